@@ -1,0 +1,51 @@
+# make sweep TASK=mpv [DATA=path] [ARGS="key=value ..."]
+# make test
+
+PYTHON ?= python3
+VENV ?= .venv
+# Set with := so that only the command line changes them, and not a stray environment variable.
+TASK := mpv
+DATA :=
+ARGS :=
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: sweep test lint geant4 sample bench
+
+# The path travels in the environment, so the shell never reads it as code or as a glob.
+sweep: export SWEEP_DATA := $(value DATA)
+sweep: $(VENV)/.installed
+	@set -f; $(BIN)/python -m lightning_uq sweep sweeps/$(TASK).yaml \
+		$${SWEEP_DATA:+"data.path=$$SWEEP_DATA"} $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+geant4: $(VENV)/.installed-geant4
+	$(BIN)/python -m lightning_uq fetch-geant4-data
+
+sample: geant4
+	rm -rf $(VENV)/sample
+	$(BIN)/python -m lightning_uq simulate multi --events 600 --seed 2302 --output $(VENV)/sample/multi.h5
+	$(BIN)/python -m lightning_uq simulate single --events 1500 --seed 2302 --output $(VENV)/sample/single.h5
+	mv $(VENV)/sample/*.h5 lightning_uq/data/sample/
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.graph_features
+	$(BIN)/python -m benchmarks.metric_error
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(INSTALL) --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,17 @@
+"""The errors that end a command with a message and no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A file, setting or argument is wrong. The message names it and the cure."""
+
+
+class DivergedError(ArithmeticError):
+    """A network's output is no longer finite."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The valid name most like `name`."""
+    return get_close_matches(name, list(valid), n=1, cutoff=0)[0]
