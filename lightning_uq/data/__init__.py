@@ -1,0 +1,15 @@
+"""Events, and the files that hold them."""
+
+from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, Event, Particles
+from lightning_uq.data.readers.store import write_events
+from lightning_uq.data.sources import open_events, sample_path
+
+__all__ = [
+    "PARTICLE_CLASSES",
+    "SEMANTIC_CLASSES",
+    "Event",
+    "Particles",
+    "open_events",
+    "sample_path",
+    "write_events",
+]

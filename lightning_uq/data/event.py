@@ -1,0 +1,146 @@
+"""The one form in which every reader and the simulator hand over an image."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from enum import IntEnum
+
+import numpy as np
+
+from lightning_uq.errors import InputError
+
+
+class Semantic(IntEnum):
+    SHOWER = 0
+    TRACK = 1
+    MICHEL = 2
+    DELTA = 3
+    LOW_ENERGY = 4
+
+
+SEMANTIC_CLASSES = tuple(shape.name.lower() for shape in Semantic)
+PARTICLE_CLASSES = ("photon", "electron", "muon", "pion", "proton")
+UNKNOWN = -1
+
+MAX_VOXELS = 10_000_000
+MAX_PARTICLES = 30_000
+MAX_COORDINATE = 2**15 - 1
+
+_CLASS_OF_PDG = {22: 0, 11: 1, -11: 1, 13: 2, -13: 2, 211: 3, -211: 3, 2212: 4}
+
+
+def class_of_pdg(pdg: int) -> int:
+    """The index in `PARTICLE_CLASSES`, or −1 for any other species."""
+    return _CLASS_OF_PDG.get(pdg, UNKNOWN)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Particles:
+    """The truth about an event's particles, one row each. A column the source lacks is None.
+
+    Attributes:
+        shape: Index in `SEMANTIC_CLASSES` of the particle's own trajectory, or −1.
+        pid: Index in `PARTICLE_CLASSES`, or −1.
+        interaction: An id shared by all that descends from one vertex, or −1.
+        primary: Whether the generator made it. The photons of a generated π⁰ count.
+        start: `[particles, 3]`, the first point of its earliest fragment, in voxel indices.
+        end: `[particles, 3]`, the last point of that fragment.
+        pdg: The PDG code.
+        kinetic_energy: At its creation, in MeV.
+    """
+
+    shape: np.ndarray
+    pid: np.ndarray | None = None
+    interaction: np.ndarray | None = None
+    primary: np.ndarray | None = None
+    start: np.ndarray | None = None
+    end: np.ndarray | None = None
+    pdg: np.ndarray | None = None
+    kinetic_energy: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if len(self) > MAX_PARTICLES:
+            raise InputError(f"{len(self):,} particles is past the limit of {MAX_PARTICLES:,}")
+        for name, column in self.columns().items():
+            _check_shape(name, column, (len(self), 3) if name in ("start", "end") else (len(self),))
+            if not np.isfinite(column).all():
+                raise InputError(f"{name} holds NaN or infinity")
+        _check_codes("shape", self.shape, len(SEMANTIC_CLASSES))
+        _check_codes("pid", self.pid, len(PARTICLE_CLASSES))
+
+    def __len__(self) -> int:
+        return len(self.shape)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """The columns that are present, by name."""
+        columns = {column.name: getattr(self, column.name) for column in fields(self)}
+        return {name: values for name, values in columns.items() if values is not None}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Event:
+    """One sparse 3D image. A label the source lacks is None.
+
+    Attributes:
+        coords: `[voxels, 3]` integer voxel indices, as x, y, z.
+        energy: `[voxels]`, in MeV.
+        grid: The image's size in voxels.
+        semantic: `[voxels]`, index in `SEMANTIC_CLASSES`, or −1.
+        particle: `[voxels]`, row in `particles`, or −1 for a voxel of no particle.
+        particles: The truth about each particle. A row may own no voxel.
+    """
+
+    coords: np.ndarray
+    energy: np.ndarray
+    grid: tuple[int, int, int]
+    semantic: np.ndarray | None = None
+    particle: np.ndarray | None = None
+    particles: Particles | None = None
+
+    def __post_init__(self) -> None:
+        check_voxel_count(len(self))
+        _check_shape("coords", self.coords, (len(self), 3))
+        for name in ("energy", "semantic", "particle"):
+            _check_shape(name, getattr(self, name), (len(self),))
+        if self.coords.dtype.kind not in "iu":
+            raise InputError(f"coords must be integers, not {self.coords.dtype}")
+        if len(self) and max(-int(self.coords.min()), int(self.coords.max())) > MAX_COORDINATE:
+            raise InputError(f"a coordinate is past the limit of ±{MAX_COORDINATE:,}")
+        possible = np.isfinite(self.energy) & (self.energy >= 0)
+        if not possible.all():
+            voxel = possible.argmin()
+            raise InputError(f"voxel {voxel} has energy {self.energy[voxel]}; it must be 0 or more")
+        _check_codes("semantic", self.semantic, len(SEMANTIC_CLASSES))
+        rows = MAX_PARTICLES if self.particles is None else len(self.particles)
+        _check_codes("particle", self.particle, rows)
+
+    def __len__(self) -> int:
+        return len(self.energy)
+
+
+def check_voxel_count(count: int) -> None:
+    if count > MAX_VOXELS:
+        raise InputError(f"{count:,} voxels is past the limit of {MAX_VOXELS:,} an event")
+
+
+def image_digest(event: Event) -> int:
+    """A 63-bit name for the set of lit voxels, the same in any order or file. 0 when empty."""
+    if not len(event):
+        return 0
+    keys = np.sort(event.coords.astype(np.int64) @ np.array([2**32, 2**16, 1]))
+    digest = hashlib.blake2b(keys.astype("<i8").tobytes(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+def _check_shape(name: str, values: np.ndarray | None, shape: tuple[int, ...]) -> None:
+    if values is not None and values.shape != shape:
+        raise InputError(f"{name} has shape {values.shape}, where {shape} is needed")
+
+
+def _check_codes(name: str, codes: np.ndarray | None, count: int) -> None:
+    if codes is None or not codes.size:
+        return
+    if codes.dtype.kind not in "iu" or codes.min() < UNKNOWN or codes.max() >= count:
+        raise InputError(
+            f"{name} must be integers from -1 to {count - 1}, "
+            f"but runs from {codes.min()} to {codes.max()}"
+        )

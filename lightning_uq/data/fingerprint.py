@@ -1,0 +1,45 @@
+"""Naming data by its content, so that a moved file is the same and an edited one is not."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning_uq.data.readers import open_file
+from lightning_uq.files import read_json, write_json
+from lightning_uq.progress import progress
+
+_BLOCK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: Path
+    format: str
+    events: int
+    sha256: str
+
+
+def digest_of(content: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def identify(path: Path, cache: Path) -> DataFile:
+    """Hash a whole file once, and again only when the file system says that it has changed."""
+    events = open_file(path)
+    stat = path.stat()
+    state = [str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    memo = cache / "sha256" / f"{digest_of(state)}.json"
+    if not memo.exists():
+        write_json(memo, _sha256(path, stat.st_size))
+    return DataFile(path, events.format, len(events), read_json(memo))
+
+
+def _sha256(path: Path, size: int) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for _ in progress(range(0, size, _BLOCK_BYTES), label=f"hashing {path.name}", unit="MB"):
+            digest.update(file.read(_BLOCK_BYTES))
+    return digest.hexdigest()

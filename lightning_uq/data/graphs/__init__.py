@@ -1,0 +1,1 @@
+"""Events as complete graphs of particles, for the `mpv` task."""

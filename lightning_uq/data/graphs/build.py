@@ -1,0 +1,112 @@
+"""From one event to one graph: its nodes, their features, and which of them are scored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lightning_uq.data.event import SEMANTIC_CLASSES, UNKNOWN, Event, Particles, Semantic
+from lightning_uq.data.graphs.features import Clouds, edge_features, node_features
+from lightning_uq.data.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Layout
+from lightning_uq.errors import InputError
+from lightning_uq.settings import at_least, choice
+
+MAX_NODES = 1000
+
+
+@dataclass
+class GraphConfig:
+    features: str = choice("extended", "extended", "paper")
+    scored: str = choice("tracks_and_showers", "tracks_and_showers", "vertex_primaries")
+    shape: bool = True
+    end_points: str = choice("auto", "auto", "geometric")
+    min_delta_voxels: int = at_least(10, 0)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A complete graph. Positions are in voxels from the image's centre.
+
+    Attributes:
+        nodes: `[nodes, features]`.
+        edges: `[nodes × (nodes − 1), features]`, in the order of `complete_edges`.
+        label: Each node's particle class, or −1 if it is not scored.
+        particle: Each node's row in the event's particles.
+    """
+
+    nodes: np.ndarray
+    edges: np.ndarray
+    label: np.ndarray
+    particle: np.ndarray
+
+
+def complete_edges(nodes: int) -> np.ndarray:
+    """`[2, edges]`: source and target of every ordered pair of different nodes."""
+    return np.stack(np.nonzero(~np.eye(nodes, dtype=bool)))
+
+
+def uses_true_ends(event: Event, config: GraphConfig) -> bool:
+    has_them = event.particles is not None and event.particles.start is not None
+    return has_them and config.end_points == "auto"
+
+
+def build_graph(event: Event, config: GraphConfig) -> Graph:
+    truth = event.particles
+    if truth is None or event.particle is None:
+        raise InputError("the mpv task needs voxels grouped into particles, which this file lacks")
+    labels = _labels(truth, config.scored)
+    node_layout, edge_layout = NODE_LAYOUTS[config.features], EDGE_LAYOUTS[config.features]
+
+    sizes = np.bincount(event.particle + 1, minlength=len(truth) + 1)[1:]
+    small_delta = (truth.shape == Semantic.DELTA) & (sizes < config.min_delta_voxels)
+    rows = np.flatnonzero((sizes > 0) & ~small_delta)
+    if len(rows) > MAX_NODES:
+        raise InputError(f"{len(rows):,} particles is past the limit of {MAX_NODES:,} a graph")
+    if not len(rows):
+        no_nodes = np.zeros((0, node_layout.width), np.float32)
+        return Graph(no_nodes, np.zeros((0, edge_layout.width), np.float32), labels[rows], rows)
+
+    # One fixed order, so that ties fall the same way however a file lists its voxels.
+    voxels = np.flatnonzero(np.isin(event.particle, rows))
+    key = np.column_stack([event.particle, event.coords])[voxels] @ 2 ** np.array([48, 32, 16, 0])
+    voxels = voxels[np.argsort(key, kind="stable")]
+    centre = (np.array(event.grid) - 1) / 2
+    clouds = Clouds(event.coords[voxels] - centre, event.energy[voxels].astype(float), sizes[rows])
+
+    if not config.shape:
+        shape = np.full(len(rows), UNKNOWN)
+    elif event.semantic is None:
+        shape = truth.shape[rows]
+    else:
+        is_class = event.semantic[voxels, None] == np.arange(len(SEMANTIC_CLASSES))
+        shape = clouds.total(is_class).argmax(axis=1)
+    start, end = (
+        point[rows] - centre if point is not None and uses_true_ends(event, config) else None
+        for point in (truth.start, truth.end)
+    )
+    nodes = node_features(clouds, shape, start, end)
+    edges = edge_features(clouds, nodes["start"], nodes["end"], complete_edges(len(rows)))
+    return Graph(_stack(nodes, node_layout), _stack(edges, edge_layout), labels[rows], rows)
+
+
+def _labels(truth: Particles, scored: str) -> np.ndarray:
+    if truth.pid is None:
+        raise InputError(
+            "the mpv task needs particle classes, which this file lacks "
+            "(PILArNet-M has them from revision 2 on)"
+        )
+    wanted = np.isin(truth.shape, (Semantic.SHOWER, Semantic.TRACK))
+    if scored == "vertex_primaries":
+        if truth.primary is None or truth.interaction is None:
+            raise InputError(
+                "graph.scored=vertex_primaries needs primary flags, which this file lacks "
+                "(PILArNet-M has them from revision 3 on). Use graph.scored=tracks_and_showers."
+            )
+        # A cosmic-like particle is the only primary of its interaction.
+        primary = truth.primary & (truth.interaction >= 0)
+        interactions, primaries = np.unique(truth.interaction[primary], return_counts=True)
+        wanted &= primary & np.isin(truth.interaction, interactions[primaries > 1])
+    return np.where(wanted, truth.pid, UNKNOWN)
+
+
+def _stack(features: dict[str, np.ndarray], layout: Layout) -> np.ndarray:
+    return np.column_stack([features[name] for name in layout.kinds]).astype(np.float32)

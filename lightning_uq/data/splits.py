@@ -1,0 +1,69 @@
+"""Which events train, which choose the weights, and which are tested."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lightning_uq.errors import InputError
+
+_FOLDER_NAMES = {"train": "train", "val": "val", "validation": "val", "test": "test"}
+_LARGEST_FLOOR = 0.1
+
+
+@dataclass(frozen=True)
+class Split:
+    """Sorted event numbers. No event is in two parts."""
+
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+
+def folder_roles(paths: Sequence[Path]) -> list[str | None]:
+    """Each file's `train`, `val` or `test` folder, or None throughout if they are not so sorted.
+
+    Only folders below the one that all the files share count. So files that merely live
+    somewhere under a folder called `test` are split at random like any others.
+    """
+    shared = len(set.intersection(*(set(path.parents) for path in paths)))
+    roles: list[str | None] = []
+    for path in paths:
+        names = [name.lower() for name in path.parts[shared:-1]]
+        roles.append(next((_FOLDER_NAMES[n] for n in reversed(names) if n in _FOLDER_NAMES), None))
+    if any(roles) and not all(roles):
+        raise InputError(
+            f"{paths[roles.index(None)]} is in no train/, val/ or test/ folder, but other files "
+            "are. Move it into one, or leave it out of data.path."
+        )
+    return roles
+
+
+def split_events(
+    roles: np.ndarray, *, val_fraction: float, test_fraction: float, min_val: int, seed: int
+) -> Split:
+    """Keep the parts that folders give, and draw any missing part from the training events.
+
+    Args:
+        roles: For each event `train`, `val` or `test`. All are `train` where no folder says.
+        val_fraction: The share of the training pool to validate on.
+        test_fraction: The share to test on.
+        min_val: A floor on the validation events, which never takes over a tenth of the pool.
+        seed: Of the draw.
+    """
+    pool, val, test = (np.flatnonzero(roles == role) for role in ("train", "val", "test"))
+    # RandomState's stream is frozen, so a split stays the same under every NumPy.
+    pool = np.random.RandomState(seed).permutation(pool)
+    size = len(pool)
+    if not len(test):
+        test, pool = np.split(pool, [max(1, round(test_fraction * size))])
+    if not len(val):
+        floor = min(min_val, round(_LARGEST_FLOOR * size))
+        val, pool = np.split(pool, [max(1, floor, round(val_fraction * size))])
+    return Split(np.sort(pool), np.sort(val), np.sort(test))
+
+
+def bootstrap(events: np.ndarray, seed: int) -> np.ndarray:
+    """As many events again, drawn with replacement. About 63% of them appear."""
+    return np.sort(np.random.RandomState([seed, 1]).choice(events, size=len(events)))
