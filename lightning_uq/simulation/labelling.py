@@ -1,0 +1,128 @@
+"""From Geant4's deposits to a labelled image, by the rules of PILArNet's labeller, Supera."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from lightning_uq.data.event import UNKNOWN, Event, Particles, Semantic, class_of_pdg
+from lightning_uq.simulation.generators import PITCH_MM, Primary
+from lightning_uq.simulation.history import History
+from lightning_uq.simulation.lineage import Family, find_families
+
+_THRESHOLD_MEV = 0.01
+_SMALLEST_DELTA = 3
+_LARGEST_LOW_ENERGY = 10
+_PRIORITY = (Semantic.TRACK, Semantic.MICHEL, Semantic.SHOWER, Semantic.DELTA, Semantic.LOW_ENERGY)
+
+
+def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> Event:
+    """Voxelise the deposits, and give each voxel a semantic class and a particle."""
+    families, family_of = find_families(history.tracks, primaries)
+    grid = (pixels, pixels, pixels)
+    history = history.cut_at_voxel_faces(PITCH_MM)
+    middle = (history.start + history.stop) / 2
+    cells = np.clip(middle // PITCH_MM, 0, pixels - 1).astype(np.int64)
+    keys, voxel = np.unique(np.ravel_multi_index(tuple(cells.T), grid), return_inverse=True)
+    coords = np.column_stack(np.unravel_index(keys, grid))
+    energy = np.bincount(voxel, history.energy)
+
+    # From here on a row is a deposit in a voxel above threshold.
+    kept = energy[voxel] >= _THRESHOLD_MEV
+    voxel, track, time = voxel[kept], history.track[kept], history.time[kept]
+    family = np.array([family_of[id] for id in track.tolist()], dtype=np.int64)
+    fragment, fragment_size = _fragments(coords[voxel], family)
+    own = track == np.array([each.founder for each in families])[family]
+    semantic, owner = _classify(families, family, fragment, fragment_size, own)
+
+    winner = _winners(voxel, semantic, owner, history.energy[kept])
+    # Runs of one particle compress well.
+    winner = winner[np.argsort(owner[winner], kind="stable")]
+    generated = [index for index, each in enumerate(families) if each.primary]
+    rows = np.setdiff1d(np.union1d(owner[winner], generated), [UNKNOWN]).astype(np.int64)
+
+    ends = np.zeros((2, len(rows), 3), np.float32)
+    shapes = np.full(len(rows), UNKNOWN, np.int8)
+    for row, index in enumerate(rows):
+        # A merged delta ray is part of the track's image, but not of its trajectory.
+        deposits = np.flatnonzero((owner == index) & (family == index))
+        if len(deposits):
+            deposits = deposits[np.argsort(time[deposits], kind="stable")]
+            first = deposits[0]
+            if semantic[first] != Semantic.TRACK:
+                deposits = deposits[fragment[deposits] == fragment[first]]
+            ends[:, row] = coords[voxel[[first, deposits[-1]]]]
+            shapes[row] = semantic[first]
+    members = [families[index] for index in rows]
+    founders = [history.tracks[each.founder] for each in members]
+    particle = np.where(owner[winner] < 0, UNKNOWN, np.searchsorted(rows, owner[winner]))
+    return Event(
+        coords=coords[voxel[winner]].astype(np.int32),
+        # Eleven significant bits are far finer than any detector, and halve the file.
+        energy=energy[voxel[winner]].astype(np.float16).astype(np.float32),
+        grid=grid,
+        semantic=semantic[winner].astype(np.int8),
+        particle=particle.astype(np.int32),
+        particles=Particles(
+            shape=shapes,
+            pid=np.array([class_of_pdg(each.pdg) for each in founders], np.int8),
+            interaction=np.array([each.interaction for each in members], np.int32),
+            primary=np.array([each.primary for each in members], bool),
+            start=ends[0],
+            end=ends[1],
+            pdg=np.array([each.pdg for each in founders], np.int32),
+            kinetic_energy=np.array([each.kinetic_energy for each in founders], np.float32),
+        ),
+    )
+
+
+def _fragments(cells: np.ndarray, family: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each deposit's fragment (touching voxels of one family), and each fragment's voxel count."""
+    # Two steps along a fourth axis keep families from touching.
+    sites, site = np.unique(np.column_stack([2 * family, cells]), axis=0, return_inverse=True)
+    pairs = KDTree(sites).query_pairs(1, p=np.inf, output_type="ndarray")
+    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(sites), len(sites)))
+    _, fragment = connected_components(links, directed=False)
+    return fragment[site.ravel()], np.bincount(fragment)
+
+
+def _classify(
+    families: list[Family],
+    family: np.ndarray,
+    fragment: np.ndarray,
+    fragment_size: np.ndarray,
+    own: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each deposit's semantic class, and the family that it counts for (−1 if low-energy)."""
+    shapes, faint, parents = (
+        np.array([getattr(each, name) for each in families])
+        for name in ("shape", "faint", "parent")
+    )
+    shape, size = shapes[family], fragment_size[fragment]
+    large = size > _LARGEST_LOW_ENERGY
+    trunk = np.isin(fragment, fragment[own])
+    semantic = np.select(
+        [
+            (shape == Semantic.TRACK) & (large | ~faint[family]),
+            (shape == Semantic.MICHEL) & trunk,
+            (shape == Semantic.DELTA) & trunk & (size >= _SMALLEST_DELTA),
+            (shape != Semantic.LOW_ENERGY) & large,
+        ],
+        [Semantic.TRACK, Semantic.MICHEL, Semantic.DELTA, Semantic.SHOWER],
+        Semantic.LOW_ENERGY,
+    )
+    owner = np.where(semantic == Semantic.LOW_ENERGY, UNKNOWN, family)
+    on_a_track = np.isin(parents[family], family[semantic == Semantic.TRACK])
+    merged = (shape == Semantic.DELTA) & trunk & (size < _SMALLEST_DELTA) & on_a_track
+    return np.where(merged, Semantic.TRACK, semantic), np.where(merged, parents[family], owner)
+
+
+def _winners(
+    voxel: np.ndarray, semantic: np.ndarray, owner: np.ndarray, energy: np.ndarray
+) -> np.ndarray:
+    """For each voxel, a deposit that names it: by class priority, then by the particle's energy."""
+    _, share = np.unique(voxel * (owner.max(initial=0) + 2) + owner + 1, return_inverse=True)
+    order = np.lexsort((-np.bincount(share, energy)[share], np.argsort(_PRIORITY)[semantic], voxel))
+    return order[np.unique(voxel[order], return_index=True)[1]]

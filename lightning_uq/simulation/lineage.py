@@ -1,0 +1,97 @@
+"""Which Geant4 tracks make up one particle, as a physicist counts particles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lightning_uq.data.event import Semantic
+from lightning_uq.simulation.generators import Primary
+from lightning_uq.simulation.history import Track
+
+_ELECTROMAGNETIC = frozenset({11, -11, 22})
+_IONISATION = frozenset({"muIoni", "hIoni"})
+_DELTA_PARENTS = frozenset({13, 211, 321, 2212})
+_NEUTRON, _PI0, _FIRST_NUCLEUS = 2112, 111, 1_000_000_000
+_INVISIBLE = frozenset({12, 14, _PI0})
+
+
+@dataclass(frozen=True)
+class Family:
+    """A track with its electromagnetic cascade, if it starts one.
+
+    Attributes:
+        founder: The id of the first track.
+        shape: What its own trajectory is, if it leaves enough voxels.
+        faint: Whether it is a nucleus or a neutron's recoil, which is a track only when long.
+        parent: The index of the family that it came from, or −1.
+    """
+
+    founder: int
+    shape: Semantic
+    faint: bool
+    parent: int
+    interaction: int
+    primary: bool
+
+
+def find_families(
+    tracks: dict[int, Track], primaries: Sequence[Primary]
+) -> tuple[list[Family], dict[int, int]]:
+    """The families, parents first, and each track's index among them."""
+    michels = _michel_electrons(tracks)
+    families: list[Family] = []
+    family_of: dict[int, int] = {}
+    # A track's id is always above its parent's.
+    for id, track in sorted(tracks.items()):
+        parent = tracks.get(track.parent)
+        if parent and parent.pdg in _ELECTROMAGNETIC and track.pdg in _ELECTROMAGNETIC:
+            family_of[id] = family_of[track.parent]
+            continue
+        if parent is None:
+            interaction, primary = primaries[id - 1].interaction, True
+        else:
+            interaction = families[family_of[track.parent]].interaction
+            primary = parent.pdg == _PI0 and parent.parent == 0
+        family_of[id] = len(families)
+        families.append(
+            Family(
+                founder=id,
+                shape=Semantic.MICHEL if id in michels else _shape(track, parent),
+                faint=track.pdg >= _FIRST_NUCLEUS
+                or (parent is not None and parent.pdg == _NEUTRON),
+                parent=family_of.get(track.parent, -1),
+                interaction=interaction,
+                primary=primary and abs(track.pdg) not in _INVISIBLE,
+            )
+        )
+    return families, family_of
+
+
+def _shape(track: Track, parent: Track | None) -> Semantic:
+    if track.pdg == _NEUTRON:
+        return Semantic.LOW_ENERGY
+    if track.pdg not in _ELECTROMAGNETIC:
+        return Semantic.TRACK
+    if parent and track.process in _IONISATION and abs(parent.pdg) in _DELTA_PARENTS:
+        return Semantic.DELTA
+    return Semantic.SHOWER
+
+
+def _michel_electrons(tracks: dict[int, Track]) -> set[int]:
+    """Each decaying muon's electron.
+
+    Geant4 gives a stopped μ⁻ one process for decay, nuclear capture and Auger electrons alike.
+    Only a decay makes an electron neutrino, and its electron is the most energetic.
+    """
+    decayed = {
+        track.parent
+        for track in tracks.values()
+        if abs(track.pdg) == 12 and track.parent and abs(tracks[track.parent].pdg) == 13
+    }
+    electrons = sorted(
+        (track.kinetic_energy, id, track.parent)
+        for id, track in tracks.items()
+        if track.parent in decayed
+        and abs(track.pdg) == 11
+        and track.process in ("Decay", "muMinusCaptureAtRest")
+    )
+    return set({muon: id for _, id, muon in electrons}.values())
