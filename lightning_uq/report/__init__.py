@@ -1,0 +1,1 @@
+"""Tables, made from saved results alone."""

@@ -1,0 +1,95 @@
+"""What a strategy is: a loss, the networks it needs, and how they make a prediction."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from lightning_uq.prediction import Prediction
+from lightning_uq.settings import MAX_SEED, at_least, between, choice, positive, ruled
+
+MAX_MEMBERS = 1000
+
+
+@dataclass
+class EnsembleConfig:
+    size: int | None = between(None, 1, MAX_MEMBERS)
+    seeds: list[int] | None = ruled(
+        None,
+        lambda seeds: (
+            0 < len(set(seeds)) == len(seeds) <= MAX_MEMBERS
+            and all(0 <= seed <= MAX_SEED for seed in seeds)
+        ),
+        f"a list of 1 to {MAX_MEMBERS:,} different seeds, each from 0 to {MAX_SEED:,}",
+    )
+
+
+@dataclass
+class DropoutConfig:
+    passes: int = between(20, 1, 100_000)
+
+
+@dataclass
+class EvidentialConfig:
+    kl_weight: float = at_least(1.0, 0)
+    anneal_fraction: float = at_least(1.0, 0)
+    logit_scale: float = positive(10.0)
+
+
+@dataclass
+class MethodConfig:
+    """The top-level settings that strategies read."""
+
+    seed: int = between(0, 0, MAX_SEED)
+    aggregate: str = choice("mean", "mean", "vote")
+    ensemble: EnsembleConfig = field(default_factory=EnsembleConfig)
+    mc_dropout: DropoutConfig = field(default_factory=DropoutConfig)
+    evidential: EvidentialConfig = field(default_factory=EvidentialConfig)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A network that a method needs: the strategy that trains it, its seed and its data."""
+
+    trained_as: type["Strategy"]
+    seed: int
+    resample: bool = False
+
+
+class Strategy(ABC):
+    """A mixin for a task's LightningModule.
+
+    Attributes:
+        method: The value of the `method` setting.
+        title: Its name in tables.
+        training_settings: The fields of `MethodConfig` that change its loss.
+        testing_settings: Those that change only its predictions.
+        is_ensemble: Whether it spans seeds.
+        needs_dropout: Whether it is meaningless at a dropout rate of 0.
+    """
+
+    method: ClassVar[str]
+    title: ClassVar[str]
+    training_settings: ClassVar[tuple[str, ...]] = ()
+    testing_settings: ClassVar[tuple[str, ...]] = ()
+    is_ensemble: ClassVar[bool] = False
+    needs_dropout: ClassVar[bool] = False
+
+    # The task provides these.
+    config: Any
+    networks: nn.ModuleList
+    logits: Callable[[nn.Module, Any], Tensor]
+
+    @classmethod
+    def members(cls, config: MethodConfig) -> list[Member]:
+        return [Member(cls, config.seed)]
+
+    @abstractmethod
+    def item_losses(self, logits: Tensor, labels: Tensor, progress: float) -> Tensor:
+        """The loss of each labelled item, when the share `progress` of training is done."""
+
+    @abstractmethod
+    def predict(self, batch: Any) -> Prediction:
+        """The prediction for every item of a batch, with the module in evaluation mode."""

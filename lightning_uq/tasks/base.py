@@ -1,0 +1,112 @@
+"""The training and testing steps that all tasks share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+
+from lightning_uq.data.dataset import ItemDataset
+from lightning_uq.data.fingerprint import DataFile
+from lightning_uq.errors import DivergedError
+from lightning_uq.metrics import Accuracy, NegativeLogLikelihood
+from lightning_uq.prediction import Prediction
+from lightning_uq.settings import at_least, fraction, positive
+
+
+@dataclass
+class OptimConfig:
+    lr: float = positive(5e-3)
+    weight_decay: float = at_least(0.05, 0)
+    warmup_fraction: float = fraction(0.05)
+    patience: int = at_least(10, 1)
+
+
+class Task(LightningModule, ABC):
+    """From a batch, through a network, to labelled items.
+
+    A batch has the tensors `label` (−1 where unscored), `event` and `item`, one row per item.
+
+    Attributes:
+        task: The value of the `task` setting.
+        classes: The names of the classes.
+        sample: The kind of bundled sample that it runs on by default.
+        sections: The config sections that are its own, with their dataclasses.
+    """
+
+    task: ClassVar[str]
+    classes: ClassVar[tuple[str, ...]]
+    sample: ClassVar[str]
+    sections: ClassVar[dict[str, type]]
+
+    # The strategy provides these.
+    item_losses: Callable[[Tensor, Tensor, float], Tensor]
+    predict: Callable[[Any], Prediction]
+
+    def __init__(self, config: Any, members: int = 1) -> None:
+        super().__init__()
+        self.config = config
+        self.networks = nn.ModuleList(self.build_network() for _ in range(members))
+        self.val_accuracy = Accuracy(len(self.classes))
+        self.val_nll = NegativeLogLikelihood(len(self.classes))
+
+    @classmethod
+    @abstractmethod
+    def build_dataset(cls, config: Any, files: Sequence[DataFile], cache: Path) -> ItemDataset: ...
+
+    @abstractmethod
+    def build_network(self) -> nn.Module: ...
+
+    @abstractmethod
+    def logits(self, network: nn.Module, batch: Any) -> Tensor:
+        """`[items, classes]`."""
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        scored = batch.label >= 0
+        logits = self.logits(self.networks[0], batch)[scored]
+        progress = self.global_step / self.trainer.estimated_stepping_batches
+        loss = self.item_losses(logits, batch.label[scored], progress).mean()
+        self._check_finite(loss)
+        self.log("train/loss", loss.float(), on_step=False, on_epoch=True, batch_size=len(logits))
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        probs = self.predict_step(batch).probs
+        for name, metric in (("val/accuracy", self.val_accuracy), ("val/nll", self.val_nll)):
+            metric.update(probs, batch.label)
+            self.log(name, metric, batch_size=len(probs))
+
+    def predict_step(self, batch: Any, batch_idx: int = 0) -> Prediction:
+        prediction = self.predict(batch)
+        self._check_finite(prediction.probs)
+        return prediction
+
+    def configure_optimizers(self) -> Any:
+        """AdamW, with a linear warm-up and then a cosine decay over the planned steps."""
+        settings, steps = self.config.optim, self.trainer.estimated_stepping_batches
+        warmup = settings.warmup_fraction * steps
+
+        def scale(step: int) -> float:
+            return min(1, (step + 1) / (warmup + 1)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+        optimizer = torch.optim.AdamW(
+            self.parameters(),
+            lr=settings.lr,
+            weight_decay=settings.weight_decay,
+            # Lightning cannot clip a fused optimiser's gradients in mixed precision.
+            fused=not self.trainer.gradient_clip_val,
+        )
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, scale)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def _check_finite(self, values: Tensor) -> None:
+        if not values.isfinite().all():
+            raise DivergedError(
+                f"the network's output became NaN or infinite at step {self.global_step}. "
+                "Lower optim.lr, or use trainer.precision=32-true."
+            )

@@ -1,0 +1,49 @@
+"""Multi-particle classification: the class of each particle, seen among the others."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from lightning_uq.data import PARTICLE_CLASSES, SEMANTIC_CLASSES
+from lightning_uq.data.fingerprint import DataFile
+from lightning_uq.data.graphs.build import GraphConfig
+from lightning_uq.data.graphs.dataset import GraphDataset
+from lightning_uq.data.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Kind, Layout
+from lightning_uq.networks.gnn import GNNConfig, ParticleGNN
+from lightning_uq.tasks.base import Task
+
+_LOG_OFFSET = 0.3
+
+
+class MultiParticle(Task):
+    task = "mpv"
+    classes = PARTICLE_CLASSES
+    sample = "multi"
+    sections: ClassVar[dict[str, type]] = {"graph": GraphConfig, "model": GNNConfig}
+
+    @classmethod
+    def build_dataset(cls, config: Any, files: Sequence[DataFile], cache: Path) -> GraphDataset:
+        return GraphDataset(files, config.graph, cache)
+
+    def build_network(self) -> nn.Module:
+        features = self.config.graph.features
+        node_inputs = NODE_LAYOUTS[features].width + len(SEMANTIC_CLASSES)
+        return ParticleGNN(
+            node_inputs, EDGE_LAYOUTS[features].width, len(self.classes), self.config.model
+        )
+
+    def logits(self, network: nn.Module, batch: Any) -> Tensor:
+        features = self.config.graph.features
+        shape = batch.x[:, NODE_LAYOUTS[features].columns(Kind.CODE)]
+        is_shape = shape == torch.arange(len(SEMANTIC_CLASSES), device=shape.device)
+        nodes = torch.cat([_compress(batch.x, NODE_LAYOUTS[features]), is_shape], dim=1)
+        return network(nodes, batch.edge_index, _compress(batch.edge_attr, EDGE_LAYOUTS[features]))
+
+
+def _compress(features: Tensor, layout: Layout) -> Tensor:
+    """Take the log of counts, energies and distances, which span orders of magnitude."""
+    columns = torch.tensor(layout.columns(Kind.MAGNITUDE), device=features.device)
+    return features.index_copy(1, columns, (features.index_select(1, columns) + _LOG_OFFSET).log())
