@@ -86,7 +86,8 @@ class Event:
         grid: The image's size in voxels.
         semantic: `[voxels]`, index in `SEMANTIC_CLASSES`, or −1.
         particle: `[voxels]`, row in `particles`, or −1 for a voxel of no particle.
-        particles: The truth about each particle. A row may own no voxel.
+        particles: The truth about each particle. A row may own no voxel, and its
+            shape and points may then be −1.
     """
 
     coords: np.ndarray

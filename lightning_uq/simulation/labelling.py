@@ -43,7 +43,7 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
     generated = [index for index, each in enumerate(families) if each.primary]
     rows = np.setdiff1d(np.union1d(owner[winner], generated), [UNKNOWN]).astype(np.int64)
 
-    ends = np.zeros((2, len(rows), 3), np.float32)
+    ends = np.full((2, len(rows), 3), UNKNOWN, np.float32)
     shapes = np.full(len(rows), UNKNOWN, np.int8)
     for row, index in enumerate(rows):
         # A merged delta ray is part of the track's image, but not of its trajectory.
