@@ -33,7 +33,7 @@ class Rows:
 
 
 class ProbabilityMetric(Metric):
-    """A metric of class probabilities whose state is int64 counts and float64 sums."""
+    """A metric of class probabilities whose state has a fixed size, in int64 and float64."""
 
     is_differentiable = False
     full_state_update = False

@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 from lightning_uq.errors import InputError
-from lightning_uq.metrics import histogram
 from lightning_uq.metrics.base import ProbabilityMetric, Rows
+from lightning_uq.metrics.ranks import RankMetric
 
-_FEWEST_CELLS = 2**14
 _MOST_BINS = 10_000
 
 
-class AdaptiveCalibrationError(ProbabilityMetric):
+class AdaptiveCalibrationError(RankMetric):
     """The mean of |accuracy − confidence| over bins of equal count (Koh et al., eq. 3.1).
 
     Each bin holds exactly items / bins items. An item on a boundary, or a run of tied items, is
@@ -33,30 +32,23 @@ class AdaptiveCalibrationError(ProbabilityMetric):
     """
 
     higher_is_better = False
-    counts: Tensor
-    sums: Tensor
 
     def __init__(self, num_classes: int, bins: int = 15, mode: str = "max", **kwargs: Any) -> None:
-        super().__init__(num_classes, **kwargs)
         if mode not in ("max", "marginal"):
             raise InputError(f"mode must be 'max' or 'marginal', not {mode!r}")
+        super().__init__(num_classes, curves=1 if mode == "max" else max(num_classes, 1), **kwargs)
         self.bins, self.mode = _checked(bins), mode
-        curves = 1 if mode == "max" else num_classes
-        cells = max(histogram.CELLS // curves, _FEWEST_CELLS)
-        self._add_sum("counts", curves, 2, cells, dtype=torch.int64)
-        self._add_sum("sums", curves, 2, cells)
 
     def _accumulate(self, rows: Rows) -> None:
         if self.mode == "max":
-            histogram.add(self.counts[0], self.sums[0], rows.confidence, rows.correct)
+            self._add(rows.confidence, rows.correct)
             return
-        for label, probs in enumerate(rows.probs.T):
-            histogram.add(self.counts[label], self.sums[label], probs, rows.target == label)
+        for label, probs in enumerate(rows.probs.T.contiguous()):
+            self._add(probs, rows.target == label, curve=label)
 
     def compute(self) -> Tensor:
-        curves = zip(self.counts, self.sums, strict=True)
-        errors = [_equal_count_error(*histogram.ranked_groups(*c), self.bins) for c in curves]
-        return torch.stack(errors).mean()
+        curves = range(len(self.counts))
+        return torch.stack([_equal_count_error(*self._groups(c), self.bins) for c in curves]).mean()
 
 
 class ExpectedCalibrationError(ProbabilityMetric):
@@ -93,10 +85,10 @@ class ExpectedCalibrationError(ProbabilityMetric):
         return (self.hits - self.sums).abs().sum() / self.counts.sum()
 
 
-def _equal_count_error(misses: Tensor, hits: Tensor, confidence: Tensor, bins: int) -> Tensor:
-    if not len(hits):
-        return confidence.new_tensor(torch.nan)
-    sizes, excess = misses + hits, hits - confidence
+def _equal_count_error(counts: Tensor, confidences: Tensor, bins: int) -> Tensor:
+    if not counts.numel():
+        return counts.new_tensor(torch.nan)
+    sizes, excess = counts.sum(dim=0), counts[1] - confidences.sum(dim=0)
     ranks = sizes.cumsum(dim=0)
     edges = ranks[-1] * torch.arange(bins + 1, device=ranks.device) / bins
     group = torch.searchsorted(ranks, edges).clamp_(max=len(ranks) - 1)

@@ -1,30 +1,25 @@
 """How well the predictive entropy tells right answers from wrong ones."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from lightning_uq.metrics import histogram
-from lightning_uq.metrics.base import ProbabilityMetric, Rows
+from lightning_uq.metrics.base import Rows
+from lightning_uq.metrics.ranks import RankMetric
+
+# The same probabilities in another order give an entropy that differs in its last bits.
+_ROUNDING = 1e-14
 
 
-class _EntropyMetric(ProbabilityMetric):
+class _EntropyMetric(RankMetric):
     """Holds the entropies of right and wrong answers, as shares of the largest possible."""
 
     higher_is_better = True
-    counts: Tensor
-    sums: Tensor
-
-    def __init__(self, num_classes: int, **kwargs: Any) -> None:
-        super().__init__(num_classes, **kwargs)
-        self._add_sum("counts", 2, histogram.CELLS, dtype=torch.int64)
-        self._add_sum("sums", 2, histogram.CELLS)
 
     def _accumulate(self, rows: Rows) -> None:
         share = torch.special.entr(rows.probs).sum(dim=1) / math.log(self.num_classes)
-        histogram.add(self.counts, self.sums, share.clamp_(0, 1), rows.correct)
+        self._add(share.clamp_(0, 1), rows.correct)
 
 
 class EntropyAUROC(_EntropyMetric):
@@ -37,7 +32,7 @@ class EntropyAUROC(_EntropyMetric):
     """
 
     def compute(self) -> Tensor:
-        wrong, right, _ = histogram.ranked_groups(self.counts, self.sums)
+        (wrong, right), _ = self._groups(tolerance=_ROUNDING)
         right_below = right.cumsum(dim=0) - right / 2
         return (wrong * right_below).sum() / (wrong.sum() * right.sum())
 
@@ -52,12 +47,12 @@ class EntropyWasserstein(_EntropyMetric):
     """
 
     def compute(self) -> Tensor:
-        counts = self.counts.double()
+        counts, sums = self._groups()
         totals = counts.sum(dim=1, keepdim=True)
         if not totals.all():
             return counts.new_tensor(torch.nan)
         occupied = counts > 0
-        values, order = (self.sums / counts)[occupied].sort(stable=True)
+        values, order = (sums / counts)[occupied].sort(stable=True)
         signed_shares = counts / totals * counts.new_tensor([[-1], [1]])
         cdf_gap = signed_shares[occupied][order].cumsum(dim=0)
         return (cdf_gap[:-1].abs() * values.diff()).sum() * math.log(self.num_classes)

@@ -1,0 +1,84 @@
+"""A fixed-size summary of values in [0, 1], from which their ranks can be read back.
+
+Each value is a miss (row 0) or a hit (row 1). All go into a fine histogram, whose cells are evenly
+spaced in asinh(logit / 4) and so narrowest where predictions crowd: at confidence 1 and entropy 0.
+Among few items, the order within a cell still shows in the result, so the first values are also
+kept as they are, and used for as long as they are all there.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_uq.metrics.base import ProbabilityMetric
+
+_CELLS = 2**18
+_KEPT = 2**18
+# Many curves share the memory of a few, and their errors average out.
+_FULL_SIZE_CURVES = 5
+_SMALLEST_SHARE = 1 / 16
+
+_SOFTNESS = 4.0
+# The logits of the smallest and the largest float64 inside (0, 1).
+_LOW, _HIGH = math.asinh(-745 / _SOFTNESS), math.asinh(37 / _SOFTNESS)
+_EMPTY = -1.0
+
+
+class RankMetric(ProbabilityMetric):
+    """A metric that depends on how hits and misses are ordered along one or more curves."""
+
+    counts: Tensor
+    sums: Tensor
+    kept: Tensor
+
+    def __init__(self, num_classes: int, *, curves: int = 1, **kwargs: Any) -> None:
+        super().__init__(num_classes, **kwargs)
+        share = min(1, max(_FULL_SIZE_CURVES / curves, _SMALLEST_SHARE))
+        self._add_sum("counts", curves, 2, int(share * _CELLS), dtype=torch.int64)
+        self._add_sum("sums", curves, 2, int(share * _CELLS))
+        empty = torch.full((curves, 2, int(share * _KEPT)), _EMPTY, dtype=torch.float64)
+        self.add_state("kept", empty, dist_reduce_fx=_merge_kept)
+
+    def _add(self, values: Tensor, hits: Tensor, curve: int = 0) -> None:
+        counts, sums = self.counts[curve], self.sums[curve]
+        for row, first in enumerate(counts.sum(dim=1).tolist()):
+            free = self.kept[curve, row, first:]
+            if len(free):
+                new = values[hits == row][: len(free)]
+                free[: len(new)] = new
+        cells = counts.shape[1]
+        place = (torch.asinh(torch.logit(values) / _SOFTNESS) - _LOW) / (_HIGH - _LOW)
+        index = (place.clamp_(0, 1) * (cells - 1)).round_().long() + cells * hits
+        counts.view(-1).index_add_(0, index, torch.ones_like(index))
+        sums.view(-1).index_add_(0, index, values)
+
+    def _groups(self, curve: int = 0, tolerance: float = 0) -> tuple[Tensor, Tensor]:
+        """The counts and the summed values `[2, groups]` of tied items, by rising value.
+
+        Values tie when they differ by no more than the relative `tolerance`.
+        """
+        counts, kept = self.counts[curve], self.kept[curve]
+        filled = kept != _EMPTY
+        if not torch.equal(filled.sum(dim=1), counts.sum(dim=1)) or not filled.any():
+            occupied = counts.any(dim=0)
+            return counts[:, occupied].double(), self.sums[curve][:, occupied]
+        values, order = kept[filled].sort()
+        group = (values.diff(prepend=values[:1]) > tolerance * values).cumsum(dim=0)
+        groups = int(group[-1]) + 1
+        index = group + groups * filled.nonzero()[order, 0]
+        blank = values.new_zeros(2 * groups)
+        ones = torch.ones_like(values)
+        return blank.index_add(0, index, ones).view(2, -1), blank.index_add(0, index, values).view(
+            2, -1
+        )
+
+
+def _merge_kept(stacked: Tensor) -> Tensor:
+    """Join the kept values of several ranks, as far as they fit."""
+    merged = torch.full_like(stacked[0], _EMPTY)
+    for row, parts in zip(merged.flatten(0, 1), stacked.flatten(1, 2).unbind(1), strict=True):
+        values = parts[parts != _EMPTY][: len(row)]
+        row[: len(values)] = values
+    return merged
