@@ -33,6 +33,8 @@ def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
     """A config file's settings under dotted keys, each checked so that an error names the file."""
     path = locate(file, "conf")
     content = read_yaml(path)
+    if "parameters" in content:
+        raise InputError(f"{path} is a sweep file, for `sweep`, and not a config file")
     try:
         settings = flatten(content)
         _typed(settings)
@@ -103,7 +105,7 @@ def _kind(leaf: Field) -> Any:
 def _check_section(key: str, value: Any, leaves: Mapping[str, Field]) -> None:
     """Refuse a key that is no setting, unless it heads a section with nothing under it."""
     inside = [leaf for leaf in leaves if leaf.startswith(f"{key}.")]
-    if inside and value == "":
+    if inside and value in ("", {}):
         return
     if inside:
         raise InputError(f"{key} is a section. Set one of: {', '.join(inside)}.")
@@ -114,6 +116,8 @@ def _check_section(key: str, value: Any, leaves: Mapping[str, Field]) -> None:
 def _prepare(key: str, value: Any, leaf: Field) -> Any:
     """The value in the form from which OmegaConf converts it without guessing."""
     kind = _kind(leaf)
+    if isinstance(value, dict):
+        raise _wrong_type(key, value, leaf)
     if isinstance(value, list):
         if key == "trainer.devices":
             return f"[{','.join(map(str, value))}]"

@@ -74,7 +74,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in nested.items():
         key = prefix + name
-        inner = flatten(value, f"{key}.") if isinstance(value, dict) else {key: value}
+        inner = flatten(value, f"{key}.") if isinstance(value, dict) and value else {key: value}
         if twice := flat.keys() & inner.keys():
             raise InputError(f"{min(twice)} is set twice")
         flat |= inner

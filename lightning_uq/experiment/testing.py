@@ -39,6 +39,8 @@ def measure(
         with quiet_trainer(config, scorer) as trainer:
             trainer.predict(module, loader, return_predictions=False)
     values = scorer.metrics.compute()
+    # The trainer's reference cycles would keep these large histograms alive, run after run.
+    del scorer.metrics
     scores = {name: float(values[name]) for name in METRIC_KEYS}
     return {
         "task": config.task,

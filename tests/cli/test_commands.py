@@ -1,0 +1,110 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from lightning_uq.cli import main
+
+ROOT = Path(__file__).parents[2]
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True, **options)
+
+
+def test_a_sweep_of_the_bundled_sample_prints_its_table_and_no_noise(tmp_path):
+    settings = ["method=[deterministic,edl_br]", "seed=0", "trainer.max_epochs=1"]
+    done = python("-m", "lightning_uq.sweep", "mpv", *settings, cwd=tmp_path)
+    assert [line.split()[0] for line in done.stdout.splitlines()[3:5]] == [
+        "Deterministic",
+        "EDL-BR",
+    ]
+    assert "small demonstration sample" in done.stdout
+    assert {line.split()[0] for line in done.stderr.splitlines()} == {
+        "Data:",
+        "Runs:",
+        "[1/2]",
+        "[2/2]",
+        "trained",
+    }
+    assert (tmp_path / "runs/mpv/results.csv").exists()
+
+
+def test_json_is_all_that_evaluate_prints(quick, tmp_path, capsys):
+    assert main(["fit", quick[0], "--config", "mpv", *quick[1:]]) == 0
+    run = capsys.readouterr().out.split()[-1]
+    assert main(["evaluate", run, "--json", "data.num_workers=0"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert printed.items() >= json.loads(Path(run, "metrics.json").read_text()).items()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit --config nothing.yaml", "nothing.yaml: no such file"),
+        ("fit --config mpv sead=1", "Did you mean 'seed'"),
+        ("fit --config mpv data.path=nothing.h5", "nothing.h5: no such file"),
+        ("fit --config mpv trainer.devices=[99]", "GPUs to choose from"),
+        ("fit --config mpv output=taken", "taken"),
+        (f"fit --config {ROOT}/sweeps/mpv.yaml", "is a sweep file"),
+        (f"sweep {ROOT}/conf/mpv.yaml", "is a config file"),
+        ("sweep mvp", "one of: mpv"),
+        ("evaluate nothing", "is not a run"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_one_line(command, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "taken").touch()
+    assert main(command.split()) == 2
+    out, err = capsys.readouterr()
+    assert (out, len(err.splitlines())) == ("", 1)
+    assert message in err
+    assert [path.name for path in tmp_path.iterdir()] == ["taken"]
+
+
+def test_help_does_not_load_torch():
+    imported = python("-X", "importtime", "-m", "lightning_uq.fit", "--help").stderr
+    assert "lightning_uq.cli" in imported
+    assert "torch" not in imported
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_training_fails_and_saves_no_network(quick, tmp_path, stop):
+    endless = [*quick, "trainer.max_epochs=100000", "optim.patience=100000"]
+    command = [sys.executable, "-m", "lightning_uq.fit", "--config", "mpv", *endless]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while not list(tmp_path.glob("out/networks/.partial-*")) and process.poll() is None:
+            time.sleep(0.05)
+        time.sleep(1)
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode != 0
+    assert not [*tmp_path.rglob("weights.pt"), *tmp_path.rglob("metrics.json")]
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="make is absent")
+def test_make_hands_over_a_data_path_as_text(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    (tmp_path / "bin/python").chmod(0o755)
+    path = 'my "data" `id` $HOME; it\'s/*.h5'
+    command = ["make", "-s", "sweep", f"VENV={tmp_path}", "-o", f"{tmp_path}/.installed"]
+    done = subprocess.run(
+        [*command, f"DATA={path}", "ARGS=seed=[0,1] data.cache=*"],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert done.stdout.splitlines()[3:] == [
+        "sweeps/mpv.yaml",
+        f"data.path={path}",
+        "seed=[0,1]",
+        "data.cache=*",
+    ]

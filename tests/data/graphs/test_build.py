@@ -1,0 +1,95 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from lightning_uq import InputError
+from lightning_uq.data.fingerprint import identify
+from lightning_uq.data.graphs import cache
+from lightning_uq.data.graphs.build import GraphConfig, build_graph
+from tests.factories import event_of, line, write_pilarnet_m
+
+
+@pytest.fixture
+def event():
+    """A vertex muon and photon, a secondary proton, a cosmic, a Michel, two deltas and a kaon."""
+    sizes = [20, 20, 20, 20, 20, 12, 4, 20]
+    return event_of(
+        *[line((0, 10 * row, 0), (1, 0, 0), size) for row, size in enumerate(sizes)],
+        shape=[1, 0, 1, 1, 2, 3, 3, 1],
+        pid=[2, 0, 4, 2, 1, 1, 1, -1],
+        primary=[True, True, False, True, False, False, False, True],
+        interaction=[0, 0, 0, 1, 1, 0, 0, 0],
+    )
+
+
+@pytest.mark.parametrize(
+    ("scored", "labels"),
+    [
+        ("tracks_and_showers", [2, 0, 4, 2, -1, -1, -1]),
+        ("vertex_primaries", [2, 0, -1, -1, -1, -1, -1]),
+    ],
+)
+def test_which_particles_are_scored(event, scored, labels):
+    graph = build_graph(event, GraphConfig(scored=scored))
+    assert graph.label.tolist() == labels
+    assert graph.particle.tolist() == [0, 1, 2, 3, 4, 5, 7]
+
+
+def test_small_delta_rays_can_be_kept(event):
+    assert len(build_graph(event, GraphConfig(min_delta_voxels=0)).nodes) == 8
+
+
+def test_no_label_reaches_an_input(multi_events):
+    event = multi_events[2]
+    truth = event.particles
+    others = ("pid", "pdg", "primary", "interaction", "kinetic_energy")
+    blind = replace(truth, **{name: np.zeros_like(getattr(truth, name)) for name in others})
+    before, after = (
+        build_graph(e, GraphConfig()) for e in (event, replace(event, particles=blind))
+    )
+    np.testing.assert_equal([before.nodes, before.edges], [after.nodes, after.edges])
+
+
+def test_shape_and_end_points_can_be_switched_off(multi_events):
+    event = multi_events[2]
+    truth = event.particles
+    blind = replace(
+        event,
+        semantic=np.zeros_like(event.semantic),
+        particles=replace(
+            truth, shape=np.zeros_like(truth.shape), start=truth.end, end=truth.start
+        ),
+    )
+    config = GraphConfig(shape=False, end_points="geometric", min_delta_voxels=0)
+    before, after = build_graph(event, config), build_graph(blind, config)
+    np.testing.assert_equal([before.nodes, before.edges], [after.nodes, after.edges])
+
+
+def test_a_graph_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="1,001 particles is past the limit"):
+        build_graph(event_of(*line((0, 0, 0), (1, 0, 0), 1001)[:, None]), GraphConfig())
+
+
+@pytest.mark.parametrize(
+    ("revision", "scored", "message"),
+    [(1, "tracks_and_showers", "needs particle classes"), (2, "vertex_primaries", "primary flags")],
+)
+def test_missing_truth_is_named(multi_events, tmp_path, revision, scored, message):
+    file = identify(write_pilarnet_m(tmp_path / "m.h5", multi_events[:2], revision), tmp_path)
+    with pytest.raises(InputError, match=rf"m\.h5.*{message}"):
+        cache.CachedGraphs(file, GraphConfig(scored=scored), tmp_path)
+
+
+def test_graphs_are_built_once_for_each_setting(multi_events, small_store, tmp_path, monkeypatch):
+    built = []
+    monkeypatch.setattr(cache, "build_graph", lambda *args: built.append(1) or build_graph(*args))
+    file = identify(small_store, tmp_path)
+    for config, total in (
+        (GraphConfig(), 60),
+        (GraphConfig(), 60),
+        (GraphConfig(shape=False), 120),
+    ):
+        graphs = cache.CachedGraphs(file, config, tmp_path)
+        assert len(built) == total
+        np.testing.assert_equal(vars(graphs[59]), vars(build_graph(multi_events[59], config)))

@@ -1,0 +1,55 @@
+import json
+import subprocess
+import sys
+
+import wandb
+
+from lightning_uq.experiment import fit, load_config, sweep
+from lightning_uq.experiment.tracking import wandb_mode
+
+
+def read_back(path):
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--summary", "--json", str(path)]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def test_each_run_is_logged_once_and_offline(quick, tmp_path):
+    settings = [
+        *quick,
+        "wandb.mode=auto",
+        "method=[deterministic,mc_dropout,naive_ensemble]",
+        "seed=1",
+    ]
+    table = sweep("mpv", settings)
+    sweep("mpv", settings)
+    logged = [read_back(path) for path in tmp_path.glob("out/wandb/offline-run-*/*.wandb")]
+    assert len(logged) == 3
+    for row in table.rows:
+        (metrics,) = row.runs
+        (run,) = [each for each in logged if each["config"]["method"] == metrics["method"]]
+        curve = "member_0/val/accuracy" if "ensemble" in metrics["method"] else "val/accuracy"
+        assert run["config"]["model"]["node_width"] == 16
+        assert run["summary"]["test/ace"] == metrics["ace"]
+        assert run["summary"]["epoch"] == 1
+        assert 0 < run["summary"][curve] < 1
+
+
+def test_online_needs_a_login_or_a_request(monkeypatch, tmp_path):
+    config = load_config("mpv")
+    assert wandb_mode(config) == "offline"
+    (tmp_path / "netrc").write_text("machine localhost login user password key")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("WANDB_BASE_URL", "http://localhost:1")
+    assert wandb_mode(config) == "online"
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    assert wandb_mode(config) == "offline"
+    assert wandb_mode(load_config("mpv", ["wandb.mode=disabled"])) == "disabled"
+
+
+def test_a_wandb_failure_costs_no_result(quick, monkeypatch, caplog):
+    def refuse(**_):
+        raise wandb.errors.CommError("no route")
+
+    monkeypatch.setattr(wandb, "init", refuse)
+    assert fit(load_config("mpv", [*quick, "wandb.mode=offline"])).metrics["items"] > 0
+    assert "W&B failed" in caplog.text

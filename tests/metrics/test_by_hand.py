@@ -1,0 +1,127 @@
+"""Cases worked by hand, most of them faults that users of other libraries have met."""
+
+import math
+
+import pytest
+import torch
+
+from lightning_uq import InputError
+from lightning_uq.metrics import (
+    AdaptiveCalibrationError,
+    BrierScore,
+    EntropyAUROC,
+    EntropyWasserstein,
+    ExpectedCalibrationError,
+    NegativeLogLikelihood,
+    standard_metrics,
+)
+
+
+def binary(*confidences):
+    first = torch.tensor(confidences, dtype=torch.float64)
+    return torch.stack([first, 1 - first], dim=1)
+
+
+def value(metric, probs, target):
+    metric.update(probs, torch.tensor(target))
+    return float(metric.compute())
+
+
+def test_auroc_of_entropies_either_side_of_one_nat_ignores_batching():
+    probs = torch.tensor([[0.7, 0.1, 0.1, 0.1], [0.5, 0.2, 0.2, 0.1]])  # 0.94 and 1.22 nats
+    apart = EntropyAUROC(4)
+    apart.update(probs[:1], torch.tensor([0]))
+    assert value(apart, probs[1:], [1]) == value(EntropyAUROC(4), probs, [0, 1]) == 1
+
+
+@pytest.mark.parametrize("logits", [(30, 20), (300, 200), (0.002, 0.001), (2.0000002, 2.0000001)])
+def test_extreme_or_close_entropies_do_not_collapse_into_ties(logits):
+    probs = torch.tensor([[logit, 0] for logit in logits], dtype=torch.float64).softmax(dim=1)
+    assert value(EntropyAUROC(2), probs, [0, 1]) == 1
+    assert value(EntropyAUROC(2), probs, [1, 0]) == 0
+
+
+def test_tied_entropies_count_half():
+    assert value(EntropyAUROC(2), binary(0.7, 0.7, 0.7, 0.3), [0, 0, 0, 0]) == 0.5
+
+
+def test_w1_is_more_than_the_gap_between_means():
+    middle = -(0.9 * math.log(0.9) + 0.1 * math.log(0.1))
+    distance = value(EntropyWasserstein(2), binary(1, 0.5, 0.9), [0, 0, 1])
+    assert distance == pytest.approx(middle / 2 + (math.log(2) - middle) / 2)
+
+
+def test_a_confidence_of_one_gets_no_bin_of_its_own():
+    assert value(ExpectedCalibrationError(2, bins=10), binary(0.95, 1), [0, 1]) == pytest.approx(
+        0.475
+    )
+
+
+def test_probabilities_of_exactly_zero():
+    results = standard_metrics(2)(binary(1, 0), torch.tensor([0, 0]))
+    expected = dict.fromkeys(("accuracy", "auroc", "ace", "ace_marginal", "ece"), 0.5)
+    assert results == pytest.approx(expected | {"w1": 0, "brier": 1, "nll": 63 * math.log(2)})
+
+
+@pytest.mark.parametrize("target", [[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 0, 0]])
+def test_ties_share_a_bin_boundary(target):
+    assert value(AdaptiveCalibrationError(2, bins=2), binary(*[0.5] * 4), target) == 0
+
+
+def test_an_item_on_a_boundary_is_shared():
+    # Hits minus confidence are −0.6, 0.3 and 0.1, so the bins hold −0.45 and 0.25.
+    ace = value(AdaptiveCalibrationError(2, bins=2), binary(0.6, 0.7, 0.9), [1, 0, 0])
+    assert ace == pytest.approx(0.7 / 3)
+
+
+def test_fewer_rows_than_bins():
+    ace = value(
+        AdaptiveCalibrationError(2, bins=10), binary(0.6, 0.7, 0.8, 0.9, 1), [0, 1, 0, 0, 0]
+    )
+    assert ace == pytest.approx((0.4 + 0.7 + 0.2 + 0.1) / 5)
+
+
+def test_marginal_ace_counts_the_true_class_and_not_the_predicted():
+    probs, target = binary(*[0.75] * 4), [0, 0, 0, 1]
+    assert value(AdaptiveCalibrationError(2, bins=1, mode="marginal"), probs, target) == 0
+
+
+def test_scores():
+    probs = torch.tensor([[0.5, 0.25, 0.25], [0.25, 0.5, 0.25]])
+    assert value(NegativeLogLikelihood(3), probs, [0, 2]) == pytest.approx(1.5 * math.log(2))
+    assert value(BrierScore(3), probs, [0, 2]) == (0.375 + 0.875) / 2
+
+
+def test_a_given_answer_replaces_the_most_probable_class():
+    results = standard_metrics(2)(binary(0.6), torch.tensor([1]), torch.tensor([1]))
+    assert (results["accuracy"], results["ece"]) == pytest.approx((1, 0.6))
+
+
+@pytest.mark.parametrize("metric", [EntropyAUROC, EntropyWasserstein])
+@pytest.mark.parametrize("target", [[0, 0], [1, 1]])
+def test_all_right_or_all_wrong_is_undefined(metric, target):
+    assert math.isnan(value(metric(2), binary(0.9, 0.8), target))
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_no_items_is_undefined(rows):
+    results = standard_metrics(2)(binary(*[0.9] * rows), torch.full((rows,), -1))
+    assert all(result.isnan() for result in results.values())
+
+
+@pytest.mark.parametrize(
+    ("probs", "target", "message"),
+    [
+        ([[0.5, 0.5], [2.0, -1.0]], [0, 0], "row 1 of probs.*softmax"),
+        ([[0.2, 0.2]], [0], "row 0 of probs"),
+        ([[math.nan, 1.0]], [0], "row 0 of probs"),
+        ([[0.5, 0.5]], [2], "target is 2 in row 0"),
+        ([[0.5, 0.5]], [-100], "target is -100"),
+        ([[0.5, 0.5]], [0.0], "integers"),
+        ([[0.5, 0.5]], [0, 1], "1 integers"),
+        ([[0.5, 0.25, 0.25]], [0], r"\[items, 2\]"),
+    ],
+)
+def test_bad_input_is_named_and_never_guessed_at(probs, target, message):
+    with pytest.raises(InputError, match=message):
+        value(EntropyAUROC(2), torch.tensor(probs), target)

@@ -1,0 +1,20 @@
+import csv
+
+from lightning_uq.metrics.collection import METRIC_KEYS
+from lightning_uq.report.table import Row, Table
+
+
+def run(value, **changes):
+    facts = {"task": "mpv", "method": "deterministic", "members": 1, "items": 1200}
+    return facts | dict.fromkeys(METRIC_KEYS, value) | changes
+
+
+def test_mean_spread_and_undefined_values(tmp_path):
+    row = Row("Deterministic", {"data.path": "=cmd()"}, [run(0.1), run(0.2), run(0.3, auroc=None)])
+    table = Table([row], ["mine"], tmp_path / "results.csv")
+    printed = " ".join(str(table).splitlines()[2].split())
+    assert printed.endswith("3 0.200 ± 0.100 undefined 0.200 ± 0.100 20.00 ± 10.00 20.00 ± 10.00")
+    table.save()
+    (record,) = csv.DictReader(table.path.read_text().splitlines())
+    assert record["auroc"] == record["auroc_std"] == ""
+    assert record["data.path"] == "'=cmd()"

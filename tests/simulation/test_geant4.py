@@ -1,0 +1,108 @@
+"""Real Geant4, against published physics."""
+
+import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pytest
+
+from lightning_uq import InputError
+from lightning_uq.cli import main
+from lightning_uq.data import open_events, sample_path
+from lightning_uq.data.event import Semantic, image_digest
+from lightning_uq.simulation import simulate, workers
+from lightning_uq.simulation.generators import Primary
+from lightning_uq.simulation.labelling import label_image
+from lightning_uq.simulation.physics_data import check_installed
+from tests.factories import assert_same_event
+
+try:
+    check_installed()
+except InputError:
+    if os.environ.get("LIGHTNING_UQ_REQUIRE_GEANT4"):
+        raise
+    pytest.skip("run `make geant4` first", allow_module_level=True)
+
+START = np.array([100.0, 1501.0, 1501.0])
+
+
+def _along_x(pdg, energy):
+    return Primary(pdg, energy, START, np.array([1.0, 0, 0]))
+
+
+def _shoot(pdg, energy, count):
+    rng = np.random.default_rng([abs(pdg), energy])
+    return [workers._cube(3000.0).transport([_along_x(pdg, energy)], rng) for _ in range(count)]
+
+
+@pytest.fixture(scope="module")
+def shoot():
+    with ProcessPoolExecutor(1, get_context("spawn"), workers._prepare_worker) as pool:
+        yield lambda *arguments: pool.submit(_shoot, *arguments).result()
+
+
+def test_a_muon_near_the_minimum_loses_2_1_mev_per_cm_with_fluctuations(shoot):
+    per_cm = []
+    for history in shoot(-13, 300, 150):
+        depth = history.start[:, 0] - START[0]
+        per_cm += np.histogram(depth, np.arange(50, 251, 10), weights=history.energy)[0].tolist()
+    assert np.mean(per_cm) == pytest.approx(2.1, abs=0.07)
+    assert np.subtract(*np.percentile(per_cm, [84, 16])) / 2 > 0.2
+
+
+@pytest.mark.parametrize(
+    ("energy", "pstar_cm"), [(50, 2.30), (100, 7.82), (200, 25.98), (400, 81.52)]
+)
+def test_proton_range(shoot, energy, pstar_cm):
+    lengths = [
+        np.linalg.norm((history.stop - history.start)[history.track == 1], axis=1).sum() / 10
+        for history in shoot(2212, energy, 60)
+        if not any(track.process == "protonInelastic" for track in history.tracks.values())
+    ]
+    assert np.median(lengths) == pytest.approx(pstar_cm, rel=0.02)
+
+
+def test_a_500_mev_photon_travels_20_cm_before_it_interacts(shoot):
+    gaps = [history.start[history.time.argmin(), 0] - START[0] for history in shoot(22, 500, 300)]
+    assert np.mean(gaps) / 10 == pytest.approx(20.4, abs=3 * 20.4 / np.sqrt(300))
+
+
+@pytest.mark.parametrize(("pdg", "decaying"), [(-13, 1.0), (13, 0.26)])
+def test_michel_electrons_of_stopped_muons(shoot, pdg, decaying):
+    energies = []
+    for history in shoot(pdg, 20, 300):
+        truth = label_image(history, [_along_x(pdg, 20)], 1000).particles
+        energies += truth.kinetic_energy[truth.shape == Semantic.MICHEL].tolist()
+    assert len(energies) / 300 == pytest.approx(decaying, abs=0.08)
+    if pdg == -13:
+        assert 52.0 < max(energies) < 52.33
+        assert np.mean(energies) == pytest.approx(0.7 * 52.83 - 0.511, abs=2)
+
+
+def test_a_contained_shower_keeps_its_energy(shoot):
+    for history in shoot(11, 200, 5):
+        assert label_image(history, [_along_x(11, 200)], 1000).energy.sum() == pytest.approx(
+            197, abs=12
+        )
+
+
+def test_events_depend_on_seed_and_number_but_not_on_workers(tmp_path):
+    simulate("multi", events=6, seed=0, output=tmp_path / "one.h5", workers=1)
+    simulate("multi", events=7, seed=0, output=tmp_path / "three.h5", workers=3)
+    simulate("multi", events=6, seed=1, output=tmp_path / "other.h5")
+    one, three, other = (open_events(tmp_path / f"{n}.h5") for n in ("one", "three", "other"))
+    for first, second in zip(one, three[:6], strict=True):
+        assert_same_event(first, second)
+    assert len({image_digest(event) for event in [*three, *other]}) == 13
+
+
+@pytest.mark.parametrize("kind", ["multi", "single"])
+def test_the_command_makes_the_bundled_sample(tmp_path, capfd, kind):
+    output = tmp_path / "new.h5"
+    assert main(["simulate", kind, "--events", "4", "--seed", "2302", "--output", str(output)]) == 0
+    assert capfd.readouterr().out == f"Wrote 4 events to {output}\n"
+    # Another processor may round Geant4's steps differently, but the generated particles agree.
+    for new, bundled in zip(open_events(output), open_events(sample_path(kind))[:4], strict=True):
+        assert new.grid == bundled.grid
+        assert new.particles.kinetic_energy[0] == bundled.particles.kinetic_energy[0]
