@@ -123,11 +123,17 @@ def check_voxel_count(count: int) -> None:
         raise InputError(f"{count:,} voxels is past the limit of {MAX_VOXELS:,} an event")
 
 
+def voxel_keys(coords: np.ndarray) -> np.ndarray:
+    """One integer for each voxel, below 2⁴⁷ in size, that sorts by x, then y, then z."""
+    x, y, z = coords.T.astype(np.int64)
+    return (x << 32) + (y << 16) + z
+
+
 def image_digest(event: Event) -> int:
     """A 63-bit name for the set of lit voxels, the same in any order or file. 0 when empty."""
     if not len(event):
         return 0
-    keys = np.sort(event.coords.astype(np.int64) @ np.array([2**32, 2**16, 1]))
+    keys = np.sort(voxel_keys(event.coords))
     digest = hashlib.blake2b(keys.astype("<i8").tobytes(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_uq.data.event import SEMANTIC_CLASSES, UNKNOWN, Event, Particles, Semantic
+from lightning_uq.data.event import (
+    SEMANTIC_CLASSES,
+    UNKNOWN,
+    Event,
+    Particles,
+    Semantic,
+    voxel_keys,
+)
 from lightning_uq.data.graphs.features import Clouds, edge_features, node_features
 from lightning_uq.data.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Layout
 from lightning_uq.errors import InputError
@@ -58,7 +65,8 @@ def build_graph(event: Event, config: GraphConfig) -> Graph:
 
     sizes = np.bincount(event.particle + 1, minlength=len(truth) + 1)[1:]
     small_delta = (truth.shape == Semantic.DELTA) & (sizes < config.min_delta_voxels)
-    rows = np.flatnonzero((sizes > 0) & ~small_delta)
+    is_node = (sizes > 0) & ~small_delta
+    rows = np.flatnonzero(is_node)
     if len(rows) > MAX_NODES:
         raise InputError(f"{len(rows):,} particles is past the limit of {MAX_NODES:,} a graph")
     if not len(rows):
@@ -66,11 +74,12 @@ def build_graph(event: Event, config: GraphConfig) -> Graph:
         return Graph(no_nodes, np.zeros((0, edge_layout.width), np.float32), labels[rows], rows)
 
     # One fixed order, so that ties fall the same way however a file lists its voxels.
-    voxels = np.flatnonzero(np.isin(event.particle, rows))
-    key = np.column_stack([event.particle, event.coords])[voxels] @ 2 ** np.array([48, 32, 16, 0])
-    voxels = voxels[np.argsort(key, kind="stable")]
+    key = (event.particle.astype(np.int64) << 48) + voxel_keys(event.coords)
+    voxels = np.flatnonzero(np.append(is_node, False)[event.particle])
+    voxels = voxels[np.argsort(key[voxels], kind="stable")]
     centre = (np.array(event.grid) - 1) / 2
-    clouds = Clouds(event.coords[voxels] - centre, event.energy[voxels].astype(float), sizes[rows])
+    points = event.coords.take(voxels, axis=0) - centre
+    clouds = Clouds(points, event.energy[voxels].astype(float), sizes[rows])
 
     if not config.shape:
         shape = np.full(len(rows), UNKNOWN)
@@ -94,7 +103,7 @@ def _labels(truth: Particles, scored: str) -> np.ndarray:
             "the mpv task needs particle classes, which this file lacks "
             "(PILArNet-M has them from revision 2 on)"
         )
-    wanted = np.isin(truth.shape, (Semantic.SHOWER, Semantic.TRACK))
+    wanted = (truth.shape == Semantic.SHOWER) | (truth.shape == Semantic.TRACK)
     if scored == "vertex_primaries":
         if truth.primary is None or truth.interaction is None:
             raise InputError(

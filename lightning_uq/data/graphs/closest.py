@@ -1,56 +1,57 @@
 """The closest pair of voxels between every two particles."""
 
+from itertools import pairwise
+
 import numba
 import numpy as np
 
+_BLOCK = 16
 
-@numba.njit(cache=True)
+
 def closest_pairs(points: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """`[particles, particles]`: entry i, j is the row of the voxel of i that is closest to j.
 
     Particle i owns the rows from `bounds[i]` up to `bounds[i + 1]`. Entries i, j and j, i name
-    one pair, also when several pairs tie.
+    one pair, also when several pairs tie. It is quickest when neighbouring rows are close.
     """
-    count = len(bounds) - 1
-    closest = np.zeros((count, count), np.int64)
-    for i in range(count):
-        for j in range(i + 1, count):
-            a, b = _closest_pair(
-                points[bounds[i] : bounds[i + 1]], points[bounds[j] : bounds[j + 1]]
-            )
-            closest[i, j], closest[j, i] = bounds[i] + a, bounds[j] + b
-    return closest
+    firsts = [np.arange(first, stop, _BLOCK) for first, stop in pairwise(bounds)]
+    block_bounds = np.concatenate([*firsts, bounds[-1:]])
+    low, high = (f.reduceat(points, block_bounds[:-1]) for f in (np.minimum, np.maximum))
+    return _search(points, block_bounds, low, high, np.searchsorted(block_bounds, bounds))
 
 
 @numba.njit(cache=True)
-def _closest_pair(these: np.ndarray, those: np.ndarray) -> tuple[int, int]:
-    # A coarse pass finds a near pair, so that the full pass can skip almost everything.
-    bound = np.inf
-    for a in range(0, len(these), 32):
-        for b in range(0, len(those), 8):
-            bound = min(bound, _squared_distance(these, a, those, b))
-    bound = np.sqrt(bound)
-
-    best, pair = np.inf, (0, 0)
-    anchor, clearance = 0, 0.0
-    for a in range(len(these)):
-        # By the triangle inequality, a voxel beside a distant one is distant too.
-        margin = clearance - bound - 1e-6
-        if margin > 0 and _squared_distance(these, a, these, anchor) < margin * margin:
-            continue
-        nearest = np.inf
-        for b in range(len(those)):
-            distance = _squared_distance(these, a, those, b)
-            if distance < nearest:
-                nearest = distance
-                if distance < best:
-                    best, pair = distance, (a, b)
-        anchor, clearance = a, np.sqrt(nearest)
-        bound = min(bound, clearance)
-    return pair
+def _search(
+    points: np.ndarray, rows: np.ndarray, low: np.ndarray, high: np.ndarray, blocks: np.ndarray
+) -> np.ndarray:
+    """Particle i owns `blocks[i : i + 2]`, and block a owns `rows[a : a + 2]` within its box."""
+    count = len(blocks) - 1
+    closest = np.zeros((count, count), np.int64)
+    for i in range(count):
+        for j in range(i + 1, count):
+            # The blocks' first voxels give a near pair, which rules out almost every two boxes.
+            best = np.inf
+            for a in range(blocks[i], blocks[i + 1]):
+                for b in range(blocks[j], blocks[j + 1]):
+                    distance = _squared_gap(points, points, rows[a], rows[b])
+                    if distance < best:
+                        best, closest[i, j], closest[j, i] = distance, rows[a], rows[b]
+            for a in range(blocks[i], blocks[i + 1]):
+                for b in range(blocks[j], blocks[j + 1]):
+                    if _squared_gap(low, high, a, b) >= best:
+                        continue
+                    for p in range(rows[a], rows[a + 1]):
+                        for q in range(rows[b], rows[b + 1]):
+                            distance = _squared_gap(points, points, p, q)
+                            if distance < best:
+                                best, closest[i, j], closest[j, i] = distance, p, q
+    return closest
 
 
 @numba.njit(inline="always")
-def _squared_distance(these: np.ndarray, a: int, those: np.ndarray, b: int) -> float:
-    x, y, z = these[a, 0] - those[b, 0], these[a, 1] - those[b, 1], these[a, 2] - those[b, 2]
-    return x * x + y * y + z * z
+def _squared_gap(low: np.ndarray, high: np.ndarray, a: int, b: int) -> float:
+    """Between two boxes. A point is a box whose corners coincide."""
+    total = 0.0
+    for axis in range(3):
+        total += max(low[a, axis] - high[b, axis], low[b, axis] - high[a, axis], 0.0) ** 2
+    return total
