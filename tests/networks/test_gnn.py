@@ -1,8 +1,10 @@
+from functools import partial
+
 import pytest
 import torch
-import torch_geometric.typing
 
 from lightning_uq.data.graphs.build import complete_edges
+from lightning_uq.networks import gnn
 from lightning_uq.networks.gnn import GNNConfig, ParticleGNN
 
 
@@ -45,12 +47,12 @@ def test_a_batch_of_one_particle_trains(network):
 
 
 def test_torch_scatter_changes_nothing(network, monkeypatch):
-    pytest.importorskip("torch_scatter")
+    torch_scatter = pytest.importorskip("torch_scatter")
     inputs = graph(9)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     results = []
-    for present in (True, False):
-        monkeypatch.setattr(torch_geometric.typing, "WITH_TORCH_SCATTER", present)
-        logits = network.to(device)(*(each.to(device) for each in inputs))
+    # torch-geometric turns to torch-scatter only on a GPU, so here it is put in by hand.
+    for scatter in (gnn.scatter, partial(torch_scatter.scatter, dim=0)):
+        monkeypatch.setattr(gnn, "scatter", scatter)
+        logits = network(*inputs)
         results.append([logits, *torch.autograd.grad(logits.square().sum(), network.parameters())])
     torch.testing.assert_close(*results)
