@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lightning_uq.data.cache import Arrays, CachedEvents, Converter
 from lightning_uq.data.fingerprint import DataFile
 
 
@@ -16,15 +18,28 @@ class ItemDataset(ABC):
         files: Where the events come from.
         scored: For each event, how many of its items have a label.
         images: For each event, its `image_digest`.
-        traits: Facts about the inputs that should match between training and testing.
-        revision: Changes when the same files and settings would give other inputs.
+        identity: All that the inputs depend on besides the files.
     """
 
-    def __init__(self, files: Sequence[DataFile], scored: np.ndarray, images: np.ndarray) -> None:
-        self.files, self.scored, self.images = list(files), scored, images
-        self.traits: dict[str, str] = {}
-        self.revision = 0
+    def __init__(self, files: Sequence[DataFile], converter: Converter, cache: Path) -> None:
+        self.files, self.identity, self._trait = list(files), converter.identity, converter.trait
+        self._cached = [CachedEvents(file, converter, cache) for file in files]
+        summary = np.concatenate([file.summary for file in self._cached])
+        self.scored, self.images, self._has_trait = (
+            summary[n] for n in ("scored", "image", "trait")
+        )
         self._starts = np.cumsum([0, *(file.events for file in files)])
+
+    def traits(self, events: np.ndarray) -> dict[str, str]:
+        """Facts about these events' inputs that should match between training and testing."""
+        if self._trait is None:
+            return {}
+        present = np.unique(self._has_trait[events][self.scored[events] > 0]).tolist()
+        return {self._trait.name: " and ".join(self._trait.values[flag] for flag in present)}
+
+    def read(self, events: Sequence[int]) -> list[Arrays]:
+        files, entries = self.locate(np.asarray(events))
+        return [self._cached[file][entry] for file, entry in zip(files, entries, strict=True)]
 
     def locate(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each event's index in `files`, and its entry in that file."""

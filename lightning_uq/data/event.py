@@ -58,6 +58,7 @@ class Particles:
     kinetic_energy: np.ndarray | None = None
 
     def __post_init__(self) -> None:
+        _make_arrays(self, *self.columns())
         if len(self) > MAX_PARTICLES:
             raise InputError(f"{len(self):,} particles is past the limit of {MAX_PARTICLES:,}")
         for name, column in self.columns().items():
@@ -98,6 +99,7 @@ class Event:
     particles: Particles | None = None
 
     def __post_init__(self) -> None:
+        _make_arrays(self, "coords", "energy", "semantic", "particle")
         check_voxel_count(len(self))
         _check_shape("coords", self.coords, (len(self), 3))
         for name in ("energy", "semantic", "particle"):
@@ -136,6 +138,12 @@ def image_digest(event: Event) -> int:
     keys = np.sort(voxel_keys(event.coords))
     digest = hashlib.blake2b(keys.astype("<i8").tobytes(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
+
+
+def _make_arrays(record: object, *names: str) -> None:
+    for name in names:
+        if (values := getattr(record, name)) is not None:
+            object.__setattr__(record, name, np.asarray(values))
 
 
 def _check_shape(name: str, values: np.ndarray | None, shape: tuple[int, ...]) -> None:

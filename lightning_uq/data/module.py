@@ -1,5 +1,6 @@
 """The LightningDataModule."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
@@ -50,6 +51,7 @@ class EventDataModule(LightningDataModule):
         make_dataset: Turns files into the task's inputs.
         sample: The kind of bundled sample to use when `config.path` is unset.
         cache: A folder for what can be built again.
+        testing: Whether nothing will be trained, so that a `test` folder is all that is needed.
     """
 
     def __init__(
@@ -59,12 +61,16 @@ class EventDataModule(LightningDataModule):
         *,
         sample: str,
         cache: Path,
+        testing: bool = False,
     ) -> None:
         super().__init__()
         self.config = config
         paths = find_files(sample_path(sample) if config.path is None else config.path)
         self.is_sample = config.path is None
         self.roles = folder_roles(paths)
+        if testing and "test" in self.roles:
+            paths = [path for path, role in zip(paths, self.roles, strict=True) if role == "test"]
+            self.roles = [role for role in self.roles if role == "test"]
         self.files = [identify(path, cache) for path in paths]
         self.dataset = make_dataset(self.files)
         self.split = split_events(
@@ -85,7 +91,13 @@ class EventDataModule(LightningDataModule):
         source = self.files[0].path if len(self.files) == 1 else f"{len(self.files)} files"
         sizes = {part: len(events) for part, events in vars(self.split).items()}
         parts = ", ".join(f"{size:,} {part}" for part, size in sizes.items() if size)
-        return f"{_SAMPLE_WORDS if self.is_sample else source} (events: {parts})"
+        how = ", split by name" if any(self.roles) else ", split at random"
+        events = f"events{how * bool(sizes['train'])}: {parts}"
+        return f"{_SAMPLE_WORDS if self.is_sample else source} ({events})"
+
+    def split_digest(self) -> str:
+        parts = [events.astype("<i8").tobytes() for events in vars(self.split).values()]
+        return digest_of([hashlib.sha256(part).hexdigest() for part in parts])
 
     def check_testable(self) -> None:
         self._check_scored("test")
@@ -94,11 +106,17 @@ class EventDataModule(LightningDataModule):
         """Refuse a split with nothing to score, and say if test events repeat training ones."""
         for part in vars(self.split):
             self._check_scored(part)
+        self.compare_traits(self.dataset.traits(self.split.train))
         if repeated := self.count_seen(self.seen_images()):
             _log.warning(
                 f"{repeated:,} test events are copies of training or validation events, "
                 "so the results are too good. Is a file, or a revision of it, listed twice?"
             )
+
+    def compare_traits(self, in_training: dict[str, str]) -> None:
+        for trait, now in self.dataset.traits(self.split.test).items():
+            if (then := in_training.get(trait, now)) != now:
+                _log.warning(f"The training has {then} {trait}, but the test has {now} ones.")
 
     def seen_images(self) -> np.ndarray:
         """The digests of the images that train a network or choose its weights."""

@@ -56,6 +56,8 @@ def _search(folder: Path) -> list[Path]:
     # Unlike Path.rglob, glob follows linked folders and leaves out hidden files.
     names = glob.glob("**/*", root_dir=folder, recursive=True)  # noqa: PTH207
     files = sorted(folder / name for name in names if name.lower().endswith(_SUFFIXES))
+    # An output folder may lie among the data.
+    files = [file for file in files if not file.with_name("run.json").exists()]
     if not files:
         raise InputError(f"{folder} holds no {' or '.join(_SUFFIXES)} file")
     return files

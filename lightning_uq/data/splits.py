@@ -8,7 +8,12 @@ import numpy as np
 
 from lightning_uq.errors import InputError
 
-_FOLDER_NAMES = {"train": "train", "val": "val", "validation": "val", "test": "test"}
+_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+_ROLES = {name: role for role, names in _NAMES.items() for name in names}
 _LARGEST_FLOOR = 0.1
 
 
@@ -25,13 +30,17 @@ def folder_roles(paths: Sequence[Path]) -> list[str | None]:
     """Each file's `train`, `val` or `test` folder, or None throughout if they are not so sorted.
 
     Only folders below the one that all the files share count. So files that merely live
-    somewhere under a folder called `test` are split at random like any others.
+    somewhere under a folder called `test` are split at random like any others. Files
+    that are all called `train.h5`, `test.h5` and so on are taken at their word.
     """
+    named = [_ROLES.get(path.stem.lower()) for path in paths]
+    if all(named) and len(set(named)) > 1:
+        return named
     shared = len(set.intersection(*(set(path.parents) for path in paths)))
     roles: list[str | None] = []
     for path in paths:
         names = [name.lower() for name in path.parts[shared:-1]]
-        roles.append(next((_FOLDER_NAMES[n] for n in reversed(names) if n in _FOLDER_NAMES), None))
+        roles.append(next((_ROLES[n] for n in reversed(names) if n in _ROLES), None))
     if any(roles) and not all(roles):
         raise InputError(
             f"{paths[roles.index(None)]} is in no train/, val/ or test/ folder, but other files "

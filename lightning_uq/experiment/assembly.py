@@ -33,11 +33,13 @@ def output_folder(config: Config) -> Path:
     return Path(config.output).expanduser()
 
 
-def build_data(config: Config) -> EventDataModule:
+def build_data(config: Config, *, testing: bool = False) -> EventDataModule:
     task = TASKS[config.task]
     cache = Path(config.data.cache or output_folder(config) / "cache").expanduser()
     make_dataset = partial(task.build_dataset, config, cache=cache)
-    return EventDataModule(config.data, make_dataset, sample=task.sample, cache=cache)
+    return EventDataModule(
+        config.data, make_dataset, sample=task.sample, cache=cache, testing=testing
+    )
 
 
 def hardware(config: Config) -> dict[str, Any]:

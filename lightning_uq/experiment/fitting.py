@@ -31,6 +31,9 @@ def fit(config: Config) -> Run:
 
     A run that is already there is returned as it is.
     """
+    seeds = config.ensemble.seeds
+    if STRATEGIES[config.method].is_ensemble and seeds and config.seed not in (0, *seeds):
+        _log.warning(f"seed={config.seed} has no effect, since ensemble.seeds is {seeds}.")
     return Trial(config, prepare_data(config)).run()
 
 
@@ -69,6 +72,8 @@ class Trial:
     def _build(self, folder: Path) -> None:
         config, data = self.config, self.data
         facts = {"data_fingerprint": data.fingerprint, "run_folder": self.folder.name}
+        if STRATEGIES[config.method].is_ensemble and len(self.networks) == 1:
+            _log.warning("This ensemble has one member. Sweep more seeds, or set ensemble.size.")
         with Tracker(config, self.name, facts) as tracker:
             for index, network in enumerate(self.networks):
                 prefix = f"member_{index}/" if STRATEGIES[config.method].is_ensemble else ""

@@ -20,9 +20,13 @@ from lightning_uq.tasks import TASKS
 
 # Raise this whenever the same settings and data would train other weights.
 _TRAINING_REVISION = 1
+# The split itself counts, and not the settings that may have drawn it.
+_SPLIT_SETTINGS = ("val_fraction", "test_fraction", "min_val_events", "split_seed")
+_STILL_RISING = 0.01
 # Where and how quickly a network trains. Every other setting counts, also one added later.
 _NEUTRAL = {
-    "data": ("path", "num_workers", "cache"),
+    "data": ("path", "num_workers", "cache", *_SPLIT_SETTINGS),
+    "model": ("engine",),
     "trainer": ("accelerator", "devices", "num_nodes", "strategy", "deterministic"),
 }
 
@@ -63,10 +67,13 @@ class Network:
             "history": training.history,
         }
         write_json(folder / "network.json", {"key": self.key, "recipe": self._recipe} | record)
+        accuracies = [epoch["val/accuracy"] for epoch in training.history]
+        rising = max(accuracies) - max(accuracies[: len(accuracies) * 3 // 4 + 1]) > _STILL_RISING
         _log.info(
-            f"    trained seed {self._member.seed} for {len(training.history)} epochs in "
-            f"{seconds:.0f} s: validation accuracy "
-            f"{training.history[training.best_epoch]['val/accuracy']:.3f}"
+            f"    trained seed {self._member.seed} for {len(accuracies)} epochs in {seconds:.0f} s: "
+            f"validation accuracy {max(accuracies):.3f}"
+            + " and still rising, so raise trainer.max_epochs"
+            * rising
         )
 
 
@@ -74,7 +81,8 @@ def _recipe(config: Config, member: Member, data: EventDataModule) -> dict[str, 
     settings = asdict(config)
     for section, names in _NEUTRAL.items():
         for name in names:
-            del settings[section][name]
+            settings[section].pop(name, None)
+    settings["trainer"]["precision"] = config.trainer.precision.removesuffix("-true")
     sections = ("data", "optim", "trainer", *TASKS[config.task].sections)
     return {
         "task": config.task,
@@ -82,5 +90,7 @@ def _recipe(config: Config, member: Member, data: EventDataModule) -> dict[str, 
         "seed": member.seed,
         "resample": member.resample,
         "fingerprint": data.fingerprint,
-        "revisions": [_TRAINING_REVISION, data.dataset.revision],
+        "split": data.split_digest(),
+        "inputs": data.dataset.identity,
+        "revision": _TRAINING_REVISION,
     } | {name: settings[name] for name in (*sections, *member.trained_as.training_settings)}

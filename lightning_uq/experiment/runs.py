@@ -45,6 +45,8 @@ class Run:
             raise InputError(f"{self.path / 'run.json'} was not written by lightning_uq")
         if self._record["format_version"] > _VERSION:
             raise InputError(f"{path} is in a newer format than this release reads; upgrade")
+        if not (self.path / "metrics.json").is_file():
+            raise InputError(f"{path} has lost its metrics.json. Delete the folder and fit again.")
         self.metrics: dict[str, Any] = read_json(self.path / "metrics.json")
 
     def __repr__(self) -> str:
@@ -96,7 +98,7 @@ def save_run(
             "bundled_sample": data.is_sample,
             "files": [asdict(file) | {"path": str(file.path)} for file in data.files],
             "events": {part: len(events) for part, events in vars(data.split).items()},
-            "traits": data.dataset.traits,
+            "traits": data.dataset.traits(data.split.train),
         },
         "versions": _versions(),
     }

@@ -48,6 +48,8 @@ def sweep(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Table:
             Row(
                 title=STRATEGIES[row[0].config.method].title,
                 settings=dict(zip(grid.columns, values, strict=True)),
+                is_ensemble=STRATEGIES[row[0].config.method].is_ensemble,
+                folders=[trial.folder.name for trial in row],
                 runs=[trial.run().metrics for trial in row],
             )
             for (_, _, *values), row in rows.items()

@@ -29,6 +29,8 @@ class Row:
     title: str
     settings: Mapping[str, str]
     runs: Sequence[Mapping[str, Any]]
+    folders: Sequence[str] = ()
+    is_ensemble: bool = False
 
     def summary(self, metric: str) -> tuple[float | None, float | None]:
         """The mean and the sample standard deviation. One undefined run leaves both undefined."""
@@ -82,7 +84,7 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
 
 def _seeds(row: Row) -> str:
     runs, members = len(row.runs), row.runs[0]["members"]
-    return str(runs) if members == 1 else f"{runs} × {members} members"
+    return f"{runs} × {members} member{'s' * (members > 1)}" if row.is_ensemble else str(runs)
 
 
 def _cell(row: Row, metric: str) -> str:
@@ -98,7 +100,7 @@ def _record(row: Row) -> dict[str, Any]:
     record |= {"runs": len(row.runs), "members": first["members"], "items": first["items"]}
     for metric in METRIC_KEYS:
         record[metric], record[f"{metric}_std"] = row.summary(metric)
-    return record
+    return record | {"folders": " ".join(row.folders)}
 
 
 def _as_text(value: str) -> str:

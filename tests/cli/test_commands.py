@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -78,12 +79,17 @@ def test_help_does_not_load_torch():
 def test_a_stopped_training_fails_and_saves_no_network(quick, tmp_path, stop):
     endless = [*quick, "trainer.max_epochs=100000", "optim.patience=100000"]
     command = [sys.executable, "-m", "lightning_uq.fit", "--config", "mpv", *endless]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
         while not list(tmp_path.glob("out/networks/.partial-*")) and process.poll() is None:
             time.sleep(0.05)
         time.sleep(1)
         process.send_signal(stop)
-        assert "Traceback" not in process.communicate(timeout=60)[1]
+        try:
+            assert "Traceback" not in process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
     assert process.returncode != 0
     assert not [*tmp_path.rglob("weights.pt"), *tmp_path.rglob("metrics.json")]
 

@@ -93,3 +93,10 @@ def test_data_with_nothing_to_score_is_refused(quick, tmp_path, count):
     write_events(tmp_path / "few.h5", [event_of()] * count)
     with pytest.raises(InputError, match="nothing to score"):
         _data(*quick, f"data.path={tmp_path / 'few.h5'}").check_trainable()
+
+
+def test_a_test_split_with_other_end_points_is_flagged(quick, multi_events, tmp_path, caplog):
+    write_events(tmp_path / "d/train/a.h5", multi_events[:10])
+    write_pilarnet_m(tmp_path / "d/test/a.h5", multi_events[10:13])
+    _data(*quick, f"data.path={tmp_path / 'd'}").check_trainable()
+    assert "training has true end points, but the test has geometric" in caplog.text

@@ -47,6 +47,9 @@ def test_a_saved_runs_test_split_never_changes():
         (["/test/d/train/a.h5", "/test/d/validation/b.h5"], ["train", "val"]),
         (["/test/a.h5", "/test/more/b.h5"], [None, None]),
         (["/d/train/a.h5"], [None]),
+        (["/d/training/a.h5", "/d/valid/a.h5", "/d/testing/a.h5"], ["train", "val", "test"]),
+        (["/d/train.h5", "/d/Test.h5"], ["train", "test"]),
+        (["/d/test.h5", "/d/more.h5"], [None, None]),
     ],
 )
 def test_folder_roles(paths, roles):

@@ -98,3 +98,7 @@ def test_the_bundled_sample_is_whole_and_small():
     assert (len(multi), multi[-1].grid) == (600, (768, 768, 768))
     assert (len(single), single[-1].grid) == (1500, (1024, 1024, 1024))
     assert sum(sample_path(kind).stat().st_size for kind in ("multi", "single")) < 20e6
+
+
+def test_an_event_can_be_made_of_lists():
+    assert Event(coords=[[1, 2, 3]], energy=[0.5], grid=(9, 9, 9)).coords.sum() == 6

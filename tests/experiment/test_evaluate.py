@@ -35,7 +35,7 @@ def test_its_own_data_elsewhere_keeps_the_test_split(run, small_store, tmp_path)
 def test_real_events_are_tested_whole(run, real_samples, caplog, revision):
     metrics = evaluate(run, [f"data.path={real_samples}/pilarnet_m_v{revision}_written.h5"])
     assert (metrics["items"], metrics["seen_events"]) == (16, 0)
-    assert "trained with true end points, but these are geometric" in caplog.text
+    assert "training has true end points, but the test has geometric" in caplog.text
 
 
 def test_events_that_trained_the_run_are_counted_in_any_format(run, multi_events, tmp_path, caplog):
@@ -45,7 +45,7 @@ def test_events_that_trained_the_run_are_counted_in_any_format(run, multi_events
 
 
 def test_other_data_with_split_folders_is_tested_on_its_test_folder(run, multi_events, tmp_path):
-    write_events(tmp_path / "d/train/a.h5", multi_events[:20])
+    write_pilarnet_m(tmp_path / "d/train/unusable.h5", multi_events[:20], revision=1)
     write_events(tmp_path / "d/test/b.h5", multi_events[100:110])
     whole, part = (evaluate(run, [f"data.path={tmp_path / name}"]) for name in ("d", "d/test"))
     assert whole == part
@@ -57,11 +57,25 @@ def test_data_that_changed_in_place_is_refused(quick, multi_events, tmp_path):
     write_events(tmp_path / "mine.h5", multi_events[:31])
     with pytest.raises(InputError, match="has changed since"):
         evaluate(finished)
+    (tmp_path / "mine.h5").unlink()
+    with pytest.raises(InputError, match=r"no longer at.*Give data\.path"):
+        evaluate(finished)
+
+
+def test_a_run_on_split_folders_gives_its_own_metrics(quick, multi_events, tmp_path):
+    write_events(tmp_path / "d/train/a.h5", multi_events[:20])
+    write_events(tmp_path / "d/test/b.h5", multi_events[20:30])
+    finished = fit(load_config("mpv", [*quick, f"data.path={tmp_path / 'd'}"]))
+    assert evaluate(finished) == finished.metrics | {"seen_events": 0}
+    with pytest.raises(InputError, match="aggregate is not a test-time setting"):
+        evaluate(finished, ["aggregate=vote"])
+    with pytest.raises(InputError, match="one run at a time"):
+        evaluate(finished, [str(finished.path)])
 
 
 def test_only_test_time_settings_can_change(run):
     assert 0 < evaluate(run, ["graph.scored=vertex_primaries"])["items"] < run.metrics["items"]
-    with pytest.raises(InputError, match=r"model\.rounds was fixed by the training"):
+    with pytest.raises(InputError, match=r"model\.rounds is not a test-time setting"):
         evaluate(run, ["model.rounds=2"])
 
 

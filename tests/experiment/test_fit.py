@@ -80,6 +80,8 @@ def test_an_ensemble_trains_only_what_it_lacks_and_is_their_mean(quick, training
         ("evidential.kl_weight=0", False),
         ("trainer.accelerator=auto", False),
         ("wandb.project=other", False),
+        ("trainer.precision=32", False),
+        ("data.min_val_events=50", False),
         ("method=mc_dropout", False),
     ],
 )
@@ -158,3 +160,14 @@ def test_a_diverged_training_leaves_no_result(quick, tmp_path):
     with pytest.raises(DivergedError, match=r"optim\.lr"):
         run(*quick, "optim.lr=1e30")
     assert not [*tmp_path.rglob("weights.pt"), *tmp_path.rglob("metrics.json")]
+
+
+def test_the_output_folder_may_lie_among_the_data(quick, multi_events, tmp_path):
+    write_events(tmp_path / "mine.h5", multi_events[:30])
+    assert run(*quick, f"data.path={tmp_path}").path == run(*quick, f"data.path={tmp_path}").path
+
+
+def test_an_ensemble_of_one_and_an_idle_seed_are_flagged(quick, caplog):
+    run(*quick, "method=naive_ensemble", "ensemble.seeds=[2]", "seed=7")
+    assert "has one member" in caplog.text
+    assert "seed=7 has no effect" in caplog.text

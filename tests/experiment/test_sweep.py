@@ -1,5 +1,6 @@
 import csv
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,9 @@ def test_a_bad_point_stops_the_sweep_before_any_training(quick, trainings):
 
 
 def test_wandb_accepts_the_file_and_walks_the_same_grid():
-    sweeps = pytest.importorskip("sweeps")
+    # The project's own folder of that name would pass for the package.
+    pytest.importorskip("sweeps.config")
+    sweeps = sys.modules["sweeps"]
     content = yaml.safe_load(SWEEP_FILE.read_text())
     assert not sweeps.config.schema_violations_from_proposed_config(content)
     theirs = [run.config for run in sweeps.next_runs(content, [], n=40) if run]

@@ -111,7 +111,7 @@ def _labels(truth: Particles, scored: str) -> np.ndarray:
                 "(PILArNet-M has them from revision 3 on). Use graph.scored=tracks_and_showers."
             )
         # A cosmic-like particle is the only primary of its interaction.
-        primary = truth.primary & (truth.interaction >= 0)
+        primary = (truth.primary == 1) & (truth.interaction >= 0)
         interactions, primaries = np.unique(truth.interaction[primary], return_counts=True)
         wanted &= primary & np.isin(truth.interaction, interactions[primaries > 1])
     return np.where(wanted, truth.pid, UNKNOWN)

@@ -18,7 +18,8 @@ def open_hdf5(path: Path) -> h5py.File:
     except OSError as error:
         raise InputError(
             f"{path} ({path.stat().st_size:,} bytes) cannot be read as HDF5: {error}. Give an "
-            "event store or a PILArNet-M file, and fetch it again if the download was cut short."
+            "event store or a PILArNet-M file: other formats, such as ROOT, are not read. If it "
+            "is one, its download may have been cut short."
         ) from error
 
 
