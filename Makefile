@@ -1,4 +1,4 @@
-# make sweep TASK=mpv [DATA=path] [ARGS="key=value ..."]
+# make sweep TASK=mpv|single|segmentation [DATA=path] [ARGS="key=value ..."]
 # make test
 
 PYTHON ?= python3
@@ -11,7 +11,7 @@ ARGS :=
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: sweep test lint geant4 sample bench
+.PHONY: sweep test lint geant4 triton minkowski sample bench gpu-check
 
 # The path travels in the environment, so the shell never reads it as code or as a glob.
 sweep: export SWEEP_DATA := $(value DATA)
@@ -30,6 +30,14 @@ lint: $(VENV)/.installed-dev
 geant4: $(VENV)/.installed-geant4
 	$(BIN)/python -m lightning_uq fetch-geant4-data
 
+triton: $(VENV)/.installed-triton
+
+minkowski: $(VENV)/.installed
+	scripts/install-minkowski $(VENV)
+
+gpu-check: $(VENV)/.installed-dev triton
+	PATH="$(abspath $(BIN)):$$PATH" scripts/gpu-check
+
 sample: geant4
 	rm -rf $(VENV)/sample
 	$(BIN)/python -m lightning_uq simulate multi --events 600 --seed 2302 --output $(VENV)/sample/multi.h5
@@ -37,6 +45,7 @@ sample: geant4
 	mv $(VENV)/sample/*.h5 lightning_uq/data/sample/
 
 bench: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.sparse_engines
 	$(BIN)/python -m benchmarks.graph_features
 	$(BIN)/python -m benchmarks.metric_error
 

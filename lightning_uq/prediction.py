@@ -1,6 +1,6 @@
 """What every method says about some items, and the file that keeps it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -18,6 +18,7 @@ __all__ = ["Prediction"]
 _FORMAT = "lightning_uq.predictions"
 _VERSION = 1
 _CHUNK_ROWS = 4096
+_MOST_KEPT_VALUES = 2**22
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,7 +31,7 @@ class Prediction:
         entropy: The entropy of `probs`.
         aleatoric: The mean entropy of one member, pass or Dirichlet draw.
         epistemic: The rest of the entropy, which comes from their disagreement.
-        samples: `[members or passes, items, classes]`, for the methods that have them.
+        samples: `[members or passes, items, classes]`, for the methods that have them, if small.
     """
 
     probs: Tensor
@@ -46,16 +47,26 @@ class Prediction:
         return cls._build(probs, _entropy(probs), probs.argmax(dim=1))
 
     @classmethod
-    def from_samples(cls, samples: Tensor, *, vote: bool = False) -> Self:
-        """The mean of `[samples, items, classes]`.
+    def from_samples(cls, samples: Iterable[Tensor], *, vote: bool = False) -> Self:
+        """The mean of samples `[items, classes]`, summed as they come.
 
-        With `vote`, the answer is the class that most samples favour, and the mean breaks ties.
+        They are also kept, unless together they pass 2²² values, so memory does not grow with
+        their number. With `vote`, the answer is the class that most samples favour, and the mean
+        breaks ties.
         """
-        probs = score = samples.mean(dim=0)
+        kept: list[Tensor] = []
+        count, total, entropies, votes = 0, *torch.zeros(3)
+        for count, sample in enumerate(samples, start=1):
+            total, entropies = total + sample, entropies + _entropy(sample)
+            if vote:
+                votes = votes + torch.nn.functional.one_hot(sample.argmax(dim=1), sample.shape[1])
+            if count * sample.numel() <= _MOST_KEPT_VALUES:
+                kept.append(sample)
+        probs = score = total / count
         if vote:
-            votes = torch.nn.functional.one_hot(samples.argmax(dim=2), samples.shape[2]).sum(dim=0)
             score = probs.masked_fill(votes < votes.amax(dim=1, keepdim=True), -1)
-        return cls._build(probs, _entropy(samples).mean(dim=0), score.argmax(dim=1), samples)
+        stacked = torch.stack(kept) if len(kept) == count else None
+        return cls._build(probs, entropies / count, score.argmax(dim=1), stacked)
 
     @classmethod
     def from_dirichlet(cls, alpha: Tensor) -> Self:
@@ -112,6 +123,7 @@ class PredictionWriter:
             dtype=like.dtype,
             shuffle=True,
             compression="gzip",
+            compression_opts=1,
         )
 
 

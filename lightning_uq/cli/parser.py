@@ -29,11 +29,19 @@ def build_parser() -> ArgumentParser:
         )
 
     fit = add("fit", commands.fit)
-    fit.add_argument("--config", required=True, help="a YAML file, or a packaged one: mpv")
+    fit.add_argument(
+        "--config",
+        required=True,
+        help="a YAML file, or a packaged one: mpv, single or segmentation",
+    )
     add_overrides(fit, "method=mc_dropout or data.path=events.h5")
 
     sweep = add("sweep", commands.sweep)
-    sweep.add_argument("file", metavar="FILE", help="a W&B sweep file, or a packaged one: mpv")
+    sweep.add_argument(
+        "file",
+        metavar="FILE",
+        help="a W&B sweep file, or a packaged one: mpv, single or segmentation",
+    )
     add_overrides(sweep, "trainer.max_epochs=10, or seed=[0,1] to replace an axis")
 
     evaluate = add("evaluate", commands.evaluate)

@@ -51,7 +51,9 @@ def hardware(config: Config) -> dict[str, Any]:
     if isinstance(devices, list) and devices[0] >= gpus:
         raise InputError(f"trainer.devices is {devices}, but there are {gpus} GPUs to choose from")
     # Lightning's own `auto` would choose Apple's GPUs, which lack the float64 that metrics need.
-    return {"accelerator": "cuda" if gpus else "cpu", "devices": devices}
+    accelerator = "cuda" if gpus else "cpu"
+    TASKS[config.task].check_runnable(config, torch.device(accelerator))
+    return {"accelerator": accelerator, "devices": devices}
 
 
 @contextmanager

@@ -24,6 +24,8 @@ _TEST_TIME_KEYS = (
     "data.cache",
     "graph.scored",
     "graph.end_points",
+    "image.always_cut_out",
+    "image.min_voxels",
     "model.engine",
     "trainer.accelerator",
     "trainer.devices",
@@ -81,8 +83,14 @@ def _test_data(config: Config, run: Run, *, is_saved: bool) -> EventDataModule:
 
 def _test_config(run: Run, changes: dict[str, Any]) -> Config:
     # The machine and the cache folder of the training need not be those of the test.
-    here = {"trainer.accelerator": "auto", "trainer.devices": "1", "data.cache": None}
-    saved = read_settings(run.path / "config.yaml") | here
+    here = {
+        "trainer.accelerator": "auto",
+        "trainer.devices": "1",
+        "data.cache": None,
+        "model.engine": "auto",
+    }
+    saved = read_settings(run.path / "config.yaml")
+    saved |= {key: value for key, value in here.items() if key in saved}
     config = build_config(saved | changes)
     used = STRATEGIES[config.method].testing_settings
     allowed = [

@@ -70,8 +70,8 @@ class Network:
         accuracies = [epoch["val/accuracy"] for epoch in training.history]
         rising = max(accuracies) - max(accuracies[: len(accuracies) * 3 // 4 + 1]) > _STILL_RISING
         _log.info(
-            f"    trained seed {self._member.seed} for {len(accuracies)} epochs in {seconds:.0f} s: "
-            f"validation accuracy {max(accuracies):.3f}"
+            f"    trained seed {self._member.seed} for {len(accuracies)} epochs in "
+            f"{seconds:.0f} s: validation accuracy {max(accuracies):.3f}"
             + " and still rising, so raise trainer.max_epochs"
             * rising
         )

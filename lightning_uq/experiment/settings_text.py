@@ -36,7 +36,9 @@ def locate(name: str | os.PathLike[str], folder: str) -> Path:
         return path
     # A wheel has the folder inside the package, and a checkout has it alongside.
     home = _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
-    packaged = {file.stem: file for file in home.glob("*.yaml")}
+    packaged = {
+        f.relative_to(home).with_suffix("").as_posix(): f for f in sorted(home.rglob("*.yaml"))
+    }
     if str(name).lower() in packaged:
         return packaged[str(name).lower()]
     raise InputError(f"{name}: no such file. Give a YAML file, or one of: {', '.join(packaged)}.")

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from lightning_uq.data.fingerprint import digest_of
 from lightning_uq.data.module import EventDataModule
-from lightning_uq.experiment.assembly import output_folder
+from lightning_uq.experiment.assembly import hardware, output_folder
 from lightning_uq.experiment.config import flat_settings
 from lightning_uq.experiment.fitting import Trial, prepare_data
 from lightning_uq.experiment.grid import Grid, load_grid
@@ -69,6 +69,7 @@ def _plan(grid: Grid) -> dict[tuple[str, ...], list[Trial]]:
         settings = asdict(config)
         inputs = [name for name in TASKS[config.task].sections if name != "model"]
         key = digest_of([settings[name] for name in ("task", "data", *inputs)])
+        hardware(config)
         if key not in prepared:
             prepared[key] = prepare_data(config)
         trial = Trial(config, prepared[key])

@@ -12,11 +12,13 @@ from lightning_uq.data.module import EventDataModule
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.assembly import module_class, quiet_trainer
 from lightning_uq.experiment.schema import Config
+from lightning_uq.metrics.classwise import ClassScores
 from lightning_uq.metrics.collection import METRIC_KEYS, standard_metrics
 from lightning_uq.prediction import PredictionWriter
 from lightning_uq.progress import progress
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.tasks import TASKS
+from lightning_uq.tasks.base import Task
 
 
 def measure(
@@ -35,13 +37,13 @@ def measure(
     loader = data.test_dataloader()
     torch.manual_seed(config.seed)
     with progress(label="testing", unit="batch", total=len(loader)) as bar:
-        scorer = _Scorer(len(module.classes), data, writer, bar.update)
+        scorer = _Scorer(module, data, writer, bar.update)
         with quiet_trainer(config, scorer) as trainer:
             trainer.predict(module, loader, return_predictions=False)
     values = scorer.metrics.compute()
     # The trainer's reference cycles would keep these large histograms alive, run after run.
     del scorer.metrics
-    scores = {name: float(values[name]) for name in METRIC_KEYS}
+    scores = {name: float(values[name]) for name in (*METRIC_KEYS, *values)}
     return {
         "task": config.task,
         "method": config.method,
@@ -54,12 +56,14 @@ def measure(
 class _Scorer(Callback):
     def __init__(
         self,
-        classes: int,
+        task: Task,
         data: EventDataModule,
         writer: PredictionWriter | None,
         on_batch: Callable[[], Any],
     ) -> None:
-        self.metrics = standard_metrics(classes)
+        self.metrics = standard_metrics(len(task.classes))
+        if task.reports_each_class:
+            self.metrics.add_metrics({"classes": ClassScores(task.classes)})
         self.items = 0
         self._dataset, self._writer, self._on_batch = data.dataset, writer, on_batch
 

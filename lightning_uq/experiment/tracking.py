@@ -12,7 +12,6 @@ from requests.utils import get_netrc_auth
 from lightning_uq.experiment.assembly import output_folder
 from lightning_uq.experiment.schema import Config
 from lightning_uq.experiment.training import Epoch
-from lightning_uq.metrics.collection import METRIC_KEYS
 
 _log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ class Tracker:
     def log_test(self, metrics: dict[str, Any]) -> None:
         if self._run:
             with self._forgiving():
-                names = ("items", *METRIC_KEYS)
+                names = metrics.keys() - {"task", "method", "seed"}
                 self._run.summary.update({f"test/{name}": metrics[name] for name in names})
 
     @contextmanager

@@ -7,13 +7,14 @@ from torch import Tensor, nn
 from torch_geometric.nn import BatchNorm
 from torch_geometric.utils import scatter
 
-from lightning_uq.settings import between, fraction
+from lightning_uq.settings import between, choice, fraction
 
-_SLOPE = 0.1
+SLOPE = 0.1
 
 
 @dataclass
 class GNNConfig:
+    architecture: str = choice("residual", "residual", "paper")
     node_width: int = between(96, 1, 4096)
     edge_width: int = between(32, 1, 4096)
     rounds: int = between(3, 0, 32)
@@ -33,7 +34,7 @@ class ParticleGNN(nn.Module):
         )
         self.head = nn.Sequential(
             _norm(nodes),
-            nn.LeakyReLU(_SLOPE),
+            nn.LeakyReLU(SLOPE),
             nn.Dropout(config.dropout),
             nn.Linear(nodes, classes),
         )
@@ -52,7 +53,7 @@ class _Round(nn.Module):
         self.from_source = nn.Linear(node_width, edge_width, bias=False)
         self.from_target = nn.Linear(node_width, edge_width, bias=False)
         self.from_edge = nn.Linear(edge_width, edge_width)
-        self.to_edge = nn.Sequential(nn.LeakyReLU(_SLOPE), nn.Linear(edge_width, edge_width))
+        self.to_edge = nn.Sequential(nn.LeakyReLU(SLOPE), nn.Linear(edge_width, edge_width))
         self.to_node = _mlp(node_width + 2 * edge_width, node_width, dropout)
 
     def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +79,7 @@ def _mlp(inputs: int, width: int, dropout: float) -> nn.Module:
     return nn.Sequential(
         nn.Linear(inputs, width, bias=False),
         _norm(width),
-        nn.LeakyReLU(_SLOPE),
+        nn.LeakyReLU(SLOPE),
         nn.Dropout(dropout),
         nn.Linear(width, width),
     )

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from lightning_uq.data.event import UNKNOWN, Event, Particles, Semantic, class_of_pdg
+from lightning_uq.data.touching import touching_groups
 from lightning_uq.simulation.generators import PITCH_MM, Primary
 from lightning_uq.simulation.history import History
 from lightning_uq.simulation.lineage import Family, find_families
@@ -33,7 +31,7 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
     kept = energy[voxel] >= _THRESHOLD_MEV
     voxel, track, time = voxel[kept], history.track[kept], history.time[kept]
     family = np.array([family_of[id] for id in track.tolist()], dtype=np.int64)
-    fragment, fragment_size = _fragments(coords[voxel], family)
+    fragment, fragment_size = touching_groups(coords[voxel], within=family)
     own = track == np.array([each.founder for each in families])[family]
     semantic, owner = _classify(families, family, fragment, fragment_size, own)
 
@@ -76,16 +74,6 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
             kinetic_energy=np.array([each.kinetic_energy for each in founders], np.float32),
         ),
     )
-
-
-def _fragments(cells: np.ndarray, family: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each deposit's fragment (touching voxels of one family), and each fragment's voxel count."""
-    # Two steps along a fourth axis keep families from touching.
-    sites, site = np.unique(np.column_stack([2 * family, cells]), axis=0, return_inverse=True)
-    pairs = KDTree(sites).query_pairs(1, p=np.inf, output_type="ndarray")
-    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(sites), len(sites)))
-    _, fragment = connected_components(links, directed=False)
-    return fragment[site.ravel()], np.bincount(fragment)
 
 
 def _classify(

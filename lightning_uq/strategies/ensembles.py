@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import torch
-
 from lightning_uq.prediction import Prediction
 from lightning_uq.strategies.base import Member, MethodConfig
 from lightning_uq.strategies.deterministic import Deterministic
@@ -37,7 +35,7 @@ class NaiveEnsemble(Deterministic):
         return [Member(Deterministic, seed, cls.resample) for seed in member_seeds(config)]
 
     def predict(self, batch: Any) -> Prediction:
-        samples = torch.stack([self.softmax(network, batch) for network in self.networks])
+        samples = (self.softmax(network, batch) for network in self.networks)
         return Prediction.from_samples(samples, vote=self.config.aggregate == "vote")
 
 

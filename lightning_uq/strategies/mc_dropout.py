@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
@@ -25,8 +24,8 @@ class MCDropout(Deterministic):
 
     def predict(self, batch: Any) -> Prediction:
         with dropout_on(self.networks[0]) as network:
-            passes = [self.softmax(network, batch) for _ in range(self.config.mc_dropout.passes)]
-        return Prediction.from_samples(torch.stack(passes), vote=self.config.aggregate == "vote")
+            passes = (self.softmax(network, batch) for _ in range(self.config.mc_dropout.passes))
+            return Prediction.from_samples(passes, vote=self.config.aggregate == "vote")
 
 
 @contextmanager

@@ -37,12 +37,14 @@ class Task(LightningModule, ABC):
         classes: The names of the classes.
         sample: The kind of bundled sample that it runs on by default.
         sections: The config sections that are its own, with their dataclasses.
+        reports_each_class: Whether its results include each class's recall and IoU.
     """
 
     task: ClassVar[str]
     classes: ClassVar[tuple[str, ...]]
     sample: ClassVar[str]
     sections: ClassVar[dict[str, type]]
+    reports_each_class: ClassVar[bool] = False
 
     # The strategy provides these.
     item_losses: Callable[[Tensor, Tensor, float], Tensor]
@@ -54,6 +56,10 @@ class Task(LightningModule, ABC):
         self.networks = nn.ModuleList(self.build_network() for _ in range(members))
         self.val_accuracy = Accuracy(len(self.classes))
         self.val_nll = NegativeLogLikelihood(len(self.classes))
+
+    @classmethod
+    def check_runnable(cls, config: Any, device: torch.device) -> None:
+        """Raise an InputError if these settings cannot run on `device` of this machine."""
 
     @classmethod
     @abstractmethod

@@ -13,6 +13,7 @@ from lightning_uq.data.graphs.build import GraphConfig
 from lightning_uq.data.graphs.dataset import GraphDataset
 from lightning_uq.data.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Kind, Layout
 from lightning_uq.networks.gnn import GNNConfig, ParticleGNN
+from lightning_uq.networks.meta_gnn import MetaGNN
 from lightning_uq.tasks.base import Task
 
 _LOG_OFFSET = 0.3
@@ -30,12 +31,16 @@ class MultiParticle(Task):
 
     def build_network(self) -> nn.Module:
         features = self.config.graph.features
-        node_inputs = NODE_LAYOUTS[features].width + len(SEMANTIC_CLASSES)
+        nodes, edges = NODE_LAYOUTS[features].width, EDGE_LAYOUTS[features].width
+        if self.config.model.architecture == "paper":
+            return MetaGNN(nodes, edges, len(self.classes), self.config.model)
         return ParticleGNN(
-            node_inputs, EDGE_LAYOUTS[features].width, len(self.classes), self.config.model
+            nodes + len(SEMANTIC_CLASSES), edges, len(self.classes), self.config.model
         )
 
     def logits(self, network: nn.Module, batch: Any) -> Tensor:
+        if isinstance(network, MetaGNN):
+            return network(batch.x, batch.edge_index, batch.edge_attr)
         features = self.config.graph.features
         shape = batch.x[:, NODE_LAYOUTS[features].columns(Kind.CODE)]
         is_shape = shape == torch.arange(len(SEMANTIC_CLASSES), device=shape.device)

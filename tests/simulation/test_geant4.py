@@ -20,7 +20,7 @@ from tests.factories import assert_same_event
 try:
     check_installed()
 except InputError:
-    if os.environ.get("LIGHTNING_UQ_REQUIRE_GEANT4"):
+    if os.environ.get("LIGHTNING_UQ_REQUIRE_EXTRAS"):
         raise
     pytest.skip("run `make geant4` first", allow_module_level=True)
 

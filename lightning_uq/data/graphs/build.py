@@ -8,12 +8,12 @@ from lightning_uq.data.event import (
     SEMANTIC_CLASSES,
     UNKNOWN,
     Event,
-    Particles,
     Semantic,
     voxel_keys,
 )
 from lightning_uq.data.graphs.features import Clouds, edge_features, node_features
 from lightning_uq.data.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Layout
+from lightning_uq.data.labels import particle_labels, particle_truth
 from lightning_uq.errors import InputError
 from lightning_uq.settings import at_least, choice
 
@@ -57,13 +57,11 @@ def uses_true_ends(event: Event, config: GraphConfig) -> bool:
 
 
 def build_graph(event: Event, config: GraphConfig) -> Graph:
-    truth = event.particles
-    if truth is None or event.particle is None:
-        raise InputError("the mpv task needs voxels grouped into particles, which this file lacks")
-    labels = _labels(truth, config.scored)
+    truth, particle, _ = particle_truth(event)
+    labels = particle_labels(event, vertex_primaries=config.scored == "vertex_primaries")
     node_layout, edge_layout = NODE_LAYOUTS[config.features], EDGE_LAYOUTS[config.features]
 
-    sizes = np.bincount(event.particle + 1, minlength=len(truth) + 1)[1:]
+    sizes = np.bincount(particle + 1, minlength=len(truth) + 1)[1:]
     small_delta = (truth.shape == Semantic.DELTA) & (sizes < config.min_delta_voxels)
     is_node = (sizes > 0) & ~small_delta
     rows = np.flatnonzero(is_node)
@@ -74,8 +72,8 @@ def build_graph(event: Event, config: GraphConfig) -> Graph:
         return Graph(no_nodes, np.zeros((0, edge_layout.width), np.float32), labels[rows], rows)
 
     # One fixed order, so that ties fall the same way however a file lists its voxels.
-    key = (event.particle.astype(np.int64) << 48) + voxel_keys(event.coords)
-    voxels = np.flatnonzero(np.append(is_node, False)[event.particle])
+    key = (particle.astype(np.int64) << 48) + voxel_keys(event.coords)
+    voxels = np.flatnonzero(np.append(is_node, False)[particle])
     voxels = voxels[np.argsort(key[voxels], kind="stable")]
     centre = (np.array(event.grid) - 1) / 2
     points = event.coords.take(voxels, axis=0) - centre
@@ -95,26 +93,6 @@ def build_graph(event: Event, config: GraphConfig) -> Graph:
     nodes = node_features(clouds, shape, start, end)
     edges = edge_features(clouds, nodes["start"], nodes["end"], complete_edges(len(rows)))
     return Graph(_stack(nodes, node_layout), _stack(edges, edge_layout), labels[rows], rows)
-
-
-def _labels(truth: Particles, scored: str) -> np.ndarray:
-    if truth.pid is None:
-        raise InputError(
-            "the mpv task needs particle classes, which this file lacks "
-            "(PILArNet-M has them from revision 2 on)"
-        )
-    wanted = (truth.shape == Semantic.SHOWER) | (truth.shape == Semantic.TRACK)
-    if scored == "vertex_primaries":
-        if truth.primary is None or truth.interaction is None:
-            raise InputError(
-                "graph.scored=vertex_primaries needs primary flags, which this file lacks "
-                "(PILArNet-M has them from revision 3 on). Use graph.scored=tracks_and_showers."
-            )
-        # A cosmic-like particle is the only primary of its interaction.
-        primary = (truth.primary == 1) & (truth.interaction >= 0)
-        interactions, primaries = np.unique(truth.interaction[primary], return_counts=True)
-        wanted &= primary & np.isin(truth.interaction, interactions[primaries > 1])
-    return np.where(wanted, truth.pid, UNKNOWN)
 
 
 def _stack(features: dict[str, np.ndarray], layout: Layout) -> np.ndarray:

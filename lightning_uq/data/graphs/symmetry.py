@@ -1,25 +1,22 @@
 """The 48 rotations and reflections of a cube, applied to finished features."""
 
-from itertools import permutations, product
-
 import numpy as np
 
 from lightning_uq.data.graphs.layout import Kind, Layout
-
-_SYMMETRIES = list(product(permutations(range(3)), product((1, -1), repeat=3)))
+from lightning_uq.data.symmetry import CUBE_SYMMETRIES
 
 
 class CubeSymmetries:
     """Each symmetry only reorders columns and flips signs, so no feature is built again."""
 
-    COUNT = len(_SYMMETRIES)
+    COUNT = len(CUBE_SYMMETRIES)
 
     def __init__(self, layout: Layout) -> None:
         vectors = np.reshape(layout.columns(Kind.POSITION, Kind.VECTOR), (-1, 3))
         matrices = np.reshape(layout.columns(Kind.MATRIX), (-1, 3, 3))
         self._columns = np.tile(np.arange(layout.width), (self.COUNT, 1))
         self._signs = np.ones((self.COUNT, layout.width), np.float32)
-        for turn, (axes, signs) in enumerate(_SYMMETRIES):
+        for turn, (axes, signs) in enumerate(CUBE_SYMMETRIES):
             self._columns[turn, vectors] = vectors[:, axes]
             self._columns[turn, matrices] = matrices[:, axes][:, :, axes]
             self._signs[turn, vectors] = signs

@@ -1,0 +1,13 @@
+# Semantic segmentation. docs/configuration.md lists every key.
+task: segmentation
+method: deterministic
+seed: 0
+output: runs/segmentation
+data:
+  batch_size: 2
+model:
+  depth: 3
+optim:
+  lr: 0.01
+trainer:
+  max_epochs: 3

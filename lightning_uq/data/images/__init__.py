@@ -1,0 +1,1 @@
+"""Events as sparse images, for the `single` and `segmentation` tasks."""

@@ -1,0 +1,50 @@
+"""The GNN of Koh et al.: plain rounds of edge and node MLPs, scaled only by batch norm."""
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import BatchNorm
+from torch_geometric.utils import scatter
+
+from lightning_uq.networks.gnn import SLOPE, GNNConfig
+
+
+class MetaGNN(nn.Module):
+    """Class logits `[nodes, classes]`. The authors' network is this one with no dropout."""
+
+    def __init__(self, node_inputs: int, edge_inputs: int, classes: int, config: GNNConfig) -> None:
+        super().__init__()
+        widths = [(node_inputs, edge_inputs)] + [
+            (config.node_width, config.edge_width)
+        ] * config.rounds
+        self.rounds = nn.ModuleList(_Round(*before, config) for before in widths[:-1])
+        self.head = nn.Sequential(nn.Dropout(config.dropout), nn.Linear(widths[-1][0], classes))
+
+    def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Tensor:
+        for update in self.rounds:
+            nodes, edges = update(nodes, edge_index, edges)
+        return self.head(nodes)
+
+
+class _Round(nn.Module):
+    def __init__(self, node_inputs: int, edge_inputs: int, config: GNNConfig) -> None:
+        super().__init__()
+        self.norm = BatchNorm(node_inputs, allow_single_element=True)
+        self.to_edge = _mlp(2 * node_inputs + edge_inputs, config.edge_width)
+        self.to_message = _mlp(node_inputs + config.edge_width, config.node_width)
+        self.to_node = _mlp(node_inputs + config.node_width, config.node_width)
+
+    def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+        nodes = self.norm(nodes)
+        source, target = (nodes.index_select(0, rows) for rows in edge_index)
+        edges = self.to_edge(torch.cat([source, target, edges], dim=1))
+        messages = self.to_message(torch.cat([source, edges], dim=1))
+        heard = scatter(messages, edge_index[1], dim_size=len(nodes), reduce="mean")
+        return self.to_node(torch.cat([nodes, heard], dim=1)), edges
+
+
+def _mlp(inputs: int, width: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for before in (inputs, width, width):
+        norm = BatchNorm(before, allow_single_element=True)
+        layers += [norm, nn.Linear(before, width), nn.LeakyReLU(SLOPE)]
+    return nn.Sequential(*layers[:-1])

@@ -1,0 +1,1 @@
+"""Sparse 3D convolutions, with several engines behind one interface."""

@@ -1,0 +1,122 @@
+"""A block of sums held in vector registers, for use inside numba functions.
+
+Ordinary loops reach a third of this speed, since the compiler keeps their sums in memory. The
+vectors here are generic LLVM ones, which become AVX-512, AVX2 or NEON as the machine allows.
+All arrays are flat and contiguous, and nothing is bounds-checked.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils, config
+from numba.core.typing import signature
+from numba.extending import intrinsic, models, register_model
+
+LANES = 16
+_FEATURES = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
+# As many rows as leave room for the operands: AVX2 has 16 registers of 8 floats. The weight
+# gradient's rows are channels, so there the count should also divide the usual widths.
+PAIRS, CHANNELS = (10, 8) if "+avx512f" in _FEATURES else (6, 4)
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_LANE = ir.IntType(32)
+
+
+class _Block(types.Type):
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+        super().__init__(f"Block{rows}x{LANES}")
+
+
+@register_model(_Block)
+class _BlockModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, block: _Block) -> None:
+        super().__init__(manager, block, ir.ArrayType(_VECTOR, block.rows))
+
+
+@intrinsic
+def zero_block(typing: Any, starts: Any) -> Any:
+    """`LANES` zeros for each of `starts`."""
+    return _Block(len(starts))(starts), lambda *_: ir.ArrayType(_VECTOR, len(starts))(None)
+
+
+@intrinsic(prefer_literal=True)
+def row_starts(typing: Any, size: Any, rows: Any, first: Any, count: Any, width: Any) -> Any:
+    """`rows[first + r] * width` for r below the constant `size`. Past `count`, the last repeats."""
+    result = types.UniTuple(types.int64, size.literal_value)
+
+    def emit(context: Any, builder: Any, typed: Any, args: Any) -> Any:
+        _, rows, first, count, width = args
+        data = _data(context, builder, typed.args[1], rows)
+        last = builder.sub(count, count.type(1))
+        starts = []
+        for r in map(count.type, range(len(result))):
+            index = builder.add(first, builder.select(builder.icmp_signed("<", r, last), r, last))
+            starts.append(builder.mul(builder.load(builder.gep(data, [index])), width))
+        return context.make_tuple(builder, result, starts)
+
+    return result(size, rows, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def multiply_add(typing: Any, block: Any, a: Any, starts: Any, i: Any, b: Any, j: Any) -> Any:
+    """The block with `a[starts[r] + i] * b[j : j + LANES]` added to each row r."""
+
+    def emit(context: Any, builder: Any, typed: Any, args: Any) -> Any:
+        block, a, starts, i, b, j = args
+        scalars = builder.gep(_data(context, builder, typed.args[1], a), [i])
+        vectors = _data(context, builder, typed.args[4], b)
+        vector = builder.load(_vector_at(builder, vectors, j), align=4)
+        fused = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
+        )
+        for r in range(block.type.count):
+            scalar = builder.load(builder.gep(scalars, [builder.extract_value(starts, r)]))
+            operands = [_broadcast(builder, scalar), vector, builder.extract_value(block, r)]
+            block = builder.insert_value(block, builder.call(fused, operands), r)
+        return block
+
+    return signature(block, block, a, starts, types.int64, b, types.int64), emit
+
+
+@intrinsic
+def add_block(typing: Any, out: Any, starts: Any, j: Any, block: Any, count: Any) -> Any:
+    """Add each of the block's first `count` rows r to `out[starts[r] + j :][:LANES]`."""
+
+    def emit(context: Any, builder: Any, typed: Any, args: Any) -> Any:
+        out, starts, j, block, count = args
+        data = builder.gep(_data(context, builder, typed.args[0], out), [j])
+        for r in range(block.type.count):
+            with builder.if_then(builder.icmp_signed("<", count.type(r), count), likely=True):
+                place = _vector_at(builder, data, builder.extract_value(starts, r))
+                total = builder.fadd(builder.load(place, align=4), builder.extract_value(block, r))
+                builder.store(total, place, align=4)
+        return context.get_dummy_value()
+
+    return types.none(out, starts, types.int64, block, types.int64), emit
+
+
+@intrinsic
+def do_not_unroll(typing: Any) -> Any:
+    """Mark the enclosing loop. Unrolled, its loads can crowd the sums out to memory."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=["convergent"])
+        return context.get_dummy_value()
+
+    return types.none(), emit
+
+
+def _data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+    return context.make_array(array_type)(context, builder, array).data
+
+
+def _vector_at(builder: Any, data: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    single = builder.insert_element(ir.Constant(_VECTOR, None), scalar, _LANE(0))
+    return builder.shuffle_vector(single, single, ir.Constant(ir.VectorType(_LANE, LANES), None))

@@ -1,0 +1,56 @@
+"""Each site as one integer, which sorts by event, then x, y and z.
+
+A coordinate takes 16 bits, biased to be positive. The extreme values never hold a site on both
+sides of a carry, so a neighbour's key is the site's key plus a constant.
+"""
+
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from lightning_uq.errors import InputError
+
+MAX_EVENTS = 2**15
+_BIAS = 2**15
+_SHIFTS = (32, 16, 0)
+_EVENT_SHIFT = 48
+_HALVED = sum(0x7FFF << shift for shift in _SHIFTS)
+
+# In MinkowskiEngine's order, with x fastest. Offset 26 − k is the opposite of offset k.
+NEIGHBOUR_STEPS = tuple((x << 32) + (y << 16) + z for z, y, x in product((-1, 0, 1), repeat=3))
+CENTRE = 13
+
+
+def pack(event: Tensor, coords: Tensor) -> Tensor:
+    coords = coords.long()
+    if len(event) and (coords.abs().max() >= _BIAS or event.max() >= MAX_EVENTS):
+        raise InputError(
+            f"a batch may have {MAX_EVENTS:,} images, with coordinates within ±{_BIAS - 1:,}"
+        )
+    x, y, z = (coords + _BIAS).unbind(dim=1)
+    return (event.long() << _EVENT_SHIFT) | (x << 32) | (y << 16) | z
+
+
+def events_of(keys: Tensor) -> Tensor:
+    return keys >> _EVENT_SHIFT
+
+
+def coords_of(keys: Tensor) -> Tensor:
+    """The coordinates that `pack` was given."""
+    return torch.stack([(keys >> shift) & 0xFFFF for shift in _SHIFTS], dim=1) - _BIAS
+
+
+def halve(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The sorted keys of the next coarser level, and each site's row and corner (0–7) there."""
+    halved = (events_of(keys) << _EVENT_SHIFT) | ((keys >> 1) & _HALVED)
+    coarse, parent = torch.unique(halved, return_inverse=True)
+    corner = ((keys >> 32) & 1) | ((keys >> 15) & 2) | ((keys << 2) & 4)
+    return coarse, parent, corner
+
+
+def neighbour_table(keys: Tensor) -> Tensor:
+    """`[27, sites]`: the row of each site's neighbour at each offset, or −1."""
+    wanted = keys + torch.tensor(NEIGHBOUR_STEPS, device=keys.device)[:, None]
+    rows = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
+    return rows.masked_fill_(keys[rows] != wanted, -1)

@@ -1,0 +1,88 @@
+"""Layers on sparse features. Weights have MinkowskiEngine's names, layout and initialisation."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.utils import scatter
+
+from lightning_uq.sparse.sites import Sites
+
+
+class _Kernel(nn.Module):
+    def __init__(self, offsets: int, inputs: int, outputs: int, fan: int) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(fan * offsets)
+        self.kernel = nn.Parameter(torch.empty(offsets, inputs, outputs).uniform_(-bound, bound))
+
+
+class Convolution(_Kernel):
+    """3³, keeping the sites."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(27, inputs, outputs, fan=inputs)
+
+    def forward(self, features: Tensor, sites: Sites) -> Tensor:
+        return sites.convolve(features, self.kernel)
+
+
+class DownConvolution(_Kernel):
+    """2³ of stride 2, from `sites` to `sites.coarser`."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(8, inputs, outputs, fan=inputs)
+
+    def forward(self, features: Tensor, sites: Sites) -> Tensor:
+        return sites.down(features, self.kernel)
+
+
+class UpConvolution(_Kernel):
+    """Transposed 2³ of stride 2, from `sites.coarser` to `sites`."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(8, inputs, outputs, fan=outputs)
+
+    def forward(self, features: Tensor, sites: Sites) -> Tensor:
+        return sites.up(features, self.kernel)
+
+
+class Linear(nn.Module):
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = True) -> None:
+        super().__init__()
+        self.linear = nn.Linear(inputs, outputs, bias=bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.linear(features)
+
+
+class NormActivation(nn.Module):
+    """Batch norm, then a leaky ReLU."""
+
+    def __init__(self, width: int, *, slope: float, eps: float, momentum: float) -> None:
+        super().__init__()
+        self.bn = nn.BatchNorm1d(width, eps=eps, momentum=momentum)
+        self.slope = slope
+
+    def forward(self, features: Tensor) -> Tensor:
+        bn = self.bn
+        # One site has no statistics of its own. MC dropout sets the mode of `bn` alone.
+        learning = bn.training and len(features) > 1
+        normed = nn.functional.batch_norm(
+            features,
+            bn.running_mean,
+            bn.running_var,
+            bn.weight,
+            bn.bias,
+            learning,
+            bn.momentum or 0,
+            bn.eps,
+        )
+        return nn.functional.leaky_relu_(normed, self.slope)
+
+
+def global_pool(features: Tensor, sites: Sites, images: int, how: str) -> Tensor:
+    """`[images, channels]`: the `mean`, `sum` or `max` over each image's sites, or 0 for none.
+
+    MinkowskiEngine's own pooling mixes up images on the CPU, so no engine's is used.
+    """
+    return scatter(features, sites.event, dim_size=images, reduce=how)

@@ -1,0 +1,85 @@
+"""The interface between networks and engines."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Generic, Self, TypeVar
+
+from torch import Tensor
+
+from lightning_uq.sparse import keys as site_keys
+
+Map = TypeVar("Map")
+
+
+class Sites(ABC):
+    """The lit voxels of a batch at one resolution. Features are `[sites, channels]`, in its order.
+
+    Kernels are `[offsets, channels in, channels out]`, with MinkowskiEngine's order of offsets.
+    Maps are built when first needed and then kept, so all passes and networks share them.
+    """
+
+    @property
+    @abstractmethod
+    def event(self) -> Tensor:
+        """Each site's image in the batch."""
+
+    @property
+    @abstractmethod
+    def coarser(self) -> "Sites":
+        """The sites at half this resolution."""
+
+    @abstractmethod
+    def convolve(self, features: Tensor, kernel: Tensor) -> Tensor:
+        """A 3³ convolution that keeps these sites."""
+
+    @abstractmethod
+    def down(self, features: Tensor, kernel: Tensor) -> Tensor:
+        """A 2³ convolution of stride 2, from these sites to the coarser ones."""
+
+    @abstractmethod
+    def up(self, features: Tensor, kernel: Tensor) -> Tensor:
+        """The transpose of `down`: from the coarser sites back to these."""
+
+
+class KeyedSites(Sites, Generic[Map]):
+    """Sites held as sorted keys. An engine supplies its form of kernel map, and how to apply it."""
+
+    def __init__(self, keys: Tensor) -> None:
+        self.keys = keys
+
+    @abstractmethod
+    def _map_neighbours(self) -> Map: ...
+
+    @abstractmethod
+    def _map_parents(self, parent: Tensor, corner: Tensor, parents: int) -> tuple[Map, Map]:
+        """The maps down and up."""
+
+    @staticmethod
+    @abstractmethod
+    def _apply(features: Tensor, kernel: Tensor, kernel_map: Map) -> Tensor: ...
+
+    @cached_property
+    def event(self) -> Tensor:
+        return site_keys.events_of(self.keys)
+
+    @property
+    def coarser(self) -> Self:
+        return self._stride[0]
+
+    def convolve(self, features: Tensor, kernel: Tensor) -> Tensor:
+        return self._apply(features, kernel, self._neighbours)
+
+    def down(self, features: Tensor, kernel: Tensor) -> Tensor:
+        return self._apply(features, kernel, self._stride[1])
+
+    def up(self, features: Tensor, kernel: Tensor) -> Tensor:
+        return self._apply(features, kernel, self._stride[2])
+
+    @cached_property
+    def _neighbours(self) -> Map:
+        return self._map_neighbours()
+
+    @cached_property
+    def _stride(self) -> tuple[Self, Map, Map]:
+        coarse, parent, corner = site_keys.halve(self.keys)
+        return type(self)(coarse), *self._map_parents(parent, corner, len(coarse))

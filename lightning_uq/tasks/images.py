@@ -1,0 +1,83 @@
+"""The two tasks on sparse images: a class for the image, or for each of its voxels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from lightning_uq.data import PARTICLE_CLASSES, SEMANTIC_CLASSES
+from lightning_uq.data.fingerprint import DataFile
+from lightning_uq.data.images.context import CONTEXT_WIDTH
+from lightning_uq.data.images.converters import (
+    ImageConfig,
+    ParticleConverter,
+    ParticleImageConfig,
+    VoxelConverter,
+)
+from lightning_uq.data.images.dataset import ImageBatch, ImageDataset
+from lightning_uq.networks.blocks import SparseConfig, SparseNetwork
+from lightning_uq.networks.resnet import ResNet, ResNetConfig
+from lightning_uq.networks.uresnet import UResNet
+from lightning_uq.sparse.engines import engine_for
+from lightning_uq.sparse.tensor import sparse_tensor
+from lightning_uq.tasks.base import Task
+
+
+class _ImageTask(Task):
+    @classmethod
+    def check_runnable(cls, config: Any, device: torch.device) -> None:
+        engine_for(config.model.engine, device)
+
+    @property
+    def inputs(self) -> int:
+        return 1 + CONTEXT_WIDTH * self.config.image.context
+
+    def logits(self, network: nn.Module, batch: ImageBatch) -> Tensor:
+        # All passes and all members share the sites, and so their kernel maps.
+        if "images" not in batch.memo:
+            image = torch.repeat_interleave(batch.sizes, output_size=len(batch.values))
+            batch.memo["images"] = sparse_tensor(
+                batch.coords,
+                image,
+                batch.values,
+                images=len(batch.sizes),
+                engine=self.config.model.engine,
+            )
+        images, sparse = batch.memo["images"], cast(SparseNetwork, network)
+        if torch.is_grad_enabled():
+            return sparse(images)
+        # Passes of one network also share the levels that have no dropout.
+        if batch.memo.get("network") is not network:
+            batch.memo.update(network=network, encoding=sparse.before_dropout(images))
+        return sparse.from_dropout(batch.memo["encoding"], images)
+
+
+class SingleParticle(_ImageTask):
+    task = "single"
+    classes = PARTICLE_CLASSES
+    sample = "single"
+    sections: ClassVar[dict[str, type]] = {"image": ParticleImageConfig, "model": ResNetConfig}
+
+    @classmethod
+    def build_dataset(cls, config: Any, files: Sequence[DataFile], cache: Path) -> ImageDataset:
+        return ImageDataset(files, ParticleConverter(config.image), cache)
+
+    def build_network(self) -> nn.Module:
+        return ResNet(len(self.classes), self.config.model, self.inputs)
+
+
+class Segmentation(_ImageTask):
+    task = "segmentation"
+    classes = SEMANTIC_CLASSES
+    sample = "multi"
+    sections: ClassVar[dict[str, type]] = {"image": ImageConfig, "model": SparseConfig}
+    reports_each_class = True
+
+    @classmethod
+    def build_dataset(cls, config: Any, files: Sequence[DataFile], cache: Path) -> ImageDataset:
+        return ImageDataset(files, VoxelConverter(config.image), cache)
+
+    def build_network(self) -> nn.Module:
+        return UResNet(len(self.classes), self.config.model, self.inputs)

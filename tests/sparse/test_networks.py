@@ -1,0 +1,103 @@
+from copy import deepcopy
+
+import pytest
+import torch
+
+from lightning_uq.networks.blocks import SparseConfig
+from lightning_uq.networks.resnet import ResNet, ResNetConfig
+from lightning_uq.networks.uresnet import UResNet
+from lightning_uq.sparse import layers
+from tests.sparse.engines import ALL, OURS, assert_close_in_scale, needs, scattered, tensor_on
+
+NUMBA = ("numba", "cpu")
+
+
+def build(kind, **settings):
+    torch.manual_seed(0)
+    config = (ResNetConfig if kind is ResNet else SparseConfig)(
+        **{"depth": 3, "filters": 4} | settings
+    )
+    return kind(5, config).eval()
+
+
+@needs("MinkowskiEngine")
+@pytest.mark.parametrize("engine", OURS)
+@pytest.mark.parametrize("kind", [ResNet, UResNet])
+def test_whole_networks_agree_with_minkowski_engine(multi_events, engine, kind):
+    # Slope 1, since a sign flip at the kink moves a gradient more than any rounding.
+    network = build(kind, slope=1, dropout=0, depth=2 if engine == ("triton", "cpu") else 5).train()
+    events, voxels = multi_events[:3], 30 if engine == ("triton", "cpu") else 1500
+    coords = torch.cat([torch.from_numpy(event.coords[:voxels]) for event in events]) - 400
+    energy = torch.cat([torch.from_numpy(event.energy[:voxels, None]) for event in events])
+    image = torch.arange(3).repeat_interleave(voxels)
+    results = []
+    for each in (engine, ("minkowski", "cpu")):
+        copy = deepcopy(network).to(each[1])
+        logits = copy(tensor_on(each, coords, image, energy, images=3))
+        kernels = [p for name, p in copy.named_parameters() if name.endswith("kernel")]
+        results.append([logits, *torch.autograd.grad(logits.square().sum(), kernels)])
+    for ours, theirs in zip(*results, strict=True):
+        assert_close_in_scale(ours, theirs)
+
+
+@needs("MinkowskiEngine")
+def test_weights_load_into_minkowski_engines_own_layers():
+    from lightning_uq.sparse.engines.minkowski import me
+
+    ours = torch.nn.ModuleList(
+        [
+            layers.Convolution(2, 3),
+            layers.DownConvolution(3, 4),
+            layers.NormActivation(4, slope=1, eps=1e-5, momentum=0.1),
+            layers.UpConvolution(4, 5),
+            layers.Linear(5, 2),
+        ]
+    )
+    theirs = torch.nn.Sequential(
+        me.MinkowskiConvolution(2, 3, 3, dimension=3),
+        me.MinkowskiConvolution(3, 4, 2, 2, dimension=3),
+        me.MinkowskiBatchNorm(4),
+        me.MinkowskiConvolutionTranspose(4, 5, 2, 2, dimension=3),
+        me.MinkowskiLinear(5, 2),
+    )
+    theirs.load_state_dict(ours.state_dict())
+    (coords, image), values = scattered(100), torch.randn(100, 2)
+    images = tensor_on(NUMBA, coords, image, values)
+    same, down, norm, up, linear = ours
+    output = linear(up(norm(down(same(images.features, images.sites), images.sites)), images.sites))
+    expected = theirs(me.SparseTensor(values, torch.column_stack([image, coords]).int())).F
+    assert_close_in_scale(output[images.site_of_voxel], expected)
+
+
+@pytest.mark.parametrize("engine", [each for each in ALL if each.values[0] != ("triton", "cpu")])
+@pytest.mark.parametrize("kind", [ResNet, UResNet])
+def test_an_image_gets_the_same_answer_in_any_batch(engine, kind):
+    network, sizes = build(kind).to(engine[1]), [40, 0, 1, 25, 30, 9, 0, 60, 0]
+    clouds = [scattered(size, images=1, seed=size)[0] for size in sizes]
+    energies = [torch.rand(size, 1) for size in sizes]
+    image = torch.repeat_interleave(torch.tensor(sizes))
+    together = network(tensor_on(engine, torch.cat(clouds), image, torch.cat(energies), images=9))
+    alone = [
+        network(tensor_on(engine, cloud, torch.zeros(len(cloud)), energy, images=1))
+        for cloud, energy in zip(clouds, energies, strict=True)
+    ]
+    assert len(together) == (9 if kind is ResNet else sum(sizes))
+    assert_close_in_scale(together, torch.cat(alone))
+
+
+def test_voxels_come_back_in_the_callers_order_and_repeats_add_up():
+    network, (coords, image), energy = build(UResNet), scattered(80), torch.rand(80, 1)
+    whole = network(tensor_on(NUMBA, coords, image, energy))
+    rows = torch.cat([torch.randperm(80), torch.randperm(80)])
+    halves = network(tensor_on(NUMBA, coords[rows], image[rows], energy[rows] / 2))
+    torch.testing.assert_close(halves, whole[rows])
+    assert len(whole.unique(dim=0)) == 80
+
+
+@pytest.mark.parametrize("kind", [ResNet, UResNet])
+@pytest.mark.parametrize("voxels", [0, 1])
+def test_a_batch_of_at_most_one_voxel_trains(kind, voxels):
+    network = build(kind).train()
+    network(tensor_on(NUMBA, *scattered(voxels), torch.ones(voxels, 1))).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+    assert all(buffer.isfinite().all() for buffer in network.buffers())
