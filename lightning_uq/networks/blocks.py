@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lightning_uq.settings import between, choice, fraction, positive, ruled
 from lightning_uq.sparse.engines import ENGINES
-from lightning_uq.sparse.layers import Convolution, DownConvolution, Linear, NormActivation
+from lightning_uq.sparse.layers import Convolution, DownConvolution, Dropout, Linear, NormActivation
 from lightning_uq.sparse.sites import Sites
 from lightning_uq.sparse.tensor import SparseTensor
 
@@ -51,7 +51,7 @@ class ResidualBlock(nn.Module):
         super().__init__()
         self.norm1, self.conv1 = config.norm(inputs), Convolution(inputs, outputs)
         self.norm2, self.conv2 = config.norm(outputs), Convolution(outputs, outputs)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.shortcut = nn.Identity() if inputs == outputs else Linear(inputs, outputs, bias=False)
 
     def forward(self, features: Tensor, sites: Sites) -> Tensor:
@@ -66,7 +66,7 @@ class DropoutBlock(nn.Module):
         super().__init__()
         self.conv1, self.norm1 = Convolution(inputs, outputs), config.norm(outputs)
         self.conv2, self.norm2 = Convolution(outputs, outputs), config.norm(outputs)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, features: Tensor, sites: Sites) -> Tensor:
         hidden = self.norm1(self.dropout(self.conv1(features, sites)))
@@ -96,7 +96,7 @@ class Resample(nn.Module):
         widths = config.width(level), config.width(level + 1)
         inputs, outputs = widths if convolution is DownConvolution else widths[::-1]
         self.norm, self.conv = config.norm(inputs), convolution(inputs, outputs)
-        self.dropout = nn.Dropout(config.dropout * config.drops_at(level))
+        self.dropout = Dropout(config.dropout * config.drops_at(level))
 
     def forward(self, features: Tensor, sites: Sites) -> Tensor:
         return self.dropout(self.conv(self.norm(features), sites))

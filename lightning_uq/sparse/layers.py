@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch_geometric.utils import scatter
@@ -78,6 +79,22 @@ class NormActivation(nn.Module):
             bn.eps,
         )
         return nn.functional.leaky_relu_(normed, self.slope)
+
+
+class Dropout(nn.Dropout):
+    """Dropout with a quick mask on the CPU, where torch's own takes longer than the convolutions.
+
+    The mask follows torch's seed, and the rate is rounded down to a multiple of 2⁻¹⁶.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu):
+            return super().forward(input)
+        generator = np.random.SFC64(int(torch.randint(2**62, ())))
+        draws = generator.random_raw(-(-input.numel() // 4)).view(np.uint16)[: input.numel()]
+        dropped = int(self.p * 2**16)
+        kept = torch.from_numpy((draws >= dropped).view(np.uint8)).view(input.shape)
+        return (input * kept).mul_(2**16 / (2**16 - dropped))
 
 
 def global_pool(features: Tensor, sites: Sites, images: int, how: str) -> Tensor:

@@ -101,3 +101,18 @@ def test_a_batch_of_at_most_one_voxel_trains(kind, voxels):
     network(tensor_on(NUMBA, *scattered(voxels), torch.ones(voxels, 1))).sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
     assert all(buffer.isfinite().all() for buffer in network.buffers())
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_is_unbiased_independent_and_seeded(rate):
+    dropout, ones = layers.Dropout(rate), torch.ones(100_001, 3, requires_grad=True)
+    torch.manual_seed(0)
+    first, second = dropout(ones), dropout(ones)
+    torch.manual_seed(0)
+    assert torch.equal(dropout(ones), first)
+    assert torch.equal(torch.autograd.grad(first.sum(), ones)[0], first)
+    assert first.unique().tolist() == pytest.approx([0, 1 / (1 - rate)], rel=1e-4)
+    masks = torch.cat([first, second], dim=1).detach()
+    torch.testing.assert_close(masks.mean(dim=0), torch.ones(6), rtol=0, atol=0.015)
+    torch.testing.assert_close(masks.T.corrcoef(), torch.eye(6), rtol=0, atol=0.015)
+    assert dropout.eval()(ones) is ones
