@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from lightning_uq.experiment.config import build_config, flat_settings
+from lightning_uq.tasks import TASKS
 
 DOCS = Path(__file__).parents[1] / "docs"
 SNIPPETS = {
@@ -16,7 +17,9 @@ SNIPPETS = {
 def test_every_setting_is_listed_with_its_default():
     page = (DOCS / "configuration.md").read_text(encoding="utf-8")
     listed = dict(re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", page, re.MULTILINE))
-    defaults = flat_settings(build_config({}))
+    defaults = {}
+    for task in reversed(TASKS):
+        defaults |= flat_settings(build_config({"task": task}))
     assert listed == {
         key: str(value).lower().replace("none", "null") for key, value in defaults.items()
     }
