@@ -10,13 +10,13 @@ from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from lightning_uq.data.graphs.dataset import GraphDataset
 from scipy.spatial.distance import cdist
 from tabulate import tabulate
 
 from lightning_uq.data import open_events, sample_path
 from lightning_uq.data.fingerprint import identify
 from lightning_uq.data.graphs.build import GraphConfig, build_graph
-from lightning_uq.data.graphs.dataset import GraphDataset
 
 ROUNDS = 3
 

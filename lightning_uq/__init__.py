@@ -1,6 +1,6 @@
 """Uncertainty quantification for neural networks on liquid-argon TPC data."""
 
-from lightning_uq.errors import InputError
+from lightning_uq.errors import InputError, TrialError
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "__version__"]
+__all__ = ["InputError", "TrialError", "__version__"]

@@ -8,7 +8,11 @@ class InputError(ValueError):
     """A file, setting or argument is wrong. The message names it and the cure."""
 
 
-class DivergedError(ArithmeticError):
+class TrialError(RuntimeError):
+    """A training or test failed, for a cause that the message gives."""
+
+
+class DivergedError(TrialError, ArithmeticError):
     """A network's output is no longer finite."""
 
 

@@ -1,42 +1,82 @@
 """Atomic output: a file or folder appears whole, or not at all."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from lightning_uq.errors import InputError
+
+RESUME = "resume"
+_QUIET_WAIT_SECONDS = 30
+
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a path to create, which becomes `target` if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
+    prefix = f".partial-{target.name[:100]}-"
+    with TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
         draft = Path(scratch) / target.name
         yield draft
         draft.replace(target)
 
 
-def build_once(folder: Path, build: Callable[[Path], None]) -> None:
-    """Have `build` fill `folder` unless it exists, also when several processes ask at once."""
+@contextmanager
+def building(folder: Path) -> Iterator[Path | None]:
+    """A draft to fill, which then becomes `folder`, or None if that exists.
+
+    Of several processes that ask at once, one builds and the others wait for it. The system frees
+    the lock of one that is killed, and the next clears its draft, all but the subfolder `RESUME`.
+    """
     if folder.exists():
+        yield None
         return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.parent / ".locks" / folder.name):
-        if not folder.exists():
-            with atomic(folder) as draft:
-                draft.mkdir()
-                build(draft)
+    lock = FileLock(folder.parent / ".locks" / folder.name)
+    try:
+        lock.acquire(timeout=_QUIET_WAIT_SECONDS)
+    except Timeout:
+        _log.info(f"Waiting for another process, which is making {folder}")
+        lock.acquire()
+    draft = folder.with_name(f".partial-{folder.name}")
+    try:
+        if folder.exists():
+            yield None
+            return
+        _clear(draft)
+        draft.mkdir(exist_ok=True)
+        yield draft
+        shutil.rmtree(draft / RESUME, ignore_errors=True)
+        draft.replace(folder)
+    finally:
+        with suppress(OSError):
+            _clear(draft)
+        lock.release()
 
 
-def write_json(path: Path, content: Any) -> None:
+def _clear(draft: Path) -> None:
+    for path in list(draft.glob("*")):
+        if path.name != RESUME:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    if draft.exists() and not (draft / RESUME).exists():
+        draft.rmdir()
+
+
+def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(content, indent=indent, allow_nan=False) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
     with atomic(path) as draft:
-        draft.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", newline="")
 
 
 def read_json(path: Path) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,14 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_uq.errors import InputError
 from lightning_uq.files import atomic
 
 __all__ = ["Prediction"]
 
-_FORMAT = "lightning_uq.predictions"
+FORMAT = "lightning_uq.predictions"
 _VERSION = 1
 _CHUNK_ROWS = 4096
 _MOST_KEPT_VALUES = 2**22
+_EARLIER_COUNTS = (1, 2, 3, 4, 5, 10, 20, 50)
+_FLOATS = ("probs", "entropy", "aleatoric", "epistemic", "energy")
+_INTEGERS = ("predicted", "label", "file", "event", "item")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,6 +36,7 @@ class Prediction:
         aleatoric: The mean entropy of one member, pass or Dirichlet draw.
         epistemic: The rest of the entropy, which comes from their disagreement.
         samples: `[members or passes, items, classes]`, for the methods that have them, if small.
+        earlier: By count, the prediction of only the first few members or passes.
     """
 
     probs: Tensor
@@ -40,6 +45,7 @@ class Prediction:
     aleatoric: Tensor
     epistemic: Tensor
     samples: Tensor | None = None
+    earlier: dict[int, "Prediction"] = field(default_factory=dict)
 
     @classmethod
     def from_probs(cls, probs: Tensor) -> Self:
@@ -55,18 +61,25 @@ class Prediction:
         breaks ties.
         """
         kept: list[Tensor] = []
+        earlier: dict[int, Prediction] = {}
         count, total, entropies, votes = 0, *torch.zeros(3)
-        for count, sample in enumerate(samples, start=1):
-            total, entropies = total + sample, entropies + _entropy(sample)
+
+        def so_far() -> Any:
+            probs = score = total / count
+            if vote:
+                score = probs.masked_fill(votes < votes.amax(dim=1, keepdim=True), -1)
+            return cls._build(probs, entropies / count, score.argmax(dim=1))
+
+        for sample in samples:
+            if count in _EARLIER_COUNTS:
+                earlier[count] = so_far()
+            count, total, entropies = count + 1, total + sample, entropies + _entropy(sample)
             if vote:
                 votes = votes + torch.nn.functional.one_hot(sample.argmax(dim=1), sample.shape[1])
             if count * sample.numel() <= _MOST_KEPT_VALUES:
                 kept.append(sample)
-        probs = score = total / count
-        if vote:
-            score = probs.masked_fill(votes < votes.amax(dim=1, keepdim=True), -1)
         stacked = torch.stack(kept) if len(kept) == count else None
-        return cls._build(probs, entropies / count, score.argmax(dim=1), stacked)
+        return replace(so_far(), samples=stacked, earlier=earlier)
 
     @classmethod
     def from_dirichlet(cls, alpha: Tensor) -> Self:
@@ -76,10 +89,12 @@ class Prediction:
         aleatoric = (probs * (torch.digamma(strength + 1) - torch.digamma(alpha + 1))).sum(dim=1)
         return cls._build(probs, aleatoric, probs.argmax(dim=1))
 
+    def cpu(self) -> Self:
+        moved = {name: each.cpu() for name, each in vars(self).items() if isinstance(each, Tensor)}
+        return type(self)(**moved, earlier={n: each.cpu() for n, each in self.earlier.items()})
+
     @classmethod
-    def _build(
-        cls, probs: Tensor, aleatoric: Tensor, predicted: Tensor, samples: Tensor | None = None
-    ) -> Self:
+    def _build(cls, probs: Tensor, aleatoric: Tensor, predicted: Tensor) -> Self:
         entropy = _entropy(probs)
         return cls(
             probs=probs,
@@ -87,7 +102,6 @@ class Prediction:
             entropy=entropy,
             aleatoric=aleatoric,
             epistemic=(entropy - aleatoric).clamp(min=0),
-            samples=samples,
         )
 
 
@@ -98,42 +112,45 @@ def _entropy(probs: Tensor) -> Tensor:
 class PredictionWriter:
     """Appends rows to an open predictions file. docs/formats.md gives the layout."""
 
-    def __init__(self, file: h5py.File) -> None:
-        self._file = file
+    def __init__(self, file: h5py.File, classes: int) -> None:
+        self.rows, self._columns = 0, {}
+        # Floats are nearly random bits, which take long to compress and hardly shrink.
+        packed = {"dtype": "<i8", "shuffle": True, "compression": "gzip", "compression_opts": 1}
+        for name in (*_FLOATS, *_INTEGERS):
+            row = (classes,) if name == "probs" else ()
+            self._columns[name] = file.create_dataset(
+                name,
+                shape=(0, *row),
+                maxshape=(None, *row),
+                chunks=(_CHUNK_ROWS, *row),
+                **(packed if name in _INTEGERS else {"dtype": "<f8"}),
+            )
 
     def append(self, prediction: Prediction, **identity: np.ndarray) -> None:
         """Add the rows of `prediction`, with the columns that say which items they are."""
-        names = [column.name for column in fields(prediction) if column.name != "samples"]
-        columns = {name: getattr(prediction, name).numpy(force=True) for name in names}
-        for name, values in (columns | identity).items():
-            if name not in self._file:
-                self._create(name, values)
-            dataset = self._file[name]
-            first = len(dataset)
-            dataset.resize(first + len(values), axis=0)
-            dataset[first:] = values
-
-    def _create(self, name: str, like: np.ndarray) -> None:
-        row = like.shape[1:]
-        self._file.create_dataset(
-            name,
-            shape=(0, *row),
-            maxshape=(None, *row),
-            chunks=(_CHUNK_ROWS, *row),
-            dtype=like.dtype,
-            shuffle=True,
-            compression="gzip",
-            compression_opts=1,
-        )
+        first, self.rows = self.rows, self.rows + len(prediction.probs)
+        for name, dataset in self._columns.items():
+            dataset.resize(self.rows, axis=0)
+            dataset[first:] = (
+                identity[name] if name in identity else getattr(prediction, name).numpy()
+            )
 
 
 @contextmanager
 def write_predictions(
     path: Path, *, classes: Sequence[str], files: Sequence[Path]
 ) -> Iterator[PredictionWriter]:
-    with atomic(path) as draft, h5py.File(draft, "w") as file:
-        file.attrs.update(format=_FORMAT, format_version=_VERSION, classes=list(classes))
+    with atomic(path) as draft, h5py.File(draft, "w", locking=False) as file:
+        file.attrs.update(format=FORMAT, format_version=_VERSION, classes=list(classes))
         file.create_dataset(
             "files", data=[bytes(name) for name in files], dtype=h5py.string_dtype()
         )
-        yield PredictionWriter(file)
+        yield PredictionWriter(file, len(classes))
+
+
+def check_version(file: h5py.File) -> bool:
+    """Whether this is a predictions file of this project. One that is too new is refused."""
+    is_ours = str(file.attrs.get("format")) == FORMAT
+    if is_ours and (version := file.attrs["format_version"]) > _VERSION:
+        raise InputError(f"predictions format {version} is newer than this release; upgrade")
+    return is_ours

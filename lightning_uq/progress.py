@@ -6,12 +6,24 @@ from typing import Any
 
 from tqdm import tqdm
 
+_hidden = False
+
+
+def hide_progress() -> None:
+    """For all but one of the processes that share some work."""
+    global _hidden
+    _hidden = True
+
 
 def progress(
-    iterable: Iterable[Any] | None = None, *, label: str, unit: str, total: int | None = None
+    iterable: Iterable[Any] | None = None,
+    *,
+    label: str,
+    unit: str,
+    total: int | None = None,
+    done: int = 0,
 ) -> tqdm:
     """A bar that shows only for slow work, and updates seldom when written to a log."""
     delay, interval = (1.0, 0.2) if sys.stderr.isatty() else (30.0, 30.0)
-    return tqdm(
-        iterable, desc=label, unit=unit, total=total, leave=False, delay=delay, mininterval=interval
-    )
+    pace: dict[str, Any] = {"delay": delay, "mininterval": interval, "disable": _hidden}
+    return tqdm(iterable, desc=label, unit=unit, total=total, initial=done, leave=False, **pace)

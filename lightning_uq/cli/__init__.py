@@ -1,43 +1,54 @@
 """The `lightning-uq` command."""
 
 import logging
+import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from lightning_uq import logs
 from lightning_uq.cli.parser import build_parser
-from lightning_uq.errors import DivergedError, InputError
+from lightning_uq.errors import InputError, TrialError
+from lightning_uq.processes import PARENT_VARIABLE, follow_parent
 
 __all__ = ["main"]
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status: 2 for a user's mistake."""
+    """Run one command, and return its exit status: 1 if work failed, and 2 for a user's mistake."""
     parser = build_parser()
     arguments, extra = parser.parse_known_args(argv)
-    # argparse stops collecting key=value at the first option.
-    if hasattr(arguments, "overrides") and not any(word.startswith("-") for word in extra):
-        arguments.overrides += extra
+    # argparse stops collecting words at the first option.
+    if hasattr(arguments, "words") and not any(word.startswith("-") for word in extra):
+        arguments.words += extra
     elif extra:
-        hint = ". Settings go without dashes, as key=value" * hasattr(arguments, "overrides")
+        hint = ". Settings go without dashes, as key=value" * hasattr(arguments, "words")
         parser.error(f"unrecognised arguments: {' '.join(extra)}{hint}")
+    if parent := os.environ.pop(PARENT_VARIABLE, None):
+        follow_parent(int(parent))
 
-    log, handler = logging.getLogger("lightning_uq"), logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter())
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
     try:
-        print(arguments.command(arguments))
-    except (InputError, OSError, DivergedError) as error:
+        with logs.showing(logging.INFO), _unwinding_on_sigterm():
+            print(arguments.command(arguments))
+    except (InputError, OSError, TrialError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 1 if isinstance(error, DivergedError) else 2
+        return 1 if isinstance(error, TrialError) else 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
-        return 130
-    finally:
-        log.removeHandler(handler)
+        return 128 + signal.SIGINT
     return 0
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """So that drafts are removed, workers stopped and Slurm jobs cancelled, as on Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

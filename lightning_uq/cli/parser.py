@@ -25,8 +25,19 @@ def build_parser() -> ArgumentParser:
 
     def add_overrides(sub: ArgumentParser, examples: str) -> None:
         sub.add_argument(
-            "overrides", nargs="*", default=[], metavar="key=value", help=f"such as {examples}"
+            "words", nargs="*", default=[], metavar="key=value", help=f"such as {examples}"
         )
+
+    def add_files(sub: ArgumentParser) -> None:
+        help = "files, folders or globs, and any key=value such as data.products.energy=NAME"
+        sub.add_argument("words", nargs="+", metavar="FILE", help=help)
+
+    def add_json(sub: ArgumentParser) -> None:
+        sub.add_argument("--json", action="store_true", help="print only JSON")
+
+    def add_sweep_file(sub: ArgumentParser) -> None:
+        help = "a W&B sweep file, or a packaged one: mpv, single or segmentation"
+        sub.add_argument("file", metavar="FILE", help=help)
 
     fit = add("fit", commands.fit)
     fit.add_argument(
@@ -37,17 +48,48 @@ def build_parser() -> ArgumentParser:
     add_overrides(fit, "method=mc_dropout or data.path=events.h5")
 
     sweep = add("sweep", commands.sweep)
-    sweep.add_argument(
-        "file",
-        metavar="FILE",
-        help="a W&B sweep file, or a packaged one: mpv, single or segmentation",
-    )
+    add_sweep_file(sweep)
     add_overrides(sweep, "trainer.max_epochs=10, or seed=[0,1] to replace an axis")
+    sweep.add_argument(
+        "--launcher",
+        choices=["local", "slurm", "wandb"],
+        default="local",
+        help="where the trials run (default: local)",
+    )
+    sweep.add_argument("--dry-run", action="store_true", help="list what is trained and reused")
 
     evaluate = add("evaluate", commands.evaluate)
     evaluate.add_argument("run", metavar="RUN", help="a run's folder")
     add_overrides(evaluate, "data.path=other.h5")
-    evaluate.add_argument("--json", action="store_true", help="print the metrics as JSON")
+    add_json(evaluate)
+
+    predict = add("predict", commands.predict)
+    predict.add_argument("run", metavar="RUN", help="a run's folder")
+    add_files(predict)
+    predict.add_argument("--output", required=True, help="the predictions file to write")
+
+    score = add("score", commands.score)
+    score.add_argument("file", metavar="FILE", help="HDF5, .npz, CSV or SPINE's output")
+    score.add_argument("--report", metavar="DIR", help="also write figures and report.html there")
+    add_json(score)
+
+    report = add("report", commands.report)
+    report.add_argument("folder", metavar="DIR", help="a sweep's output, or a folder of several")
+    report.add_argument(
+        "--target-accuracy",
+        type=float,
+        default=0.99,
+        metavar="SHARE",
+        help="what the entropy cut is chosen to reach (default: 0.99)",
+    )
+
+    describe = add("describe", commands.describe)
+    add_files(describe)
+    add_json(describe)
+
+    prepare = add("prepare", commands.prepare)
+    add_files(prepare)
+    prepare.add_argument("--output", required=True, help="the event store to write")
 
     simulate = add("simulate", commands.simulate)
     simulate.add_argument("kind", choices=["single", "multi"], help="one particle, or MPV+MPR")
@@ -55,6 +97,13 @@ def build_parser() -> ArgumentParser:
     simulate.add_argument("--seed", type=int, required=True, help="different seeds share no event")
     simulate.add_argument("--output", required=True, help="the event store to create")
     simulate.add_argument("--workers", type=int, help="processes (default: one for each core)")
+
+    workspace = add("workspace", commands.workspace)
+    add_sweep_file(workspace)
+    add_overrides(workspace, "wandb.entity=my-team")
+
+    sync = add("sync", commands.sync)
+    sync.add_argument("folder", metavar="DIR", help="a sweep's output, or a folder of several")
 
     add("fetch-geant4-data", commands.fetch_geant4_data)
     return parser

@@ -1,98 +1,114 @@
-"""A task's inputs, made once for each file and setting, then mapped from disk."""
+"""A task's inputs, made once for each file and setting, and read from disk an event at a time.
+
+A file is cached in shards, which are built in parallel and kept when the work is interrupted.
+"""
 
 import shutil
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
 
-from lightning_uq.data.event import Event, image_digest
+from lightning_uq.data.converter import Arrays, Converter, convert_event, join_facts
 from lightning_uq.data.fingerprint import DataFile, digest_of
-from lightning_uq.data.readers import open_file
-from lightning_uq.errors import InputError
-from lightning_uq.files import build_once
+from lightning_uq.data.readers.base import Notes
+from lightning_uq.data.readers.containers import naming
+from lightning_uq.data.sources import spans_of
+from lightning_uq.files import building, read_json, write_json
+from lightning_uq.processes import map_on_cores
 from lightning_uq.progress import progress
 
-Arrays = dict[str, np.ndarray]
+# Raise this whenever the layout here changes, or a reader would give other events.
+_REVISION = 1
+_PARTS = ("arrays", "rows.npy", "facts.npy", "notes.json")
 
 
 @dataclass(frozen=True)
-class Trait:
-    """A way in which inputs can differ that should match between training and testing."""
+class _Shard:
+    file: DataFile
+    entries: range
+    converter: Converter
+    folder: Path
 
-    name: str
-    values: tuple[str, str]
+    def is_whole(self) -> bool:
+        return all((self.folder / name).exists() for name in _PARTS)
 
+    def build(self) -> int:
+        # A scratch disk's purge takes old files and leaves their folders.
+        if self.folder.exists() and not self.is_whole():
+            shutil.rmtree(self.folder, ignore_errors=True)
+        with building(self.folder) as draft:
+            if draft:
+                self._fill(draft)
+        return len(self.entries)
 
-class Converter(Protocol):
-    """Turns an event into a task's arrays. One of them is `label`, with a row for each item.
-
-    Attributes:
-        identity: All that the arrays depend on, with a revision to raise when the code changes.
-        columns: The type of one row of each array.
-        trait: What `has_trait` chooses between, if anything.
-    """
-
-    identity: Any
-    columns: dict[str, np.dtype]
-    trait: Trait | None
-
-    def convert(self, event: Event) -> Arrays: ...
-
-    def has_trait(self, event: Event) -> bool: ...
+    def _fill(self, folder: Path) -> None:
+        reader, rows, facts = self.file.reader, [], []
+        notes: Notes = Counter()
+        with (folder / "arrays").open("wb") as output:
+            for entry in self.entries:
+                event = reader.read(entry, notes)
+                with naming(reader.path, entry):
+                    self.converter.check_labels(event)
+                    arrays, fact = convert_event(self.converter, event, notes)
+                output.writelines(values.tobytes() for values in arrays.values())
+                rows.append([len(values) for values in arrays.values()])
+                facts.append(fact)
+        reader.close()
+        np.save(folder / "rows.npy", np.array(rows, "<i4"))
+        np.save(folder / "facts.npy", join_facts(facts))
+        write_json(folder / "notes.json", {reason: int(n) for reason, n in notes.items() if n})
 
 
 class CachedEvents:
-    """The arrays of every entry of one file."""
+    """The arrays of every entry of some files, numbered straight through.
 
-    def __init__(self, file: DataFile, converter: Converter, cache: Path) -> None:
-        self._types = converter.columns
-        self._folder = cache / "inputs" / digest_of([file.sha256, converter.identity])
-        # A scratch disk's purge takes old files and leaves their folders.
-        needed = [self._folder / name for name in (*self._types, "events.npy")]
-        if self._folder.exists() and not all(path.exists() for path in needed):
-            shutil.rmtree(self._folder)
-        build_once(self._folder, partial(_build, file.path, converter))
-        self.summary = np.load(self._folder / "events.npy")
-        self._bounds = np.pad(self.summary["rows"].cumsum(axis=0), [(1, 0), (0, 0)])
-        self._columns: Arrays = {}
+    Attributes:
+        facts: A row for each event, from `convert_event`.
+        notes: What the readers and the converter left out.
+    """
 
-    def __getitem__(self, entry: int) -> Arrays:
-        self._columns = self._columns or self._map()
-        spans = zip(self._columns.items(), *self._bounds[entry : entry + 2].tolist(), strict=True)
-        return {name: column[first:stop] for (name, column), first, stop in spans}
+    def __init__(
+        self, files: Sequence[DataFile], converter: Converter, cache: Path, workers: int | None
+    ) -> None:
+        shards = []
+        for file in files:
+            home = cache / "inputs" / digest_of([_REVISION, file.identity, converter.identity])
+            shards += [
+                _Shard(file, s, converter, home / str(s.start)) for s in spans_of(file.events)
+            ]
+        missing = [shard for shard in shards if not shard.is_whole()]
+        total = sum(len(shard.entries) for shard in missing)
+        with progress(label="building inputs", unit="event", total=total) as bar:
+            for events in map_on_cores(_Shard.build, missing, workers):
+                bar.update(events)
 
-    def __getstate__(self) -> dict[str, object]:
-        # A worker process maps the files itself, where pickling would copy them.
-        return self.__dict__ | {"_columns": {}}
+        self._types, self._folders = converter.columns, [shard.folder for shard in shards]
+        self._starts = np.cumsum([0, *(len(shard.entries) for shard in shards)])
+        none = np.zeros((0, len(self._types)), "<i4")
+        self._rows = np.concatenate([none, *(np.load(f / "rows.npy") for f in self._folders)])
+        row_bytes = np.array([dtype.itemsize for dtype in self._types.values()])
+        self._offsets = np.pad((self._rows @ row_bytes).cumsum(), (1, 0))
+        self.facts = join_facts([np.load(folder / "facts.npy") for folder in self._folders])
+        self.notes: Notes = Counter()
+        for folder in self._folders:
+            self.notes.update(read_json(folder / "notes.json"))
 
-    def _map(self) -> Arrays:
-        return {
-            name: np.asarray(np.memmap(self._folder / name, dtype, "r", shape=(rows,)))
-            if rows
-            else np.zeros(0, dtype)
-            for (name, dtype), rows in zip(self._types.items(), self._bounds[-1], strict=True)
-        }
-
-
-def _build(path: Path, converter: Converter, folder: Path) -> None:
-    events, columns = open_file(path), converter.columns
-    facts = [("rows", "<i8", (len(columns),)), ("scored", "<i8"), ("image", "<i8"), ("trait", "?")]
-    summary = np.zeros(len(events), facts)
-    with ExitStack() as stack:
-        outputs = {name: stack.enter_context((folder / name).open("wb")) for name in columns}
-        for entry in progress(range(len(events)), label=f"reading {path.name}", unit="event"):
-            event = events[entry]
-            try:
-                arrays = converter.convert(event)
-            except InputError as error:
-                raise InputError(f"{path}, entry {entry}: {error}") from error
-            for name, dtype in columns.items():
-                outputs[name].write(arrays[name].astype(dtype.base).tobytes())
-            rows = [len(arrays[name]) for name in columns]
-            scored = np.count_nonzero(arrays["label"] >= 0)
-            summary[entry] = rows, scored, image_digest(event), converter.has_trait(event)
-    np.save(folder / "events.npy", summary)
+    def __getitem__(self, event: int) -> Arrays:
+        shard = int(self._starts.searchsorted(event, side="right")) - 1
+        first, stop = self._offsets[event : event + 2].tolist()
+        # No mapping and no open handle: memory stays flat, and any process may read.
+        with (self._folders[shard] / "arrays").open("rb") as file:
+            file.seek(first - self._offsets[self._starts[shard]])
+            content = file.read(stop - first)
+        if len(content) != stop - first:
+            raise OSError(f"{self._folders[shard]} is cut short. Delete it, and run again.")
+        arrays, place = {}, 0
+        for (name, dtype), rows in zip(
+            self._types.items(), self._rows[event].tolist(), strict=True
+        ):
+            arrays[name] = np.frombuffer(content, dtype, rows, place)
+            place += rows * dtype.itemsize
+        return arrays

@@ -33,6 +33,10 @@ def class_of_pdg(pdg: int) -> int:
     return _CLASS_OF_PDG.get(pdg, UNKNOWN)
 
 
+def classes_of_pdg(pdg: np.ndarray) -> np.ndarray:
+    return np.array([class_of_pdg(code) for code in pdg.tolist()], np.int8)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Particles:
     """The truth about an event's particles, one row each. A column the source lacks is None.
@@ -59,8 +63,7 @@ class Particles:
 
     def __post_init__(self) -> None:
         _make_arrays(self, *self.columns())
-        if len(self) > MAX_PARTICLES:
-            raise InputError(f"{len(self):,} particles is past the limit of {MAX_PARTICLES:,}")
+        check_particle_count(len(self))
         for name, column in self.columns().items():
             _check_shape(name, column, (len(self), 3) if name in ("start", "end") else (len(self),))
             if not np.isfinite(column).all():
@@ -108,10 +111,7 @@ class Event:
             raise InputError(f"coords must be integers, not {self.coords.dtype}")
         if len(self) and max(-int(self.coords.min()), int(self.coords.max())) > MAX_COORDINATE:
             raise InputError(f"a coordinate is past the limit of ±{MAX_COORDINATE:,}")
-        possible = np.isfinite(self.energy) & (self.energy >= 0)
-        if not possible.all():
-            voxel = possible.argmin()
-            raise InputError(f"voxel {voxel} has energy {self.energy[voxel]}; it must be 0 or more")
+        check_energies(self.energy)
         _check_codes("semantic", self.semantic, len(SEMANTIC_CLASSES))
         rows = MAX_PARTICLES if self.particles is None else len(self.particles)
         _check_codes("particle", self.particle, rows)
@@ -123,6 +123,26 @@ class Event:
 def check_voxel_count(count: int) -> None:
     if count > MAX_VOXELS:
         raise InputError(f"{count:,} voxels is past the limit of {MAX_VOXELS:,} an event")
+
+
+def check_particle_count(count: int) -> None:
+    if count > MAX_PARTICLES:
+        raise InputError(f"{count:,} particles is past the limit of {MAX_PARTICLES:,} an event")
+
+
+def check_energies(energy: np.ndarray) -> None:
+    possible = np.isfinite(energy) & (energy >= 0)
+    if not possible.all():
+        voxel = possible.argmin()
+        raise InputError(f"voxel {voxel} has energy {energy[voxel]}; it must be 0 or more")
+
+
+def commonest(owner: np.ndarray, semantic: np.ndarray, owners: int) -> np.ndarray:
+    """The most common semantic class among each owner's voxels, or −1 if none has one."""
+    known, classes = (owner >= 0) & (semantic >= 0), len(SEMANTIC_CLASSES)
+    cells = owner[known].astype(np.int64) * classes + semantic[known]
+    counts = np.bincount(cells, minlength=owners * classes).reshape(owners, classes)
+    return np.where(counts.any(axis=1), counts.argmax(axis=1), UNKNOWN).astype(np.int8)
 
 
 def voxel_keys(coords: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning_uq.data.readers import open_file
+from lightning_uq.data.readers.base import EventFile
 from lightning_uq.files import read_json, write_json
 from lightning_uq.progress import progress
 
@@ -15,10 +15,25 @@ _BLOCK_BYTES = 2**20
 
 @dataclass(frozen=True)
 class DataFile:
-    path: Path
-    format: str
-    events: int
+    reader: EventFile
     sha256: str
+
+    @property
+    def path(self) -> Path:
+        return self.reader.path
+
+    @property
+    def events(self) -> int:
+        return len(self.reader)
+
+    @property
+    def identity(self) -> Any:
+        """All that its events depend on."""
+        return [self.sha256, self.reader.choices] if self.reader.choices else self.sha256
+
+    def record(self) -> dict[str, Any]:
+        facts = {"format": self.reader.format, "events": self.events, "sha256": self.sha256}
+        return {"path": str(self.path), **facts, "products": self.reader.choices}
 
 
 def digest_of(content: Any) -> str:
@@ -26,15 +41,14 @@ def digest_of(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def identify(path: Path, cache: Path) -> DataFile:
+def identify(reader: EventFile, cache: Path) -> DataFile:
     """Hash a whole file once, and again only when the file system says that it has changed."""
-    events = open_file(path)
-    stat = path.stat()
+    path, stat = reader.path, reader.path.stat()
     state = [str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
     memo = cache / "sha256" / f"{digest_of(state)}.json"
     if not memo.exists():
         write_json(memo, _sha256(path, stat.st_size))
-    return DataFile(path, events.format, len(events), read_json(memo))
+    return DataFile(reader, read_json(memo))
 
 
 def _sha256(path: Path, size: int) -> str:

@@ -1,35 +1,83 @@
-"""Which particles are scored, and as what."""
+"""Which labels a task needs, and which particles are scored."""
 
 import numpy as np
 
-from lightning_uq.data.event import UNKNOWN, Event, Particles, Semantic
+from lightning_uq.data.event import UNKNOWN, Event, Particles, Semantic, commonest
 from lightning_uq.errors import InputError
 
 
-def particle_truth(event: Event) -> tuple[Particles, np.ndarray, np.ndarray]:
-    """The particle table, each voxel's row in it, and each row's class."""
-    if event.particles is None or event.particle is None:
-        raise InputError("this task needs voxels grouped into particles, which this file lacks")
-    if event.particles.pid is None:
+def need_semantic(event: Event) -> None:
+    if event.semantic is None:
+        raise InputError("this task needs semantic labels, which the file lacks")
+
+
+def need_grouping(event: Event) -> np.ndarray:
+    if event.particle is None:
+        raise InputError("this task needs voxels grouped into particles, which the file lacks")
+    return event.particle
+
+
+def need_classes(event: Event) -> None:
+    if event.particles is None or event.particles.pid is None:
         raise InputError(
-            "this task needs particle classes, which this file lacks "
-            "(PILArNet-M has them from revision 2 on)"
+            "this task needs particle classes, which the file lacks (PILArNet-M has them from "
+            "revision 2 on, larcv in a particle product, and .npz as 'pid' or 'pdg')"
         )
-    return event.particles, event.particle, event.particles.pid
 
 
-def particle_labels(event: Event, *, vertex_primaries: bool = False) -> np.ndarray:
+def need_grouped_classes(event: Event) -> None:
+    need_classes(event)
+    need_grouping(event)
+
+
+def need_image_classes(event: Event) -> None:
+    need_classes(event)
+    if len(event) and not has_one_primary(event):
+        need_grouping(event)
+
+
+def has_one_primary(event: Event) -> bool:
+    primary = None if event.particles is None else event.particles.primary
+    return primary is not None and bool(np.count_nonzero(primary) == 1)
+
+
+def particle_table(event: Event) -> Particles:
+    """The event's own table, or else what its voxels say about its particles."""
+    if event.particles is not None:
+        return event.particles
+    particle = need_grouping(event)
+    semantic = np.full(len(event), UNKNOWN) if event.semantic is None else event.semantic
+    return Particles(shape=commonest(particle, semantic, int(particle.max(initial=UNKNOWN)) + 1))
+
+
+def particle_sizes(event: Event, truth: Particles) -> np.ndarray:
+    return np.bincount(need_grouping(event).astype(np.int64) + 1, minlength=len(truth) + 1)[1:]
+
+
+def is_track_or_shower(truth: Particles) -> np.ndarray:
+    """A particle of unknown shape may be either."""
+    return truth.shape <= max(Semantic.SHOWER, Semantic.TRACK)
+
+
+def particle_labels(truth: Particles, *, vertex_primaries: bool = False) -> np.ndarray:
     """The class of each track and shower, or only of those from a shared vertex. Others get −1."""
-    truth, _, pid = particle_truth(event)
-    wanted = (truth.shape == Semantic.SHOWER) | (truth.shape == Semantic.TRACK)
+    if truth.pid is None:
+        return np.full(len(truth), UNKNOWN)
+    wanted = is_track_or_shower(truth)
     if vertex_primaries:
         if truth.primary is None or truth.interaction is None:
             raise InputError(
-                "graph.scored=vertex_primaries needs primary flags, which this file lacks "
-                "(PILArNet-M has them from revision 3 on). Use graph.scored=tracks_and_showers."
+                "graph.scored=vertex_primaries needs primary flags and interaction ids, which the "
+                "file lacks (PILArNet-M has both from revision 3 on). "
+                "Use graph.scored=tracks_and_showers."
             )
         # A cosmic-like particle is the only primary of its interaction.
         primary = (truth.primary == 1) & (truth.interaction >= 0)
         interactions, primaries = np.unique(truth.interaction[primary], return_counts=True)
         wanted &= primary & np.isin(truth.interaction, interactions[primaries > 1])
-    return np.where(wanted, pid, UNKNOWN)
+    return np.where(wanted, truth.pid, UNKNOWN)
+
+
+def count_other_species(truth: Particles, rows: np.ndarray) -> dict[str, int]:
+    others = 0 if truth.pid is None else np.count_nonzero(truth.pid[rows] < 0)
+    return {"particles are not scored, as they are of none of the five classes": int(others)}

@@ -2,21 +2,25 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader
 
+from lightning_uq import ranks
+from lightning_uq.data.batches import Draw, Epochs, InOrder, loader
+from lightning_uq.data.converter import describe_notes
 from lightning_uq.data.dataset import ItemDataset
+from lightning_uq.data.event import UNKNOWN
 from lightning_uq.data.fingerprint import DataFile, digest_of, identify
-from lightning_uq.data.sources import find_files, sample_path
+from lightning_uq.data.readers.products import Products
+from lightning_uq.data.sources import Events, find_files, sample_path
 from lightning_uq.data.splits import Split, bootstrap, folder_roles, split_events
 from lightning_uq.errors import InputError
 from lightning_uq.settings import MAX_SEED, at_least, between, ruled
@@ -38,9 +42,12 @@ class DataConfig:
     min_val_events: int = at_least(60, 0)
     split_seed: int = between(0, 0, MAX_SEED)
     batch_size: int = at_least(32, 1)
+    test_batch_size: int | None = at_least(None, 1)
     augment: bool = True
     num_workers: int = between(0, 0, 256)
     cache: str | None = None
+    cache_workers: int | None = between(None, 1, 1024)
+    products: Products = field(default_factory=Products)
 
 
 class EventDataModule(LightningDataModule):
@@ -71,7 +78,7 @@ class EventDataModule(LightningDataModule):
         if testing and "test" in self.roles:
             paths = [path for path, role in zip(paths, self.roles, strict=True) if role == "test"]
             self.roles = [role for role in self.roles if role == "test"]
-        self.files = [identify(path, cache) for path in paths]
+        self.files = [identify(file, cache) for file in Events(paths, config.products).files]
         self.dataset = make_dataset(self.files)
         self.split = split_events(
             np.repeat([role or "train" for role in self.roles], [f.events for f in self.files]),
@@ -80,12 +87,12 @@ class EventDataModule(LightningDataModule):
             min_val=config.min_val_events,
             seed=config.split_seed,
         )
-        self._seed = 0
+        self._seed = self._first_epoch = 0
 
     @property
     def fingerprint(self) -> str:
         """Names the files' content, order and folder roles, wherever they are."""
-        return digest_of([[file.sha256 for file in self.files], self.roles])
+        return digest_of([[file.identity for file in self.files], self.roles])
 
     def describe(self) -> str:
         source = self.files[0].path if len(self.files) == 1 else f"{len(self.files)} files"
@@ -94,6 +101,13 @@ class EventDataModule(LightningDataModule):
         how = ", split by name" if any(self.roles) else ", split at random"
         events = f"events{how * bool(sizes['train'])}: {parts}"
         return f"{_SAMPLE_WORDS if self.is_sample else source} ({events})"
+
+    def notes(self) -> list[str]:
+        """What was left out, and why."""
+        idle = {
+            "events have nothing to score, and are skipped": int((self.dataset.scored == 0).sum())
+        }
+        return describe_notes({**self.dataset.notes, **idle})
 
     def split_digest(self) -> str:
         parts = [events.astype("<i8").tobytes() for events in vars(self.split).values()]
@@ -106,17 +120,21 @@ class EventDataModule(LightningDataModule):
         """Refuse a split with nothing to score, and say if test events repeat training ones."""
         for part in vars(self.split):
             self._check_scored(part)
-        self.compare_traits(self.dataset.traits(self.split.train))
+        trained = self.training_profile()
+        self.dataset.warn_if_unlike(trained, self._scored(self.split.train))
+        self.compare_with(trained)
         if repeated := self.count_seen(self.seen_images()):
             _log.warning(
                 f"{repeated:,} test events are copies of training or validation events, "
                 "so the results are too good. Is a file, or a revision of it, listed twice?"
             )
 
-    def compare_traits(self, in_training: dict[str, str]) -> None:
-        for trait, now in self.dataset.traits(self.split.test).items():
-            if (then := in_training.get(trait, now)) != now:
-                _log.warning(f"The training has {then} {trait}, but the test has {now} ones.")
+    def training_profile(self) -> dict[str, Any]:
+        return self.dataset.profile(self._scored(self.split.train))
+
+    def compare_with(self, trained: Mapping[str, Any]) -> None:
+        """Warn where the test events are unlike those of a `training_profile`."""
+        self.dataset.warn_if_unlike(trained, self._scored(self.split.test))
 
     def seen_images(self) -> np.ndarray:
         """The digests of the images that train a network or choose its weights."""
@@ -126,10 +144,10 @@ class EventDataModule(LightningDataModule):
         """How many scored test events are among `images`."""
         return int(np.isin(self.dataset.images[self._scored(self.split.test)], images).sum())
 
-    def for_training(self, seed: int, *, resample: bool) -> Self:
+    def for_training(self, seed: int, *, resample: bool, first_epoch: int = 0) -> Self:
         """This data for one network. A resample is drawn here, once for its whole training."""
         member = copy(self)
-        member._seed = seed
+        member._seed, member._first_epoch = seed, first_epoch
         if resample:
             events = bootstrap(self._scored(self.split.train), seed)
             member.split = replace(self.split, train=events)
@@ -145,17 +163,17 @@ class EventDataModule(LightningDataModule):
         return whole
 
     def train_dataloader(self) -> DataLoader:
-        events = self._scored(self.split.train)
-        collate = partial(_training_batch, self.dataset, self.config.augment)
-        # A short last batch makes a noisy step, and upsets batch norm.
-        drop_last = len(events) > self.config.batch_size
-        return self._loader(_Epochs(events, self._seed), collate, drop_last=drop_last)
+        events, config = self._scored(self.split.train), self.config
+        draws = Epochs(events, config.batch_size, self._seed, config.augment, *ranks.place())
+        # Workers start to load before Lightning says which epoch it resumes at.
+        draws.set_epoch(self._first_epoch)
+        return loader(draws, partial(_batch, self.dataset), config.num_workers)
 
     def val_dataloader(self) -> DataLoader:
-        return self._loader(self._scored(self.split.val), self.dataset.batch)
+        return self._in_order(self.split.val)
 
     def test_dataloader(self) -> DataLoader:
-        return self._loader(self._scored(self.split.test), self.dataset.batch)
+        return self._in_order(self.split.test)
 
     def _check_scored(self, part: str) -> None:
         events = getattr(self.split, part)
@@ -169,45 +187,15 @@ class EventDataModule(LightningDataModule):
     def _scored(self, events: np.ndarray) -> np.ndarray:
         return events[self.dataset.scored[events] > 0]
 
-    def _loader(self, order: Any, collate: Callable, *, drop_last: bool = False) -> DataLoader:
-        return DataLoader(
-            _Identity(),
-            batch_size=self.config.batch_size,
-            sampler=order,
-            collate_fn=collate,
-            drop_last=drop_last,
-            num_workers=self.config.num_workers,
-            # Its own generator, so that starting an epoch does not disturb dropout's.
-            generator=torch.Generator(),
-        )
+    def _in_order(self, events: np.ndarray) -> DataLoader:
+        size = self.config.test_batch_size or self.config.batch_size
+        draws = InOrder(self._scored(events), size, *ranks.place())
+        return loader(draws, partial(_batch, self.dataset), self.config.num_workers)
 
 
-class _Epochs(Sampler[tuple[int, int]]):
-    """Shuffled events, each with its augmentation, fixed by the seed and the epoch alone."""
-
-    def __init__(self, events: np.ndarray, seed: int) -> None:
-        self._events, self._seed, self._epoch = events, seed, 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
-
-    def __len__(self) -> int:
-        return len(self._events)
-
-    def __iter__(self) -> Iterator[tuple[int, int]]:
-        rng = np.random.default_rng([self._seed, self._epoch])
-        self._epoch += 1
-        variations = rng.integers(2**31, size=len(self))
-        yield from zip(rng.permutation(self._events).tolist(), variations.tolist(), strict=True)
-
-
-class _Identity(Dataset):
-    """Passes on what the sampler drew, since a task builds each batch in one go."""
-
-    def __getitem__(self, drawn: Any) -> Any:
-        return drawn
-
-
-def _training_batch(dataset: ItemDataset, augment: bool, drawn: list[tuple[int, int]]) -> Any:
-    events, variations = zip(*drawn, strict=True)
-    return dataset.batch(events, variations if augment else None)
+def _batch(dataset: ItemDataset, draw: Draw) -> Any:
+    batch = dataset.batch(draw.events, draw.variations)
+    if draw.is_filler:
+        batch.label.fill_(UNKNOWN)
+        batch.event.fill_(UNKNOWN)
+    return batch

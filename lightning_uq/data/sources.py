@@ -2,19 +2,26 @@
 
 import glob
 import os
-from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
+
+import numpy as np
 
 from lightning_uq.data.event import Event
 from lightning_uq.data.readers import open_file
+from lightning_uq.data.readers.base import EventFile, Notes
+from lightning_uq.data.readers.containers import is_hdf5_or_root
+from lightning_uq.data.readers.products import Products
 from lightning_uq.errors import InputError
+from lightning_uq.progress import progress
 
 Location = str | os.PathLike[str]
 
-_SUFFIXES = (".h5", ".hdf5")
+_SUFFIXES = (".h5", ".hdf5", ".root", ".npz")
+_MOST_OPEN_FILES = 32
+_SMALLEST_SPAN, _MOST_SPANS = 50, 128
 _SAMPLE_FOLDER = Path(__file__).parent / "sample"
 
 
@@ -55,23 +62,37 @@ def _expand(location: Path) -> Iterator[Path]:
 def _search(folder: Path) -> list[Path]:
     # Unlike Path.rglob, glob follows linked folders and leaves out hidden files.
     names = glob.glob("**/*", root_dir=folder, recursive=True)  # noqa: PTH207
-    files = sorted(folder / name for name in names if name.lower().endswith(_SUFFIXES))
-    # An output folder may lie among the data.
-    files = [file for file in files if not file.with_name("run.json").exists()]
+    files = sorted(filter(_is_data, (folder / name for name in names)))
     if not files:
-        raise InputError(f"{folder} holds no {' or '.join(_SUFFIXES)} file")
+        raise InputError(f"{folder} holds no {', '.join(_SUFFIXES)} or other HDF5 or ROOT file")
     return files
+
+
+def _is_data(path: Path) -> bool:
+    # An output folder may lie among the data.
+    if path.is_dir() or path.with_name("run.json").exists():
+        return False
+    # A failed download is known by its name, and must be reported and not passed over.
+    return path.suffix.lower() in _SUFFIXES or is_hdf5_or_root(path)
+
+
+def spans_of(events: int) -> list[range]:
+    """A file's entries, in pieces of work for several processes."""
+    size = max(_SMALLEST_SPAN, -(-events // _MOST_SPANS))
+    return [range(events)[first : first + size] for first in range(0, events, size)]
 
 
 class Events(Sequence[Event]):
     """Every entry of some files, empty ones too, read on demand."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self._files = [open_file(path) for path in paths]
-        self._starts = [0, *accumulate(len(file) for file in self._files)]
+    def __init__(self, paths: Sequence[Path], products: Products | None = None) -> None:
+        opening = progress(paths, label="opening", unit="file")
+        self.files = [open_file(path, products) for path in opening]
+        self._starts = np.cumsum([0, *map(len, self.files)])
+        self._open: dict[int, EventFile] = {}
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return int(self._starts[-1])
 
     @overload
     def __getitem__(self, index: int) -> Event: ...
@@ -84,14 +105,30 @@ class Events(Sequence[Event]):
             return [self[entry] for entry in range(len(self))[index]]
         if not -len(self) <= index < len(self):
             raise IndexError(f"event {index} of {len(self)}")
-        index = int(index) % len(self)
-        file = bisect_right(self._starts, index) - 1
-        return self._files[file][index - self._starts[file]]
+        return self.read(int(index) % len(self), Counter())
+
+    def locate(self, index: Any) -> tuple[Any, Any]:
+        """An event's place in `files` and its entry in that file, or those of many."""
+        file = self._starts.searchsorted(index, side="right") - 1
+        return file, index - self._starts[file]
+
+    def read(self, index: int, notes: Notes) -> Event:
+        file, entry = map(int, self.locate(index))
+        self._open[file] = self.files[file]
+        if len(self._open) > _MOST_OPEN_FILES:
+            self._open.pop(next(iter(self._open))).close()
+        return self.files[file].read(entry, notes)
 
 
-def open_events(path: Location | Sequence[Location]) -> Sequence[Event]:
+def open_events(
+    path: Location | Sequence[Location], *, products: Products | None = None
+) -> Sequence[Event]:
     """The events of a file, folder, glob or list of these, with random access.
 
     The format is found from each file's content. Nothing is read until it is asked for.
+
+    Args:
+        path: Where they are.
+        products: For larcv files, the products to read where their names leave a doubt.
     """
-    return Events(find_files(path))
+    return Events(find_files(path), products)

@@ -6,22 +6,20 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+from lightning_uq import ranks
 from lightning_uq.data.fingerprint import digest_of
 from lightning_uq.data.module import EventDataModule
-from lightning_uq.experiment.assembly import build_data, hardware, output_folder
+from lightning_uq.experiment.assembly import build_data, output_folder
+from lightning_uq.experiment.checkpoints import load_tensors
+from lightning_uq.experiment.crew import on_devices
+from lightning_uq.experiment.devices import check_machine, rank_count
 from lightning_uq.experiment.networks import Network
-from lightning_uq.experiment.runs import (
-    Run,
-    load_weights,
-    save_run,
-)
+from lightning_uq.experiment.runs import Run, save_run
 from lightning_uq.experiment.schema import Config
-from lightning_uq.experiment.testing import measure
-from lightning_uq.experiment.tracking import Tracker
-from lightning_uq.files import build_once
-from lightning_uq.prediction import write_predictions
+from lightning_uq.experiment.testing import save_results
+from lightning_uq.experiment.tracking import Tracker, is_under_agent
+from lightning_uq.files import RESUME
 from lightning_uq.strategies import STRATEGIES
-from lightning_uq.tasks import TASKS
 
 _log = logging.getLogger(__name__)
 
@@ -34,14 +32,25 @@ def fit(config: Config) -> Run:
     seeds = config.ensemble.seeds
     if STRATEGIES[config.method].is_ensemble and seeds and config.seed not in (0, *seeds):
         _log.warning(f"seed={config.seed} has no effect, since ensemble.seeds is {seeds}.")
-    return Trial(config, prepare_data(config)).run()
+    check_machine(config)
+    return on_devices(config, _fit, prepare_data(config))
+
+
+def _fit(config: Config, data: EventDataModule) -> Run:
+    return Trial(config, data).run()
 
 
 def prepare_data(config: Config) -> EventDataModule:
-    hardware(config)
     data = build_data(config)
     data.check_trainable()
     _log.info(f"Data: {data.describe()}")
+    for line in data.notes():
+        _log.info(f"Note: {line}.")
+    if config.data.batch_size < rank_count(config):
+        _log.warning(
+            f"data.batch_size={config.data.batch_size} is shared among {rank_count(config)} "
+            "devices, so some have nothing to train on. Raise it."
+        )
     return data
 
 
@@ -66,21 +75,30 @@ class Trial:
         self.folder = output_folder(config) / f"{self.name}-{key[:10]}"
 
     def run(self) -> Run:
-        build_once(self.folder, self._build)
-        return Run(self.folder)
+        """Every rank of the trial calls this."""
+        with ranks.building_together(self.folder) as draft:
+            if draft:
+                self._build(draft)
+        if not draft and is_under_agent():
+            # The agent's server waits for this run's results, old as they are.
+            with self._tracker(None) as tracker:
+                tracker.log_run(self.folder, with_curves=True)
+        return ranks.share(Run(self.folder) if ranks.is_first() else None)
+
+    def _tracker(self, resume: Path | None) -> Tracker:
+        facts = {"data_fingerprint": self.data.fingerprint, "run_folder": self.folder.name}
+        return Tracker(self.config, self.name, self.config.method, facts, resume)
 
     def _build(self, folder: Path) -> None:
-        config, data = self.config, self.data
-        facts = {"data_fingerprint": data.fingerprint, "run_folder": self.folder.name}
-        if STRATEGIES[config.method].is_ensemble and len(self.networks) == 1:
+        config, data, is_first = self.config, self.data, ranks.is_first()
+        if is_first and STRATEGIES[config.method].is_ensemble and len(self.networks) == 1:
             _log.warning("This ensemble has one member. Sweep more seeds, or set ensemble.size.")
-        with Tracker(config, self.name, facts) as tracker:
-            for index, network in enumerate(self.networks):
-                prefix = f"member_{index}/" if STRATEGIES[config.method].is_ensemble else ""
-                network.obtain(partial(tracker.log_epoch, prefix))
-            weights = [load_weights(network.folder) for network in self.networks]
-            classes, files = TASKS[config.task].classes, [file.path for file in data.files]
-            with write_predictions(folder / "predictions.h5", classes=classes, files=files) as rows:
-                metrics = measure(config, weights, data, rows)
-            save_run(folder, config, data, self.networks, metrics)
-            tracker.log_test(metrics)
+        with self._tracker(folder / RESUME) as tracker:
+            for member, network in enumerate(self.networks):
+                network.obtain(partial(tracker.log_epoch, member))
+            saved = [network.folder / "weights.pt" for network in self.networks]
+            weights = ranks.share(list(map(load_tensors, saved)) if is_first else None)
+            cost = save_results(folder, config, weights, data)
+            if is_first:
+                save_run(folder, config, data, self.networks, cost)
+                tracker.log_run(folder)

@@ -15,15 +15,24 @@ from lightning_uq.experiment.settings_text import locate, parse_overrides, read_
 _MAX_POINTS = 10_000
 _WANDB_SETTINGS = {"project": "wandb.project", "entity": "wandb.entity", "name": "wandb.group"}
 _KEYS = ("program", "command", "method", "metric", "parameters", "description", *_WANDB_SETTINGS)
+_ONE_FOR_ALL = (
+    *("output", "launch.", "slurm.", "report."),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
+)
 _SERVER_KEYS = ("early_terminate", "run_cap", "controller")
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The config of each point, and the keys besides task, method and seed that vary."""
+    """The config of each point, the keys that vary, and the settings that do not, as written."""
 
     configs: list[Config]
-    columns: list[str]
+    varying: list[str]
+    fixed: dict[str, Any]
+
+    @property
+    def columns(self) -> list[str]:
+        return [key for key in self.varying if key not in ("task", "method", "seed")]
 
 
 def load_grid(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Grid:
@@ -50,15 +59,17 @@ def load_grid(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Gr
         build_config(fixed | dict(zip(axes, point, strict=True)))
         for point in product(*axes.values())
     ]
-    if len({config.output for config in configs}) > 1:
-        raise InputError("a sweep has one output folder, so output cannot be an axis")
     seeds = sorted({config.seed for config in configs})
     flat = [flat_settings(config) for config in configs]
     varying = [key for key in axes if any(each.get(key) != flat[0].get(key) for each in flat)]
+    for key in flat[0]:
+        if key.startswith(_ONE_FOR_ALL) and any(each[key] != flat[0][key] for each in flat):
+            raise InputError(f"{key} cannot be an axis, since a sweep has one for all its trials")
     for config in configs:
         if config.ensemble.seeds is None and config.ensemble.size is None:
             config.ensemble.seeds = seeds
-    return Grid(configs, [key for key in varying if key not in ("task", "method", "seed")])
+    fixed |= {key: values[0] for key, values in axes.items() if key not in varying}
+    return Grid(configs, varying, fixed)
 
 
 def _check_keys(content: dict[str, Any]) -> None:
@@ -66,7 +77,9 @@ def _check_keys(content: dict[str, Any]) -> None:
         raise InputError("this is a config file, for `fit`. A sweep file has `parameters`.")
     for key in content:
         if key in _SERVER_KEYS:
-            raise InputError(f"'{key}' needs a W&B server, and `sweep` runs without one")
+            raise InputError(
+                f"'{key}' needs a W&B server in charge. Use `wandb sweep` for this file."
+            )
         if key not in _KEYS:
             raise InputError(f"unknown key '{key}'. Did you mean '{nearest(key, _KEYS)}'?")
     if str(content.get("method")).lower() != "grid":

@@ -1,20 +1,20 @@
 """Trained networks, each named by all that determines its weights, and so trained only once."""
 
 import logging
-import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from lightning_uq import ranks
 from lightning_uq.data.fingerprint import digest_of
 from lightning_uq.data.module import EventDataModule
 from lightning_uq.experiment.assembly import output_folder
+from lightning_uq.experiment.checkpoints import save_tensors
+from lightning_uq.experiment.devices import rank_count
 from lightning_uq.experiment.schema import Config
-from lightning_uq.experiment.training import Epoch, train
-from lightning_uq.files import build_once, read_json, write_json
+from lightning_uq.experiment.training import Epoch, Training, train
+from lightning_uq.files import RESUME, read_json, write_json
 from lightning_uq.strategies.base import Member
 from lightning_uq.tasks import TASKS
 
@@ -22,10 +22,12 @@ from lightning_uq.tasks import TASKS
 _TRAINING_REVISION = 1
 # The split itself counts, and not the settings that may have drawn it.
 _SPLIT_SETTINGS = ("val_fraction", "test_fraction", "min_val_events", "split_seed")
+# The fingerprint covers what these choose.
+_READING_SETTINGS = ("path", "products", "num_workers", "cache", "cache_workers", "test_batch_size")
 _STILL_RISING = 0.01
 # Where and how quickly a network trains. Every other setting counts, also one added later.
 _NEUTRAL = {
-    "data": ("path", "num_workers", "cache", *_SPLIT_SETTINGS),
+    "data": (*_READING_SETTINGS, *_SPLIT_SETTINGS),
     "model": ("engine",),
     "trainer": ("accelerator", "devices", "num_nodes", "strategy", "deterministic"),
 }
@@ -37,32 +39,30 @@ class Network:
     """One member's place under `output/networks`, whether it is trained yet or not."""
 
     def __init__(self, config: Config, member: Member, data: EventDataModule) -> None:
-        self._config, self._member, self._data = config, member, data
-        self._recipe = _recipe(config, member, data)
+        self._config, self.member, self._data = config, member, data
+        self.shared_settings = _shared_settings(config, data)
+        own = {name: asdict(config)[name] for name in member.trained_as.training_settings}
+        own |= {"loss": member.trained_as.method, "seed": member.seed, "resample": member.resample}
+        self._recipe = self.shared_settings | own
         self.key = digest_of(self._recipe)
         self.folder = output_folder(config) / "networks" / self.key
 
     def obtain(self, on_epoch: Callable[[Epoch], None]) -> None:
         """Train it if need be. Either way, `on_epoch` sees each epoch of its training."""
-        trained = False
-
-        def build(folder: Path) -> None:
-            nonlocal trained
-            self._train(folder, on_epoch)
-            trained = True
-
-        build_once(self.folder, build)
-        if not trained:
+        with ranks.building_together(self.folder) as draft:
+            if draft:
+                training = train(self._config, self.member, self._data, draft / RESUME, on_epoch)
+                if ranks.is_first():
+                    self._save(draft, training)
+        if not draft and ranks.is_first():
             for epoch in read_json(self.folder / "network.json")["history"]:
                 on_epoch(epoch)
 
-    def _train(self, folder: Path, on_epoch: Callable[[Epoch], None]) -> None:
-        began = time.perf_counter()
-        training = train(self._config, self._member, self._data, on_epoch)
-        seconds = time.perf_counter() - began
-        torch.save(training.weights, folder / "weights.pt")
+    def _save(self, folder: Path, training: Training) -> None:
+        save_tensors(training.weights, folder / "weights.pt")
         record = {
-            "seconds": seconds,
+            "seconds": training.seconds,
+            "cost": asdict(training.cost),
             "best_epoch": training.best_epoch,
             "history": training.history,
         }
@@ -70,14 +70,15 @@ class Network:
         accuracies = [epoch["val/accuracy"] for epoch in training.history]
         rising = max(accuracies) - max(accuracies[: len(accuracies) * 3 // 4 + 1]) > _STILL_RISING
         _log.info(
-            f"    trained seed {self._member.seed} for {len(accuracies)} epochs in "
-            f"{seconds:.0f} s: validation accuracy {max(accuracies):.3f}"
+            f"    trained {self.member} for {len(accuracies)} epochs in "
+            f"{training.seconds:.0f} s: validation accuracy {max(accuracies):.3f}"
             + " and still rising, so raise trainer.max_epochs"
             * rising
         )
 
 
-def _recipe(config: Config, member: Member, data: EventDataModule) -> dict[str, Any]:
+def _shared_settings(config: Config, data: EventDataModule) -> dict[str, Any]:
+    """What determines the weights, and is the same for all methods and seeds of a comparison."""
     settings = asdict(config)
     for section, names in _NEUTRAL.items():
         for name in names:
@@ -86,11 +87,10 @@ def _recipe(config: Config, member: Member, data: EventDataModule) -> dict[str, 
     sections = ("data", "optim", "trainer", *TASKS[config.task].sections)
     return {
         "task": config.task,
-        "loss": member.trained_as.method,
-        "seed": member.seed,
-        "resample": member.resample,
+        # Batch norm sees only its own rank's share of a batch.
+        "ranks": rank_count(config),
         "fingerprint": data.fingerprint,
         "split": data.split_digest(),
         "inputs": data.dataset.identity,
         "revision": _TRAINING_REVISION,
-    } | {name: settings[name] for name in (*sections, *member.trained_as.training_settings)}
+    } | {name: settings[name] for name in sections}

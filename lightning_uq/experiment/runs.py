@@ -8,22 +8,22 @@ from dataclasses import asdict
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lightning_uq.data.module import EventDataModule
 from lightning_uq.errors import InputError
+from lightning_uq.experiment.checkpoints import load_tensors
 from lightning_uq.experiment.config import save_config
+from lightning_uq.experiment.devices import device_name
 from lightning_uq.experiment.networks import Network
 from lightning_uq.experiment.schema import Config
+from lightning_uq.experiment.settings_text import flatten
 from lightning_uq.files import read_json, write_json
-
-_FORMAT = "lightning_uq.run"
-_VERSION = 1
+from lightning_uq.report.saved import RUN_FORMAT, RUN_VERSION, read_record
+from lightning_uq.strategies import STRATEGIES
 
 
 class Run:
@@ -40,13 +40,7 @@ class Run:
             inside = sorted(self.path.glob("*/run.json")) or sorted(self.path.glob("*/*/run.json"))
             hint = f", such as {inside[0].parent}" if inside else ""
             raise InputError(f"{path} is not a run. Give a folder that holds a run.json{hint}.")
-        self._record = read_json(self.path / "run.json")
-        if not isinstance(self._record, dict) or self._record.get("format") != _FORMAT:
-            raise InputError(f"{self.path / 'run.json'} was not written by lightning_uq")
-        if self._record["format_version"] > _VERSION:
-            raise InputError(f"{path} is in a newer format than this release reads; upgrade")
-        if not (self.path / "metrics.json").is_file():
-            raise InputError(f"{path} has lost its metrics.json. Delete the folder and fit again.")
+        self._record = read_record(self.path)
         self.metrics: dict[str, Any] = read_json(self.path / "metrics.json")
 
     def __repr__(self) -> str:
@@ -59,7 +53,7 @@ def data_record(run: Run) -> dict[str, Any]:
 
 def load_members(run: Run) -> list[dict[str, Tensor]]:
     members = range(len(run._record["networks"]))
-    return [load_weights(run.path / "members" / str(member)) for member in members]
+    return [load_tensors(run.path / "members" / str(member) / "weights.pt") for member in members]
 
 
 def load_seen_images(run: Run) -> np.ndarray:
@@ -70,40 +64,43 @@ def load_seen_images(run: Run) -> np.ndarray:
         raise InputError(f"{path} is damaged") from error
 
 
-def load_weights(folder: Path) -> dict[str, Tensor]:
-    path = folder / "weights.pt"
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except (EOFError, KeyError, OSError, RuntimeError, UnpicklingError) as error:
-        raise InputError(f"{path} is missing, damaged, or holds more than tensors") from error
-
-
 def save_run(
     folder: Path,
     config: Config,
     data: EventDataModule,
     networks: Sequence[Network],
-    metrics: dict[str, Any],
+    test_cost: dict[str, Any],
 ) -> None:
+    strategy, settings = STRATEGIES[config.method], asdict(config)
+    own = (*networks[0].member.trained_as.training_settings, *strategy.testing_settings)
     for member, network in enumerate(networks):
         shutil.copytree(network.folder, folder / "members" / str(member))
     save_config(config, folder / "config.yaml")
     np.save(folder / "seen_images.npy", data.seen_images())
     record = {
-        "format": _FORMAT,
-        "format_version": _VERSION,
+        "format": RUN_FORMAT,
+        "format_version": RUN_VERSION,
+        "title": strategy.title,
+        "is_ensemble": strategy.is_ensemble,
+        "samples": strategy.sample_count(config),
+        "shared_settings": flatten(networks[0].shared_settings),
+        "own_settings": flatten({name: settings[name] for name in own}),
         "networks": [network.key for network in networks],
         "data": {
             "fingerprint": data.fingerprint,
+            "description": data.describe(),
             "bundled_sample": data.is_sample,
-            "files": [asdict(file) | {"path": str(file.path)} for file in data.files],
+            "files": [file.record() for file in data.files],
             "events": {part: len(events) for part, events in vars(data.split).items()},
-            "traits": data.dataset.traits(data.split.train),
+            "notes": data.notes(),
+            **data.training_profile(),
         },
+        "testing": test_cost
+        | {"batch_size": config.data.test_batch_size or config.data.batch_size},
+        "device": device_name(config),
         "versions": _versions(),
     }
     write_json(folder / "run.json", record)
-    write_json(folder / "metrics.json", metrics)
 
 
 @cache

@@ -3,16 +3,27 @@
 import re
 from dataclasses import dataclass, field, make_dataclass
 from functools import cache
+from typing import Any
 
 from lightning_uq.data.module import DataConfig
 from lightning_uq.errors import InputError
-from lightning_uq.settings import at_least, choice, positive, ruled
+from lightning_uq.report.building import TARGET_ACCURACY
+from lightning_uq.settings import at_least, between, choice, positive, ruled
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.strategies.base import MethodConfig
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.base import OptimConfig
 
-_ONE_DEVICE = "training on several devices is not supported"
+ALL_DEVICES = ("auto", "-1")
+_MAX_DEVICES = 64
+
+
+def _are_devices(text: str) -> bool:
+    if re.fullmatch(r"\[[0-9]{1,3}(,[0-9]{1,3})*\]", text):
+        indices = text[1:-1].split(",")
+        return len(set(map(int, indices))) == len(indices)
+    is_count = re.fullmatch(r"[0-9]{1,3}", text) and 1 <= int(text) <= _MAX_DEVICES
+    return bool(is_count) or text in ALL_DEVICES
 
 
 @dataclass
@@ -22,11 +33,12 @@ class TrainerConfig:
     accelerator: str = choice("auto", "auto", "cpu", "gpu", "cuda")
     devices: str = ruled(
         "1",
-        lambda text: re.fullmatch(r"1|\[\d+\]", text) is not None,
-        f"1, or one GPU's index such as [2] ({_ONE_DEVICE})",
+        _are_devices,
+        f"a count from 1 to {_MAX_DEVICES}, auto, or a list of different GPUs such as [0,2]",
     )
-    num_nodes: int = ruled(1, lambda nodes: nodes == 1, f"1 ({_ONE_DEVICE})")
-    strategy: str = ruled("auto", lambda name: name == "auto", f"auto ({_ONE_DEVICE})")
+    num_nodes: int = between(1, 1, 4096)
+    # Several devices always mean DDP. Lightning's names for it are accepted.
+    strategy: str = choice("auto", "auto", "ddp", "ddp_spawn", "ddp_find_unused_parameters_true")
     precision: str = choice("32-true", "32-true", "32", "bf16-mixed", "16-mixed")
     max_epochs: int = at_least(25, 1)
     max_steps: int = ruled(
@@ -48,6 +60,37 @@ class WandbConfig:
     )
     entity: str | None = None
     group: str | None = None
+    timeout: float = positive(90.0)
+
+
+@dataclass
+class LaunchConfig:
+    # A sum's last bits depend on the thread count, so a fixed one repeats on any machine size.
+    threads: int = between(1, 0, 1024)
+    parallel: int | None = between(None, 0, 10_000)
+
+
+@dataclass
+class SlurmConfig:
+    partition: str | None = None
+    account: str | None = None
+    minutes: int = at_least(240, 3)
+    memory_gb: int | None = at_least(None, 1)
+    options: list[str] | None = ruled(
+        None,
+        lambda options: all(re.fullmatch(r"[a-z][a-z-]*(=.+)?", each) for each in options),
+        "a list of sbatch's long options without their dashes, such as [qos=normal,exclusive]",
+    )
+    setup: list[str] | None = None
+    wait: bool = True
+
+
+@dataclass
+class ReportConfig:
+    enabled: bool = True
+    target_accuracy: float = ruled(
+        TARGET_ACCURACY, lambda share: 0 < share <= 1, "a fraction above 0, such as 0.99"
+    )
 
 
 @dataclass
@@ -60,7 +103,18 @@ class Config(MethodConfig):
     data: DataConfig = field(default_factory=DataConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    launch: LaunchConfig = field(default_factory=LaunchConfig)
+    slurm: SlurmConfig = field(default_factory=SlurmConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A task's schema is made at run time, so another process cannot import it by name.
+        return _blank, (self.task,), vars(self)
+
+
+def _blank(task: str) -> Config:
+    return schema_for(task)()
 
 
 @cache

@@ -11,7 +11,7 @@ from torchmetrics import Metric
 from lightning_uq.errors import InputError
 
 # Wide enough for half precision, and for probabilities printed to two decimals.
-_SUM_TOLERANCE = 0.03
+SUM_TOLERANCE = 0.03
 _ROWS_AT_A_TIME = 2**18
 
 
@@ -87,7 +87,7 @@ class ProbabilityMetric(Metric):
 
 
 def _check_probabilities(probs: Tensor, rows: Tensor) -> None:
-    valid = (probs.amin(dim=1) >= 0) & ((probs.sum(dim=1) - 1).abs() <= _SUM_TOLERANCE)
+    valid = (probs.amin(dim=1) >= 0) & ((probs.sum(dim=1) - 1).abs() <= SUM_TOLERANCE)
     invalid = rows[~valid[rows]]
     if len(invalid):
         row = int(invalid[0])

@@ -26,6 +26,11 @@ _LOW, _HIGH = math.asinh(-745 / _SOFTNESS), math.asinh(37 / _SOFTNESS)
 _EMPTY = -1.0
 
 
+def cell_of(values: Tensor, cells: int) -> Tensor:
+    place = (torch.asinh(torch.logit(values) / _SOFTNESS) - _LOW) / (_HIGH - _LOW)
+    return (place.clamp_(0, 1) * (cells - 1)).round_().long()
+
+
 class RankMetric(ProbabilityMetric):
     """A metric that depends on how hits and misses are ordered along one or more curves."""
 
@@ -49,8 +54,7 @@ class RankMetric(ProbabilityMetric):
                 new = values[hits == row][: len(free)]
                 free[: len(new)] = new
         cells = counts.shape[1]
-        place = (torch.asinh(torch.logit(values) / _SOFTNESS) - _LOW) / (_HIGH - _LOW)
-        index = (place.clamp_(0, 1) * (cells - 1)).round_().long() + cells * hits
+        index = cell_of(values, cells) + cells * hits
         counts.view(-1).index_add_(0, index, torch.ones_like(index))
         sums.view(-1).index_add_(0, index, values)
 

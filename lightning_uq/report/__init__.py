@@ -1,1 +1,5 @@
-"""Tables, made from saved results alone."""
+"""Tables, figures and `report.html`, made from saved results alone."""
+
+from lightning_uq.report.building import report
+
+__all__ = ["report"]

@@ -1,7 +1,6 @@
 """Simulate on all cores, with events that do not depend on how the work is shared."""
 
 import os
-import signal
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -12,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from joblib import cpu_count
+from loky import cpu_count
 
 from lightning_uq.data import Event, write_events
 from lightning_uq.errors import InputError
+from lightning_uq.processes import follow_parent
 from lightning_uq.progress import progress
 from lightning_uq.settings import MAX_SEED
 from lightning_uq.simulation.generators import GENERATORS, PITCH_MM
@@ -69,7 +69,9 @@ def simulate(
 
 
 def _in_parallel(kind: str, seed: int, events: int, workers: int) -> Iterator[Event]:
-    pool = ProcessPoolExecutor(workers, get_context("spawn"), initializer=_prepare_worker)
+    pool = ProcessPoolExecutor(
+        workers, get_context("spawn"), initializer=_prepare_worker, initargs=(os.getpid(),)
+    )
     queued: deque[Future[Event]] = deque()
     try:
         for number in range(events):
@@ -82,8 +84,8 @@ def _in_parallel(kind: str, seed: int, events: int, workers: int) -> Iterator[Ev
         pool.shutdown(cancel_futures=True)
 
 
-def _prepare_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _prepare_worker(parent: int) -> None:
+    follow_parent(parent)
     # Geant4 prints pages of tables. Its errors go to standard error, which stays open.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 

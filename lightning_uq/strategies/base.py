@@ -57,6 +57,9 @@ class Member:
     seed: int
     resample: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.trained_as.method}{' on a resample' * self.resample}, seed {self.seed}"
+
 
 class Strategy(ABC):
     """A mixin for a task's LightningModule.
@@ -85,6 +88,11 @@ class Strategy(ABC):
     @classmethod
     def members(cls, config: MethodConfig) -> list[Member]:
         return [Member(cls, config.seed)]
+
+    @classmethod
+    def sample_count(cls, config: MethodConfig) -> int:
+        """How many members or passes make one prediction."""
+        return len(cls.members(config))
 
     @abstractmethod
     def item_losses(self, logits: Tensor, labels: Tensor, progress: float) -> Tensor:

@@ -22,6 +22,10 @@ class MCDropout(Deterministic):
     def members(cls, config: MethodConfig) -> list[Member]:
         return [Member(Deterministic, config.seed)]
 
+    @classmethod
+    def sample_count(cls, config: MethodConfig) -> int:
+        return config.mc_dropout.passes
+
     def predict(self, batch: Any) -> Prediction:
         with dropout_on(self.networks[0]) as network:
             passes = (self.softmax(network, batch) for _ in range(self.config.mc_dropout.passes))

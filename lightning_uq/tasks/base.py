@@ -2,17 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
-from lightning_uq.data.dataset import ItemDataset
-from lightning_uq.data.fingerprint import DataFile
+from lightning_uq import ranks
+from lightning_uq.data.converter import Converter
+from lightning_uq.data.dataset import Collate
 from lightning_uq.errors import DivergedError
 from lightning_uq.metrics import Accuracy, NegativeLogLikelihood
 from lightning_uq.prediction import Prediction
@@ -30,7 +30,8 @@ class OptimConfig:
 class Task(LightningModule, ABC):
     """From a batch, through a network, to labelled items.
 
-    A batch has the tensors `label` (−1 where unscored), `event` and `item`, one row per item.
+    A batch has the tensors `label` (−1 where unscored), `event`, `item` and `energy`, one row for
+    each item.
 
     Attributes:
         task: The value of the `task` setting.
@@ -63,7 +64,8 @@ class Task(LightningModule, ABC):
 
     @classmethod
     @abstractmethod
-    def build_dataset(cls, config: Any, files: Sequence[DataFile], cache: Path) -> ItemDataset: ...
+    def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
+        """What turns an event into arrays, and what turns those into a batch."""
 
     @abstractmethod
     def build_network(self) -> nn.Module: ...
@@ -73,13 +75,19 @@ class Task(LightningModule, ABC):
         """`[items, classes]`."""
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        """The mean loss over the scored items of all ranks, however few this one has."""
         scored = batch.label >= 0
         logits = self.logits(self.networks[0], batch)[scored]
         progress = self.global_step / self.trainer.estimated_stepping_batches
-        loss = self.item_losses(logits, batch.label[scored], progress).mean()
-        self._check_finite(loss)
-        self.log("train/loss", loss.float(), on_step=False, on_epoch=True, batch_size=len(logits))
-        return loss
+        loss = self.item_losses(logits, batch.label[scored], progress).sum()
+        total, items = ranks.total(loss.item(), len(logits))
+        self._check_finite(torch.tensor(total))
+        self.log("train/loss", total / items, on_step=False, on_epoch=True, batch_size=int(items))
+        # DDP divides the summed gradients by the number of ranks.
+        return loss * (ranks.seat().ranks / items)
+
+    def on_validation_start(self) -> None:
+        ranks.copy_buffers(self.networks)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         probs = self.predict_step(batch).probs

@@ -1,14 +1,14 @@
 """The two tasks on sparse images: a class for the image, or for each of its voxels."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from lightning_uq.data import PARTICLE_CLASSES, SEMANTIC_CLASSES
-from lightning_uq.data.fingerprint import DataFile
+from lightning_uq.data.converter import Converter
+from lightning_uq.data.dataset import Collate
+from lightning_uq.data.images.batches import ImageBatch, collate_images
 from lightning_uq.data.images.context import CONTEXT_WIDTH
 from lightning_uq.data.images.converters import (
     ImageConfig,
@@ -16,7 +16,6 @@ from lightning_uq.data.images.converters import (
     ParticleImageConfig,
     VoxelConverter,
 )
-from lightning_uq.data.images.dataset import ImageBatch, ImageDataset
 from lightning_uq.networks.blocks import SparseConfig, SparseNetwork
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
 from lightning_uq.networks.uresnet import UResNet
@@ -61,8 +60,8 @@ class SingleParticle(_ImageTask):
     sections: ClassVar[dict[str, type]] = {"image": ParticleImageConfig, "model": ResNetConfig}
 
     @classmethod
-    def build_dataset(cls, config: Any, files: Sequence[DataFile], cache: Path) -> ImageDataset:
-        return ImageDataset(files, ParticleConverter(config.image), cache)
+    def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
+        return ParticleConverter(config.image), collate_images
 
     def build_network(self) -> nn.Module:
         return ResNet(len(self.classes), self.config.model, self.inputs)
@@ -76,8 +75,8 @@ class Segmentation(_ImageTask):
     reports_each_class = True
 
     @classmethod
-    def build_dataset(cls, config: Any, files: Sequence[DataFile], cache: Path) -> ImageDataset:
-        return ImageDataset(files, VoxelConverter(config.image), cache)
+    def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
+        return VoxelConverter(config.image), collate_images
 
     def build_network(self) -> nn.Module:
         return UResNet(len(self.classes), self.config.model, self.inputs)

@@ -1,16 +1,16 @@
 """Multi-particle classification: the class of each particle, seen among the others."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from lightning_uq.data import PARTICLE_CLASSES, SEMANTIC_CLASSES
-from lightning_uq.data.fingerprint import DataFile
+from lightning_uq.data.converter import Converter
+from lightning_uq.data.dataset import Collate
+from lightning_uq.data.graphs.batches import GraphCollator
 from lightning_uq.data.graphs.build import GraphConfig
-from lightning_uq.data.graphs.dataset import GraphDataset
+from lightning_uq.data.graphs.converter import GraphConverter
 from lightning_uq.data.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Kind, Layout
 from lightning_uq.networks.gnn import GNNConfig, ParticleGNN
 from lightning_uq.networks.meta_gnn import MetaGNN
@@ -26,8 +26,8 @@ class MultiParticle(Task):
     sections: ClassVar[dict[str, type]] = {"graph": GraphConfig, "model": GNNConfig}
 
     @classmethod
-    def build_dataset(cls, config: Any, files: Sequence[DataFile], cache: Path) -> GraphDataset:
-        return GraphDataset(files, config.graph, cache)
+    def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
+        return GraphConverter(config.graph), GraphCollator(config.graph)
 
     def build_network(self) -> nn.Module:
         features = self.config.graph.features

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_uq.data.event import (
-    SEMANTIC_CLASSES,
     UNKNOWN,
     Event,
     Semantic,
+    commonest,
     voxel_keys,
 )
 from lightning_uq.data.graphs.features import Clouds, edge_features, node_features
 from lightning_uq.data.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Layout
-from lightning_uq.data.labels import particle_labels, particle_truth
+from lightning_uq.data.labels import need_grouping, particle_labels, particle_sizes, particle_table
 from lightning_uq.errors import InputError
 from lightning_uq.settings import at_least, choice
 
@@ -57,11 +57,11 @@ def uses_true_ends(event: Event, config: GraphConfig) -> bool:
 
 
 def build_graph(event: Event, config: GraphConfig) -> Graph:
-    truth, particle, _ = particle_truth(event)
-    labels = particle_labels(event, vertex_primaries=config.scored == "vertex_primaries")
+    truth, particle = particle_table(event), need_grouping(event)
+    labels = particle_labels(truth, vertex_primaries=config.scored == "vertex_primaries")
     node_layout, edge_layout = NODE_LAYOUTS[config.features], EDGE_LAYOUTS[config.features]
 
-    sizes = np.bincount(particle + 1, minlength=len(truth) + 1)[1:]
+    sizes = particle_sizes(event, truth)
     small_delta = (truth.shape == Semantic.DELTA) & (sizes < config.min_delta_voxels)
     is_node = (sizes > 0) & ~small_delta
     rows = np.flatnonzero(is_node)
@@ -84,8 +84,7 @@ def build_graph(event: Event, config: GraphConfig) -> Graph:
     elif event.semantic is None:
         shape = truth.shape[rows]
     else:
-        is_class = event.semantic[voxels, None] == np.arange(len(SEMANTIC_CLASSES))
-        shape = clouds.total(is_class).argmax(axis=1)
+        shape = commonest(particle, event.semantic, len(truth))[rows]
     start, end = (
         point[rows] - centre if point is not None and uses_true_ends(event, config) else None
         for point in (truth.start, truth.end)

@@ -30,6 +30,10 @@ class Layout:
     def width(self) -> int:
         return sum(_WIDTHS.get(kind, 1) for kind in self.kinds.values())
 
+    def column(self, name: str) -> int:
+        kinds = list(self.kinds.values())[: list(self.kinds).index(name)]
+        return sum(_WIDTHS.get(kind, 1) for kind in kinds)
+
     def columns(self, *kinds: Kind) -> list[int]:
         each = [kind for kind in self.kinds.values() for _ in range(_WIDTHS.get(kind, 1))]
         return [column for column, kind in enumerate(each) if kind in kinds]

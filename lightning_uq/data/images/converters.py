@@ -4,11 +4,21 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from lightning_uq.data.cache import Arrays, Trait
-from lightning_uq.data.event import UNKNOWN, Event
+from lightning_uq.data.converter import Arrays, Trait
+from lightning_uq.data.event import UNKNOWN, Event, Particles
 from lightning_uq.data.images.context import CONTEXT_WIDTH, voxel_context
-from lightning_uq.data.labels import particle_labels, particle_truth
-from lightning_uq.errors import InputError
+from lightning_uq.data.labels import (
+    count_other_species,
+    has_one_primary,
+    is_track_or_shower,
+    need_grouping,
+    need_image_classes,
+    need_semantic,
+    particle_labels,
+    particle_sizes,
+    particle_table,
+)
+from lightning_uq.data.readers.base import Notes
 from lightning_uq.settings import at_least
 
 # Raise this whenever the same event and settings would give other arrays.
@@ -29,7 +39,7 @@ class ParticleImageConfig(ImageConfig):
 class VoxelConverter:
     """The whole event is one image, and its voxels are the items."""
 
-    trait: Trait | None = None
+    traits: tuple[Trait, ...] = ()
 
     def __init__(self, config: ImageConfig) -> None:
         self.identity = [type(self).__name__, _REVISION, asdict(config)]
@@ -42,14 +52,20 @@ class VoxelConverter:
         if config.context:
             self.columns["context"] = np.dtype(("<f2", CONTEXT_WIDTH))
 
-    def convert(self, event: Event) -> Arrays:
-        if event.semantic is None:
-            raise InputError("the segmentation task needs semantic labels, which this file lacks")
-        images = self._images(event.coords, event.energy, np.array([len(event)]))
-        return images | {"label": event.semantic}
+    def check_labels(self, event: Event) -> None:
+        need_semantic(event)
 
-    def has_trait(self, event: Event) -> bool:
-        return False
+    def convert(self, event: Event, notes: Notes) -> Arrays:
+        label = np.full(len(event), UNKNOWN) if event.semantic is None else event.semantic
+        if event.semantic is not None:
+            notes["voxels are not scored, as their class is unknown"] += int((label < 0).sum())
+        return self._images(event.coords, event.energy, np.array([len(event)])) | {"label": label}
+
+    def has_traits(self, event: Event) -> tuple[bool, ...]:
+        return ()
+
+    def voxel_items(self, event: Event) -> np.ndarray:
+        return np.arange(len(event))
 
     def _images(self, coords: np.ndarray, energy: np.ndarray, sizes: np.ndarray) -> Arrays:
         arrays = {"coords": coords, "energy": energy, "sizes": sizes}
@@ -62,33 +78,59 @@ class VoxelConverter:
 class ParticleConverter(VoxelConverter):
     """Each image shows one particle, and is an item.
 
-    An event with one primary is taken whole, with all that the primary made. From any other, the
-    voxels of each track and shower are cut out.
+    An event with one primary is taken whole, with all that the primary made, and so is one with no
+    labels. From any other, the voxels of each track and shower are cut out.
     """
 
-    trait: Trait | None = Trait("images", ("cut-out", "whole"))
+    traits: tuple[Trait, ...] = (Trait("images", ("cut-out", "whole")),)
 
     def __init__(self, config: ParticleImageConfig) -> None:
         super().__init__(config)
         self._config = config
         self.columns["item"] = np.dtype("<i4")
 
-    def convert(self, event: Event) -> Arrays:
-        truth, particle, labels = particle_truth(event)
-        if self.has_trait(event):
-            rows = np.flatnonzero(np.asarray(truth.primary))
+    def check_labels(self, event: Event) -> None:
+        need_image_classes(event)
+
+    def convert(self, event: Event, notes: Notes) -> Arrays:
+        if not len(event):
+            return {name: np.zeros(0, dtype) for name, dtype in self.columns.items()}
+        if event.particle is None and event.particles is None:
+            rows = labels = np.array([UNKNOWN])
             voxels, sizes = np.arange(len(event)), np.array([len(event)])
         else:
-            labels = particle_labels(event)
-            sizes = np.bincount(particle + 1, minlength=len(truth) + 1)[1:]
-            wanted = (labels >= 0) & (sizes >= self._config.min_voxels)
-            rows, sizes = np.flatnonzero(wanted), sizes[wanted]
-            voxels = np.flatnonzero(np.append(wanted, False)[particle])
-            voxels = voxels[np.argsort(particle[voxels], kind="stable")]
+            truth = particle_table(event)
+            if self._is_whole(event):
+                rows = np.flatnonzero(np.asarray(truth.primary))
+                labels = np.array([UNKNOWN]) if truth.pid is None else truth.pid[rows]
+                voxels, sizes = np.arange(len(event)), np.array([len(event)])
+            else:
+                rows, voxels, sizes = self._cut_out(event, truth, notes)
+                labels = particle_labels(truth)[rows]
+            notes.update(count_other_species(truth, rows))
         images = self._images(event.coords[voxels], event.energy[voxels], sizes)
-        return images | {"label": np.where(sizes > 0, labels[rows], UNKNOWN), "item": rows}
+        return images | {"label": labels, "item": rows}
 
-    def has_trait(self, event: Event) -> bool:
-        primary = None if event.particles is None else event.particles.primary
-        is_single = primary is not None and np.count_nonzero(primary) == 1
-        return bool(is_single) and not self._config.always_cut_out
+    def has_traits(self, event: Event) -> tuple[bool, ...]:
+        return (self._is_whole(event),)
+
+    def voxel_items(self, event: Event) -> np.ndarray:
+        if not self._is_whole(event):
+            return need_grouping(event)
+        return np.full(len(event), np.argmax(np.asarray(particle_table(event).primary)))
+
+    def _is_whole(self, event: Event) -> bool:
+        if event.particle is None and event.particles is None:
+            return True
+        return has_one_primary(event) and not self._config.always_cut_out
+
+    def _cut_out(self, event: Event, truth: Particles, notes: Notes) -> tuple[np.ndarray, ...]:
+        """The particles' rows, their voxels one particle after another, and their sizes."""
+        particle, sizes = need_grouping(event), particle_sizes(event, truth)
+        candidate = is_track_or_shower(truth) & (sizes > 0)
+        wanted = candidate & (sizes >= self._config.min_voxels)
+        small = int((candidate & ~wanted).sum())
+        notes["tracks and showers were left out, as they are under image.min_voxels"] += small
+        voxels = np.flatnonzero(np.append(wanted, False)[particle])
+        voxels = voxels[np.argsort(particle[voxels], kind="stable")]
+        return np.flatnonzero(wanted), voxels, sizes[wanted]

@@ -6,13 +6,19 @@ import numpy as np
 from lightning_uq.data.event import (
     MAX_COORDINATE,
     PARTICLE_CLASSES,
-    SEMANTIC_CLASSES,
-    UNKNOWN,
     Event,
     Particles,
     check_voxel_count,
 )
-from lightning_uq.data.readers.hdf5 import EventFile
+from lightning_uq.data.readers.base import (
+    EventFile,
+    Notes,
+    group_rows,
+    known_codes,
+    semantic_classes,
+    whole_numbers,
+)
+from lightning_uq.data.readers.containers import open_hdf5
 from lightning_uq.errors import InputError
 
 _GRID = (768, 768, 768)
@@ -20,8 +26,6 @@ _POINT_WIDTH = 8
 _SIZE, _FRAGMENT, _GROUP, _INTERACTION, _SEMANTIC, _PID = range(6)
 _EXTRA_WIDTHS = (5, 6, 9, 11)
 _PRIMARY = 5
-# Codes 5 and 6 are ghost and unknown for shapes, and kaon or none for particles.
-_HIGHEST_CODE = 6
 
 
 class PilarnetMFile(EventFile):
@@ -31,7 +35,11 @@ class PilarnetMFile(EventFile):
     def recognises(file: h5py.File) -> bool:
         return "point" in file and "cluster" in file
 
-    def _inspect(self, file: h5py.File) -> int:
+    def _open(self) -> dict[str, h5py.Dataset]:
+        return dict(open_hdf5(self.path))
+
+    def _inspect(self) -> int:
+        file = self._open()
         # A row's length can fit both widths, but only revision 1 lacks `cluster_extra`.
         self._has_classes = "cluster_extra" in file
         self._has_primaries = False
@@ -47,27 +55,25 @@ class PilarnetMFile(EventFile):
             self._has_primaries = _extra_width(file) > _PRIMARY
         return lengths["point"]
 
-    def _read(self, datasets: dict[str, h5py.Dataset], entry: int) -> Event:
-        points = _table("point", datasets["point"][entry], _POINT_WIDTH)
-        check_voxel_count(len(points))
-        clusters = _table("cluster", datasets["cluster"][entry], 6 if self._has_classes else 5)
-        clusters = clusters.astype(np.int64)
+    def _read(self, handle: dict[str, h5py.Dataset], entry: int, notes: Notes) -> Event:
+        clusters = _table("cluster", handle["cluster"][entry], 6 if self._has_classes else 5)
+        clusters = whole_numbers(clusters, "the values of 'cluster'")
         sizes = clusters[:, _SIZE]
+        check_voxel_count(int(sizes.sum()))
+        points = _table("point", handle["point"][entry], _POINT_WIDTH)
         if sizes.sum() != len(points) or (sizes < 0).any():
             raise InputError(
                 f"the cluster sizes add up to {sizes.sum()}, but there are {len(points)} points"
             )
-        position = points[:, :3]
-        if not ((position == np.rint(position)) & (np.abs(position) <= MAX_COORDINATE)).all():
-            raise InputError("a point's x, y or z is not a whole voxel index")
-
-        semantic = _known(clusters[:, _SEMANTIC], len(SEMANTIC_CLASSES), "semantic code")
-        row_of_cluster, leaders = _group(clusters)
+        position = whole_numbers(points[:, :3], "a voxel index", MAX_COORDINATE)
+        semantic = semantic_classes(clusters[:, _SEMANTIC], "new")
+        group = clusters[:, _GROUP]
+        row_of_cluster, leaders = group_rows(group, clusters[:, _FRAGMENT] == group, sizes)
         pid = primary = None
         if self._has_classes:
-            pid = _known(clusters[leaders, _PID], len(PARTICLE_CLASSES), "particle class")
+            pid = known_codes(clusters[leaders, _PID], len(PARTICLE_CLASSES), "particle class")
         if self._has_primaries:
-            primary = _primary_flags(datasets["cluster_extra"][entry], len(clusters))[leaders]
+            primary = _primary_flags(handle["cluster_extra"][entry], len(clusters))[leaders]
         return Event(
             coords=position.astype(np.int32),
             energy=points[:, 3].astype(np.float32),
@@ -83,7 +89,7 @@ class PilarnetMFile(EventFile):
         )
 
 
-def _extra_width(file: h5py.File) -> int:
+def _extra_width(file: dict[str, h5py.Dataset]) -> int:
     """The columns of `cluster_extra`, as the first event with any cluster shows them."""
     for clusters, extra in zip(file["cluster"], file["cluster_extra"], strict=True):
         if len(clusters) >= 6:
@@ -103,23 +109,3 @@ def _table(name: str, row: np.ndarray, width: int) -> np.ndarray:
     if len(row) % width:
         raise InputError(f"'{name}' has {len(row)} values, which do not make rows of {width}")
     return row.reshape(-1, width)
-
-
-def _known(codes: np.ndarray, count: int, what: str) -> np.ndarray:
-    invalid = (codes < UNKNOWN) | (codes > _HIGHEST_CODE)
-    if invalid.any():
-        raise InputError(f"{codes[invalid][0]} is not a {what}")
-    return np.where(codes < count, codes, UNKNOWN).astype(np.int8)
-
-
-def _group(clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each cluster's particle row, and for each particle the cluster that holds its truth.
-
-    That is the cluster whose fragment id is the group id, or else the largest.
-    """
-    group = clusters[:, _GROUP]
-    ranked = np.lexsort((-clusters[:, _SIZE], clusters[:, _FRAGMENT] != group, group))
-    ranked = ranked[group[ranked] >= 0]
-    groups, first = np.unique(group[ranked], return_index=True)
-    rows = np.where(group >= 0, np.searchsorted(groups, group), UNKNOWN)
-    return rows.astype(np.int32), ranked[first]

@@ -7,8 +7,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from lightning_uq.data.event import Event, Particles, check_voxel_count
-from lightning_uq.data.readers.hdf5 import EventFile
+from lightning_uq.data.event import Event, Particles, check_particle_count, check_voxel_count
+from lightning_uq.data.readers.base import EventFile, Notes
+from lightning_uq.data.readers.containers import open_hdf5
+from lightning_uq.data.readers.tables import Table
 from lightning_uq.errors import InputError
 from lightning_uq.files import atomic
 
@@ -39,21 +41,26 @@ class StoreFile(EventFile):
     def recognises(file: h5py.File) -> bool:
         return str(file.attrs.get("format")) == _FORMAT
 
-    def _inspect(self, file: h5py.File) -> int:
-        version = file.attrs["format_version"]
-        if version > _VERSION:
-            raise InputError(f"store format {version} is newer than this release reads; upgrade")
-        # A store of no events has no tables.
-        return len(file["events"]) if len(file) else 0
+    def _inspect(self) -> int:
+        with open_hdf5(self.path) as file:
+            if (version := file.attrs["format_version"]) > _VERSION:
+                raise InputError(f"store format {version} is newer than this release; upgrade")
+            # A store of no events has no tables.
+            return len(file["events"]) if len(file) else 0
 
-    def _read(self, datasets: dict[str, h5py.Dataset], entry: int) -> Event:
-        (index,) = _rows(datasets["events"], entry, entry + 1)
+    def _open(self) -> dict[str, Table]:
+        return {name: Table(dataset) for name, dataset in open_hdf5(self.path).items()}
+
+    def _read(self, handle: dict[str, Table], entry: int, notes: Notes) -> Event:
+        (index,) = handle["events"].rows(entry, entry + 1)
         first, stop = index["voxels"].tolist()
         check_voxel_count(stop - first)
-        voxels = _columns(_rows(datasets["voxels"], first, stop))
+        voxels = _columns(handle["voxels"].rows(first, stop))
         particles = None
-        if "particles" in datasets:
-            truth = _columns(_rows(datasets["particles"], *index["particles"].tolist()))
+        if "particles" in handle:
+            first, stop = index["particles"].tolist()
+            check_particle_count(stop - first)
+            truth = _columns(handle["particles"].rows(first, stop))
             if "primary" in truth:
                 truth["primary"] = truth["primary"].astype(bool)
             particles = Particles(**truth)
@@ -65,13 +72,6 @@ class StoreFile(EventFile):
             particle=voxels["particle"].astype(np.int32) if "particle" in voxels else None,
             particles=particles,
         )
-
-
-def _rows(table: h5py.Dataset, first: int, stop: int) -> np.ndarray:
-    rows = table[first:stop]
-    if len(rows) != stop - first:
-        raise InputError(f"the table '{table.name}' has no rows {first} to {stop}")
-    return rows
 
 
 def write_events(
@@ -90,7 +90,7 @@ def write_events(
         provenance: Facts about the events' origin, kept as attributes of the file.
     """
     count = 0
-    with atomic(Path(path)) as draft, h5py.File(draft, "w") as file:
+    with atomic(Path(path)) as draft, h5py.File(draft, "w", locking=False) as file:
         file.attrs.update({**(provenance or {}), "format": _FORMAT, "format_version": _VERSION})
         writers: dict[str, _TableWriter] = {}
         for event in events:

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_uq.data.cache import Arrays
-from lightning_uq.data.dataset import ItemDataset
+from lightning_uq.data.converter import Arrays
 from lightning_uq.data.event import MAX_COORDINATE
 from lightning_uq.data.symmetry import CUBE_SYMMETRIES
 
@@ -27,6 +26,7 @@ class ImageBatch:
         label: For each item, its class or −1.
         event: For each item, its event.
         item: For each item, its row among that event's voxels or particles.
+        energy: For each item, the energy of its voxels.
         memo: What a task has worked out from this batch, to be shared between passes.
     """
 
@@ -36,6 +36,7 @@ class ImageBatch:
     label: Tensor
     event: Tensor
     item: Tensor
+    energy: Tensor
     memo: dict[Any, Any] = field(default_factory=dict)
 
     def to(self, device: torch.device, **options: Any) -> Self:
@@ -43,28 +44,35 @@ class ImageBatch:
         return replace(self, memo={}, **{n: getattr(self, n).to(device, **options) for n in names})
 
 
-class ImageDataset(ItemDataset):
-    def batch(self, events: Sequence[int], variations: Sequence[int] | None = None) -> ImageBatch:
-        read = self.read(events)
-        coords = [arrays["coords"].astype(np.int32) for arrays in read]
-        if variations is not None:
-            coords = list(map(_augment, coords, variations))
-        counts = [len(arrays["label"]) for arrays in read]
-        items = [a["item"] if "item" in a else np.arange(len(a["label"])) for a in read]
-        columns = {
-            "coords": np.concatenate(coords),
-            "values": np.concatenate([_values(arrays) for arrays in read]),
-            "sizes": np.concatenate([arrays["sizes"] for arrays in read], dtype=np.int64),
-            "label": np.concatenate([arrays["label"] for arrays in read], dtype=np.int64),
-            "event": np.repeat(np.asarray(events, np.int64), counts),
-            "item": np.concatenate(items, dtype=np.int64),
-        }
-        tensors: dict[str, Any] = {name: torch.from_numpy(array) for name, array in columns.items()}
-        return ImageBatch(**tensors)
+def collate_images(
+    read: Sequence[Arrays], events: Sequence[int], variations: Sequence[int] | None
+) -> ImageBatch:
+    coords = [arrays["coords"].astype(np.int32) for arrays in read]
+    if variations is not None:
+        coords = list(map(_augment, coords, variations))
+    counts = [len(arrays["label"]) for arrays in read]
+    items = [a["item"] if "item" in a else np.arange(len(a["label"])) for a in read]
+    columns = {
+        "coords": np.concatenate(coords),
+        "values": np.concatenate([_values(arrays) for arrays in read]),
+        "sizes": np.concatenate([arrays["sizes"] for arrays in read], dtype=np.int64),
+        "label": np.concatenate([arrays["label"] for arrays in read], dtype=np.int64),
+        "event": np.repeat(np.asarray(events, np.int64), counts),
+        "item": np.concatenate(items, dtype=np.int64),
+        "energy": np.concatenate([_item_energies(arrays) for arrays in read]),
+    }
+    tensors: dict[str, Any] = {name: torch.from_numpy(array) for name, array in columns.items()}
+    return ImageBatch(**tensors)
 
 
 def _values(arrays: Arrays) -> np.ndarray:
     return np.column_stack([arrays[name] for name in ("energy", "context") if name in arrays])
+
+
+def _item_energies(arrays: Arrays) -> np.ndarray:
+    if "item" not in arrays:
+        return arrays["energy"]
+    return np.add.reduceat(arrays["energy"], np.cumsum(arrays["sizes"]) - arrays["sizes"])
 
 
 def _augment(coords: np.ndarray, variation: int) -> np.ndarray:

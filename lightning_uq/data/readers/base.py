@@ -1,0 +1,114 @@
+"""What all readers share: handles that suit worker processes, and errors that say where."""
+
+import os
+from abc import ABC, abstractmethod
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_uq.data.event import MAX_COORDINATE, SEMANTIC_CLASSES, UNKNOWN, Event
+from lightning_uq.data.readers.containers import blaming
+from lightning_uq.errors import InputError
+
+Notes = Counter[str]
+
+# Codes 5 and 6 are ghost and unknown for shapes, and kaon or none for particles.
+_HIGHEST_CODE = 6
+# HIP, MIP, shower, delta, Michel, and last the place that −1 indexes.
+_FROM_OLD_SCHEME = np.array([1, 1, 0, 3, 2, UNKNOWN], np.int8)
+
+
+class EventFile(ABC):
+    """Random access to the events of one file.
+
+    Attributes:
+        format: The name that `describe` gives.
+        choices: What was chosen in reading it, where the same bytes could give other events.
+    """
+
+    format: str
+    _handle: Any = None
+    _opened_by: int | None = None
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.choices: dict[str, str] = {}
+        with blaming(path):
+            self._length = self._inspect()
+
+    @abstractmethod
+    def _inspect(self) -> int:
+        """Check the layout and return the number of events."""
+
+    @abstractmethod
+    def _open(self) -> Any:
+        """Whatever `_read` needs, kept until `close`."""
+
+    @abstractmethod
+    def _read(self, handle: Any, entry: int, notes: Notes) -> Event:
+        """One event. All that is left out or left unlabelled is counted in `notes`, by reason."""
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, entry: int) -> Event:
+        return self.read(entry, Counter())
+
+    def read(self, entry: int, notes: Notes) -> Event:
+        if not 0 <= entry < len(self):
+            raise IndexError(entry)
+        with blaming(self.path, entry):
+            # A handle must not cross a fork.
+            if self._opened_by != os.getpid():
+                self._handle, self._opened_by = self._open(), os.getpid()
+            return self._read(self._handle, entry, notes)
+
+    def close(self) -> None:
+        """Let go of the file. The next read opens it again."""
+        self._handle = self._opened_by = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_handle": None, "_opened_by": None}
+
+
+def whole_numbers(values: np.ndarray, what: str, limit: float = 2**53) -> np.ndarray:
+    """Integers that a file may keep as floats."""
+    if values.dtype.kind not in "iuf":
+        raise InputError(f"{what} must be numbers, not {values.dtype}")
+    wide = values.astype(np.float64)
+    valid = (wide == np.rint(wide)) & (np.abs(wide) <= limit)
+    if not valid.all():
+        bound = f" within ±{limit:,}" * (limit == MAX_COORDINATE)
+        raise InputError(f"{values[~valid][0]} is not a whole number{bound}, as {what} must be")
+    return wide.astype(np.int64)
+
+
+def known_codes(codes: np.ndarray, count: int, what: str) -> np.ndarray:
+    """Codes below `count` as they are, and −1 for the makers' further ones."""
+    codes = whole_numbers(codes, f"a {what}")
+    invalid = (codes < UNKNOWN) | (codes > _HIGHEST_CODE)
+    if invalid.any():
+        raise InputError(f"{codes[invalid][0]} is not a {what}")
+    return np.where(codes < count, codes, UNKNOWN).astype(np.int8)
+
+
+def semantic_classes(codes: np.ndarray, scheme: str) -> np.ndarray:
+    """From the codes of the `old` or the `new` scheme."""
+    known = known_codes(codes, len(SEMANTIC_CLASSES), "semantic code")
+    return _FROM_OLD_SCHEME[known] if scheme == "old" else known
+
+
+def group_rows(
+    group: np.ndarray, is_leader: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cluster's particle row, and for each particle the cluster that holds its truth.
+
+    That is the group's own leader, or else its largest cluster. Group −1 is no particle.
+    """
+    ranked = np.lexsort((-sizes, ~is_leader, group))
+    ranked = ranked[group[ranked] >= 0]
+    groups, first = np.unique(group[ranked], return_index=True)
+    rows = np.where(group >= 0, np.searchsorted(groups, group), UNKNOWN)
+    return rows.astype(np.int32), ranked[first]

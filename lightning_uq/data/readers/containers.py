@@ -1,0 +1,110 @@
+"""What kind of file a user has brought, and what to say when it is not what it should be."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import h5py
+import numpy as np
+
+from lightning_uq.errors import InputError
+
+_HDF5, _ROOT = b"\x89HDF", b"root\0"
+_CONTAINERS = {_HDF5: "hdf5", _ROOT: "root", b"PK": "zip"}
+_MISTAKES = {
+    b"version https://git-lfs": "a Git LFS pointer, and not the data. Run `git lfs pull`",
+    b"<": "a web page (HTML), and not the data. The download failed, so fetch it again",
+    b"PAR1": "Parquet, which is not read. Download the HDF5 files instead",
+    b"\x93NUMPY": "one NumPy array. Save named arrays with numpy.savez instead",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+}
+_CUT_SHORT = "It is damaged, or its download was cut short."
+
+
+def is_hdf5_or_root(path: Path) -> bool:
+    return path.is_file() and _head(path).startswith((_HDF5, _ROOT))
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(256)
+
+
+def container_of(path: Path) -> str | None:
+    """`hdf5`, `root` or `zip`, or None for any other. A failed download is refused."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    head = _head(path)
+    if not head:
+        raise InputError(f"{path} is empty. If it was downloaded, fetch it again.")
+    for magic, container in _CONTAINERS.items():
+        if head.startswith(magic):
+            return container
+    # HDF5 may begin with a block of any content.
+    if h5py.is_hdf5(path):
+        return "hdf5"
+    for magic, mistake in _MISTAKES.items():
+        if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(magic):
+            raise InputError(f"{path} is {mistake}.")
+    return None
+
+
+class _NamedError(InputError):
+    """Already names its file."""
+
+
+@contextmanager
+def naming(path: Path, entry: int | None = None) -> Iterator[None]:
+    """Name the file and entry in an InputError."""
+    try:
+        yield
+    except _NamedError:
+        raise
+    except InputError as error:
+        raise _NamedError(f"{_place(path, entry)}: {error}") from error
+
+
+@contextmanager
+def blaming(path: Path, entry: int | None = None) -> Iterator[None]:
+    """As `naming`, for any error. Decoders raise every kind on damaged bytes."""
+    try:
+        with naming(path, entry):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise _NamedError(f"{_place(path, entry)} cannot be read: {cause}. {_CUT_SHORT}") from error
+
+
+def _place(path: Path, entry: int | None) -> str:
+    return str(path) if entry is None else f"{path}, entry {entry}"
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    with blaming(path):
+        # Locks fail on many cluster file systems, and a reader needs none.
+        return h5py.File(path, "r", locking=False)
+
+
+def npy_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the type. The values follow."""
+    npy = np.lib.format
+    is_first = npy.read_magic(member) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(member)
+
+
+def check_replaceable(output: Path, inputs: Sequence[Path], attribute: str, value: str) -> None:
+    """Refuse to write over anything but an earlier output, known by one of its attributes."""
+    if not output.exists():
+        return
+    if output.is_dir():
+        raise InputError(f"the output {output} is a folder. Name a file.")
+    if any(output.samefile(path) for path in inputs):
+        raise InputError(f"the output {output} is also an input. Choose another output.")
+    if h5py.is_hdf5(output):
+        with open_hdf5(output) as file:
+            if str(file.attrs.get(attribute)) == value:
+                return
+    raise InputError(f"{output} exists already. Remove it, or choose another output.")

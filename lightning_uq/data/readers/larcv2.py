@@ -1,0 +1,105 @@
+"""larcv2's ROOT files, through uproot. Product P is the tree `P_tree`, one entry an event."""
+
+from bisect import bisect_right
+from typing import Any
+
+import numpy as np
+
+from lightning_uq.data.event import MAX_VOXELS, check_particle_count, check_voxel_count
+from lightning_uq.data.readers.cluster_bytes import decode_clusters
+from lightning_uq.data.readers.larcv import NEWER_FIELDS, PARTICLE_FIELDS, LarcvFile, Truth, Voxels
+from lightning_uq.errors import InputError
+
+_CLUSTER_LEAF = "_voxel_vv._voxel_v"
+# Room for the largest event allowed, beside the others of its basket.
+_MAX_BASKET_BYTES = 12 * MAX_VOXELS + 2**27
+
+
+class _Leaf:
+    """One leaf's entries. ROOT compresses them in baskets, so the last basket is kept."""
+
+    def __init__(self, branch: Any, interpretation: Any) -> None:
+        self._branch, self._interpretation = branch, interpretation
+        self._offsets = branch.entry_offsets
+        self._first, self._entries = 0, np.zeros(0)
+
+    def __getitem__(self, entry: int) -> Any:
+        if not 0 <= entry - self._first < len(self._entries):
+            basket = bisect_right(self._offsets, entry) - 1
+            if (size := self._branch.basket_uncompressed_bytes(basket)) > _MAX_BASKET_BYTES:
+                raise InputError(
+                    f"{self._branch.name} unpacks to {size:,} bytes here, which is past the "
+                    f"limit of {MAX_VOXELS:,} voxels an event"
+                )
+            first, stop = self._offsets[basket : basket + 2]
+            self._entries = self._branch.array(
+                self._interpretation, first, stop, library="np", array_cache=None
+            )
+            self._first = first
+        return self._entries[entry - self._first]
+
+
+class _Root:
+    def __init__(self, path: Any) -> None:
+        # Imported here, since it takes a third of a second and most data is not ROOT.
+        import uproot
+
+        self._bytes = uproot.AsJagged(uproot.AsDtype("u1"))
+        self._leaves: dict[tuple[str, str], _Leaf | None] = {}
+        # Given a name, uproot would read parts of it as a URL or as an object's path.
+        self._stream = path.open("rb")
+        self.file = uproot.open(self._stream, array_cache=None)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_stream"):
+            self._stream.close()
+
+    def has(self, product: str, name: str) -> bool:
+        if (product, name) not in self._leaves:
+            branch = self.file[f"{product}_tree"].get(name)
+            interpretation = self._bytes if name == _CLUSTER_LEAF else None
+            self._leaves[product, name] = None if branch is None else _Leaf(branch, interpretation)
+        return self._leaves[product, name] is not None
+
+    def read(self, product: str, name: str, entry: int) -> Any:
+        self.has(product, name)
+        if (leaf := self._leaves[product, name]) is None:
+            raise InputError(f"{product} has no leaf {name}, so it is not as larcv2 writes it")
+        return leaf[entry]
+
+
+class Larcv2File(LarcvFile):
+    format = "larcv2"
+    axis_order = "F"
+
+    def _open(self) -> _Root:
+        return _Root(self.path)
+
+    def _entries(self) -> dict[str, int]:
+        root = self._open()
+        if (end := root.file.file.fEND) > (size := self.path.stat().st_size):
+            raise InputError(f"it is truncated, at {size:,} of {end:,} bytes. Fetch it again.")
+        trees = root.file.keys(recursive=False, cycle=False, filter_classname="TTree")
+        return {name.removesuffix("_tree"): root.file[name].num_entries for name in trees}
+
+    def _voxels(self, handle: _Root, product: str, entry: int) -> Voxels:
+        x, y, z = (int(handle.read(product, f"_meta._{axis}num", entry)) for axis in "xyz")
+        if product.startswith("sparse3d_"):
+            ids, values = (handle.read(product, f"_voxel_v._{n}", entry) for n in ("id", "value"))
+            check_voxel_count(len(ids))
+            if len(ids) != len(values):
+                raise InputError(f"{product} has {len(ids)} voxel ids, but {len(values)} values")
+            return Voxels(ids, values, (x, y, z))
+        ids, values, sizes = decode_clusters(handle.read(product, _CLUSTER_LEAF, entry).tobytes())
+        if len(sizes) != (listed := len(handle.read(product, "_voxel_vv._id", entry))):
+            raise InputError(f"{product} lists {listed} clusters, but holds {len(sizes)}")
+        return Voxels(ids, values, (x, y, z), sizes)
+
+    def _truth(self, handle: _Root, product: str, entry: int) -> Truth:
+        newer = [name for name in NEWER_FIELDS if handle.has(product, f"_part_v._{name}")]
+        truth = {
+            name: handle.read(product, f"_part_v._{name}", entry)
+            for name in (*PARTICLE_FIELDS, *newer)
+        }
+        check_particle_count(len(truth["pdg"]))
+        return truth

@@ -1,0 +1,44 @@
+"""The end of a sweep: its table and its report."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from lightning_uq.errors import InputError, TrialError
+from lightning_uq.experiment.plan import Failures, Plan
+from lightning_uq.experiment.tracking import log_table
+from lightning_uq.report.building import write_report
+from lightning_uq.report.comparison import compare
+from lightning_uq.report.saved import find_runs
+from lightning_uq.report.table import Table
+
+
+class SweepError(TrialError):
+    """A sweep has ended with some of its work undone. `table` has the rest."""
+
+    def __init__(self, message: str, table: Table) -> None:
+        super().__init__(message, table)
+        self.table = table
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+def conclude(plan: Plan, failures: Failures) -> Table:
+    table = plan.table(failures)
+    try:
+        table.save()
+        plan.save(failures)
+        if plan.config.report.enabled:
+            table = replace(table, report=_report(plan))
+    except (InputError, OSError) as error:
+        raise SweepError(f"the table or the report could not be written: {error}", table) from error
+    log_table(plan.config, table)
+    if failed := sum(row.failed for row in table.rows):
+        runs = f"{failed} run{'s' * (failed > 1)}"
+        raise SweepError(f"{runs} failed. The same command tries only those again.", table)
+    return table
+
+
+def _report(plan: Plan) -> Path:
+    found, target = find_runs(plan.output, only_planned=True), plan.config.report.target_accuracy
+    return write_report(plan.output, compare(found.runs), found.missing, target_accuracy=target)

@@ -1,0 +1,94 @@
+"""What needs a W&B server and no training: the comparison workspace, and uploading runs."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from lightning_uq.errors import InputError, TrialError
+from lightning_uq.experiment.charts import CHARTS, EVENT_KEYS, RESULTS_KEY
+from lightning_uq.experiment.grid import load_grid
+from lightning_uq.experiment.schema import Config
+from lightning_uq.experiment.tracking import is_logged_in
+from lightning_uq.metrics.collection import METRIC_KEYS
+
+_CURVES = ("train/loss", "val/accuracy", "val/nll")
+_MOST_RUNS_SHOWN = 50
+
+
+def workspace(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> str:
+    """Save a W&B view that compares a sweep's methods, and return its address."""
+    grid = load_grid(file, overrides)
+    _need_server("workspace")
+    import wandb
+
+    config = grid.configs[0]
+    try:
+        view = _view(config, config.wandb.entity or wandb.Api().default_entity, grid.columns)
+        return view.save().url
+    except Exception as error:  # the client raises many kinds
+        raise TrialError(f"W&B did not save the workspace: {error}") from error
+
+
+def sync(folder: str | os.PathLike[str]) -> int:
+    """Upload the W&B runs under a folder that have not reached a server, and count them."""
+    files = sorted(Path(folder).expanduser().absolute().glob("**/wandb/*run-*/run-*.wandb"))
+    files = [file for file in files if not file.parent.is_symlink()]
+    if not files:
+        raise InputError(f"{folder} holds no W&B runs. Give a sweep's output folder.")
+    _need_server("sync")
+    if not (waiting := [file for file in files if not _is_synced(file)]):
+        return 0
+    # An online run is uploaded again too, since an outage may have cut it short.
+    command = [sys.executable, "-m", "wandb", "sync", "--yes", "--include-online"]
+    subprocess.run([*command, *(file.parent for file in waiting)], stdout=2, check=False)
+    if left := sum(not _is_synced(file) for file in waiting):
+        raise TrialError(f"{left} of {len(waiting)} runs were not uploaded. Try again later.")
+    return len(waiting)
+
+
+def _is_synced(file: Path) -> bool:
+    return file.with_name(f"{file.name}.synced").exists()
+
+
+def _need_server(command: str) -> None:
+    if (mode := os.environ.get("WANDB_MODE", "online")) != "online":
+        raise InputError(f"`{command}` contacts W&B, but WANDB_MODE is {mode}. Unset it.")
+    if not is_logged_in():
+        raise InputError(f"`{command}` needs a W&B account. Run `wandb login` first.")
+
+
+def _view(config: Config, entity: str | None, columns: Iterable[str]) -> Any:
+    import wandb_workspaces.reports.v2 as panels
+    import wandb_workspaces.workspaces as views
+
+    def line_chart(key: str) -> Any:
+        chart = CHARTS[key]
+        panel = panels.CustomChart.from_table(
+            f"{key}_table", {"x": chart.x, "y": chart.y}, {"title": chart.title}
+        )
+        panel.chart_name = "wandb/line/v0"
+        return panel
+
+    sections = {
+        "Results": [panels.WeavePanelSummaryTable(table_name=RESULTS_KEY)],
+        "Test metrics": [panels.BarPlot(title=key, metrics=[f"test/{key}"]) for key in METRIC_KEYS],
+        "Uncertainty": list(map(line_chart, CHARTS)),
+        "Training": [panels.LinePlot(title=key, x="epoch", y=[key]) for key in _CURVES],
+        "Events": [panels.MediaBrowser(media_keys=[key]) for key in EVENT_KEYS],
+    }
+    chosen = [views.Config("task") == config.task]
+    if config.wandb.group:
+        chosen.append(views.Metric("Group") == config.wandb.group)
+    return views.Workspace(
+        entity=entity,
+        project=config.wandb.project,
+        name=f"{config.task}: methods compared",
+        sections=[views.Section(name=n, panels=p, is_open=True) for n, p in sections.items()],
+        settings=views.WorkspaceSettings(max_runs=_MOST_RUNS_SHOWN),
+        runset_settings=views.RunsetSettings(
+            filters=chosen, groupby=[views.Config(key) for key in ("method", *columns)]
+        ),
+    )

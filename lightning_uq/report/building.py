@@ -1,0 +1,122 @@
+"""From saved results to `report.html`, and the folder of its tables and figures."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lightning_uq.errors import InputError
+from lightning_uq.files import atomic, read_json, write_json, write_text
+from lightning_uq.report.comparison import Comparison, compare
+from lightning_uq.report.drawing import draw
+from lightning_uq.report.findings import findings
+from lightning_uq.report.metric_sheets import further_sheets, main_sheet
+from lightning_uq.report.page import Section, render
+from lightning_uq.report.saved import MANIFEST, find_runs
+from lightning_uq.report.sheet import Sheet
+from lightning_uq.report.spreadsheet import as_csv
+from lightning_uq.report.table import table_of
+from lightning_uq.report.usage_sheets import usage_sheets
+
+TARGET_ACCURACY = 0.99
+PAGE = "report.html"
+
+_FILES = "report"
+_WRITTEN = ".written.json"
+_MOST_DRAWN, _MOST_SHOWN, _MOST_METHODS_DRAWN = 4, 40, 32
+
+
+def report(folder: str | os.PathLike[str], *, target_accuracy: float = TARGET_ACCURACY) -> Path:
+    """Write `report.html` and the folder `report` for all runs under a folder.
+
+    Args:
+        folder: A sweep's output, or a folder that holds several.
+        target_accuracy: What the cut on the entropy is chosen to reach, as a fraction.
+
+    Returns:
+        The page's path.
+    """
+    folder = Path(folder).expanduser()
+    if not 0 < target_accuracy <= 1:
+        raise InputError(f"the target accuracy is a fraction such as 0.99, not {target_accuracy:g}")
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder. Give a sweep's output, such as runs/mpv.")
+    found = find_runs(folder)
+    if not found.runs and not found.missing:
+        raise InputError(f"{folder} holds no runs. Give a sweep's output, such as runs/mpv.")
+    comparisons = compare(found.runs)
+    # A sweep's own table stays as the sweep wrote it.
+    if comparisons and not all((folder / name).exists() for name in (MANIFEST, "results.csv")):
+        table_of(comparisons, folder / "results.csv").save()
+    return write_report(folder, comparisons, found.missing, target_accuracy=target_accuracy)
+
+
+def write_report(
+    folder: Path,
+    comparisons: Sequence[Comparison],
+    missing: Sequence[str] = (),
+    notes: Sequence[str] = (),
+    *,
+    target_accuracy: float = TARGET_ACCURACY,
+) -> Path:
+    sections = [
+        Section(
+            each,
+            slug,
+            list(findings(each)),
+            [main_sheet(each), *further_sheets(each), *usage_sheets(each, target_accuracy)],
+        )
+        for each, slug in zip(comparisons, _slugs(comparisons), strict=True)
+    ]
+    drawn = [s for s in sections if len(s.comparison.entries) <= _MOST_METHODS_DRAWN][:_MOST_DRAWN]
+    for section, figures in zip(drawn, draw([s.comparison for s in drawn]), strict=True):
+        section.figures = figures
+    if len(drawn) < len(sections):
+        notes = [
+            *notes,
+            f"Of the {len(sections)} comparisons here, {len(drawn)} have figures and "
+            f"{min(len(sections), _MOST_SHOWN)} are on this page. The tables of all are in the "
+            f"folder {_FILES}. For another's figures, sweep it alone, which trains nothing.",
+        ]
+    _replace_files(folder / _FILES, dict(_files(sections)))
+    write_text(folder / PAGE, render(sections[:_MOST_SHOWN], missing, notes))
+    return folder / PAGE
+
+
+def _slugs(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for comparison in comparisons:
+        slug = re.sub(r"\W+", "_", comparison.task, flags=re.ASCII)[:40]
+        seen[slug] += 1
+        yield slug if seen[slug] == 1 else f"{slug}-{seen[slug]}"
+
+
+def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
+    if sections:
+        yield from _forms("table1", [(each.sheets[0], each.comparison.title) for each in sections])
+    for section in sections:
+        for sheet in section.sheets:
+            yield from _forms(f"{section.slug}/{sheet.name}", [(sheet, section.comparison.title)])
+        for figure in section.figures:
+            for suffix, content in figure.files.items():
+                yield f"{section.slug}/{figure.name}.{suffix}", content
+
+
+def _forms(name: str, sheets: Sequence[tuple[Sheet, str]]) -> Iterator[tuple[str, bytes]]:
+    yield f"{name}.md", "\n".join(sheet.markdown(subject) for sheet, subject in sheets).encode()
+    yield f"{name}.tex", "\n".join(sheet.latex(subject) for sheet, subject in sheets).encode()
+    yield f"{name}.csv", as_csv(record for sheet, _ in sheets for record in sheet.records).encode()
+
+
+def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
+    """An earlier report's files go, so that none is taken for current. A user's own stay."""
+    earlier = read_json(folder / _WRITTEN) if (folder / _WRITTEN).exists() else []
+    write_json(folder / _WRITTEN, sorted({*earlier, *files}))
+    for name, content in files.items():
+        with atomic(folder / name) as draft:
+            draft.write_bytes(content)
+    for path in list(folder.rglob("*.*")):
+        if (name := path.relative_to(folder).as_posix()) in earlier and name not in files:
+            path.unlink()
+    write_json(folder / _WRITTEN, sorted(files))

@@ -1,0 +1,138 @@
+"""Runs, sorted into what may be averaged and what may be compared."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lightning_uq.report.palette import method_order
+from lightning_uq.report.saved import Saved
+
+_TASK_ORDER = ("single", "segmentation", "mpv")
+# Hashes say that two runs differ, but not how.
+_HASHED = ("fingerprint", "split", "inputs")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """Runs that differ only in their seed. Several entries of one method differ in `settings`."""
+
+    method: str
+    title: str
+    runs: Sequence[Saved]
+    variant: int = 0
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+    def stack(self, *keys: str) -> np.ndarray:
+        """`[runs, …]`, from what each summary has under these keys. Undefined is NaN."""
+        found: list[Any] = [run.summary for run in self.runs]
+        for key in keys:
+            found = [each[key] for each in found]
+        return np.array(found, float)
+
+    def mean(self, *keys: str) -> Any:
+        return self.stack(*keys).mean(axis=0)
+
+    def values(self, metric: str) -> np.ndarray:
+        return np.array([run.metrics[metric] for run in self.runs], float)
+
+    def has(self, key: str) -> bool:
+        return all(run.summary.get(key) for run in self.runs)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Methods with the same task, data, split, network and training.
+
+    Attributes:
+        settings: Those in which it differs from the other comparisons of its task.
+    """
+
+    task: str
+    data: str
+    settings: Mapping[str, str]
+    entries: Sequence[Entry]
+
+    @property
+    def title(self) -> str:
+        return ", ".join([self.task, *(f"{key}={value}" for key, value in self.settings.items())])
+
+    @property
+    def first(self) -> Saved:
+        return self.entries[0].runs[0]
+
+    @property
+    def classes(self) -> list[str]:
+        return self.first.summary["classes"]
+
+    @property
+    def baseline(self) -> Entry | None:
+        return next((each for each in self.entries if each.method == "deterministic"), None)
+
+
+def compare(runs: Iterable[Saved]) -> list[Comparison]:
+    """The first comparison of each task comes before the second of any."""
+    groups = _grouped(runs, lambda run: run.record["shared_settings"])
+    ranked = []
+    for alike in _grouped(groups, lambda group: group[0].metrics["task"]):
+        labels = _differences([_readable(group[0]) for group in alike])
+        for rank, (group, label) in enumerate(zip(alike, labels, strict=True)):
+            task, data = group[0].metrics["task"], group[0].record["data"]["description"]
+            ranked.append((rank, Comparison(task, data, label, _entries(group))))
+    ranked.sort(key=lambda pair: (pair[0], (*_TASK_ORDER, pair[1].task).index(pair[1].task)))
+    return [comparison for _, comparison in ranked]
+
+
+def _entries(runs: Sequence[Saved]) -> list[Entry]:
+    entries = []
+    ordered = sorted(runs, key=lambda r: (method_order(r.metrics["method"]), r.metrics["seed"]))
+    for of_method in _grouped(ordered, lambda run: run.metrics["method"]):
+        kinds = [part for same in _grouped(of_method, _own) for part in _independent(same)]
+        labels = _differences([_own(kind[0]) for kind in kinds])
+        repeats = Counter(map(str, labels))
+        for variant, (kind, label) in enumerate(zip(kinds, labels, strict=True)):
+            words = [f"{key}={value}" for key, value in label.items()]
+            words += [f"set {variant + 1}"] * (repeats[str(label)] > 1)
+            title = kind[0].record["title"] + f" ({', '.join(words)})" * bool(words)
+            entries.append(Entry(kind[0].metrics["method"], title, kind, variant, label))
+    return entries
+
+
+def _independent(runs: Sequence[Saved]) -> list[list[Saved]]:
+    """A copy of a run counts once, and ensembles that share a member are not averaged."""
+    parts: list[list[Saved]] = []
+    for run, *_ in _grouped(runs, lambda run: run.record["networks"]):
+        own = set(run.record["networks"])
+        free = (p for p in parts if all(own.isdisjoint(each.record["networks"]) for each in p))
+        if (part := next(free, None)) is None:
+            parts.append(part := [])
+        part.append(run)
+    return parts
+
+
+def _own(run: Saved) -> dict[str, Any]:
+    return run.record["own_settings"] | {"members": run.metrics["members"]}
+
+
+def _readable(run: Saved) -> dict[str, Any]:
+    shared = run.record["shared_settings"]
+    named = {"data": shared["fingerprint"][:6], "split": shared["split"][:6]}
+    return {key: value for key, value in shared.items() if key not in _HASHED} | named
+
+
+def _differences(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    keys = dict.fromkeys(key for each in settings for key in each)
+    varying = [
+        key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)
+    ]
+    return [{key: str(each.get(key)) for key in varying} for each in settings]
+
+
+def _grouped(things: Iterable[Any], key: Callable[[Any], Any]) -> list[list[Any]]:
+    groups: dict[str, list[Any]] = {}
+    for thing in things:
+        groups.setdefault(json.dumps(key(thing), sort_keys=True), []).append(thing)
+    return list(groups.values())

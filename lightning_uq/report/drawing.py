@@ -1,0 +1,57 @@
+"""A comparison's figures, as the files that a paper needs."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lightning_uq.processes import map_on_cores
+from lightning_uq.progress import progress
+from lightning_uq.report.comparison import Comparison
+from lightning_uq.report.spreadsheet import as_csv
+
+_DPI = 200
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """`files` has the content by suffix."""
+
+    name: str
+    title: str
+    caption: str
+    files: dict[str, bytes]
+
+
+def draw(comparisons: Sequence[Comparison]) -> Iterator[list[Drawn]]:
+    """The figures of each comparison."""
+    # Imported here, since most commands that load this package draw nothing.
+    from lightning_uq.report.figures import FIGURES
+
+    jobs = [(each, figure) for each in comparisons for figure in range(len(FIGURES))]
+    done = list(
+        progress(map_on_cores(_draw, jobs), label="drawing", unit="figure", total=len(jobs))
+    )
+    for first in range(0, len(jobs), len(FIGURES)):
+        yield list(filter(None, done[first : first + len(FIGURES)]))
+
+
+def _draw(job: tuple[Comparison, int]) -> Drawn | None:
+    from matplotlib import style
+
+    from lightning_uq.report.figures import FIGURES
+    from lightning_uq.report.figures.canvas import STYLE
+
+    comparison, figure = job
+    with style.context(STYLE, after_reset=True), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        if (plot := FIGURES[figure](comparison)) is None:
+            return None
+        files = {"csv": as_csv(plot.records).encode()}
+        for suffix, metadata in (("png", {"Software": None}), ("pdf", {"CreationDate": None})):
+            content = io.BytesIO()
+            plot.figure.savefig(content, format=suffix, dpi=_DPI, metadata=metadata)
+            files[suffix] = content.getvalue()
+            # Working the layout out takes as long as drawing.
+            plot.figure.set_layout_engine(None if suffix == "pdf" else "none")
+    return Drawn(plot.name, plot.title, plot.caption, files)

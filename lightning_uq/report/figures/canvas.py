@@ -1,0 +1,104 @@
+"""What all figures share: their layout and style, and a record of every number that they draw."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from lightning_uq.report.comparison import Entry
+from lightning_uq.report.palette import method_colour, method_marker
+
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    # Journals ask for TrueType, and not Type 3.
+    "pdf.fonttype": 42,
+}
+GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "linestyle": ":", "zorder": 0}
+
+_WIDTH, _NARROWEST_PANEL, _WIDEST_PANEL = 10.0, 2.5, 4.6
+_DASHES = ("-", "--", "-.", ":")
+
+
+class Plot:
+    """A figure of some panels.
+
+    Attributes:
+        axes: The panels, row by row.
+        records: Its numbers, for the CSV file.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        title: str,
+        caption: str,
+        panels: int,
+        *,
+        height: float = 2.7,
+        columns: int = 4,
+        **sharing: Any,
+    ) -> None:
+        self.name, self.title, self.caption = name, title, caption
+        self.records: list[dict[str, Any]] = []
+        columns = min(columns, panels)
+        rows, width = math.ceil(panels / columns), min(_WIDTH, columns * _WIDEST_PANEL)
+        self.figure = Figure((width, rows * height + 0.4), layout="constrained")
+        self._legend_columns = int(width // _NARROWEST_PANEL)
+        self.axes: list[Axes] = []
+        for place in range(panels):
+            shared = {axis: self.axes[0] for axis, on in sharing.items() if on and self.axes}
+            self.axes.append(self.figure.add_subplot(rows, columns, place + 1, **shared))
+
+    def record(self, entry: Entry, **columns: Any) -> None:
+        """A row for each element of the columns. A single value is repeated."""
+        arrays = np.broadcast_arrays(*(np.atleast_1d(values) for values in columns.values()))
+        for row in zip(*(array.ravel().tolist() for array in arrays), strict=True):
+            names = {"method": entry.method, "title": entry.title}
+            self.records.append(names | dict(zip(columns, row, strict=True)))
+
+    def legend(self, handles: Iterable[Any], labels: Sequence[str]) -> None:
+        # Given a label that starts with an underscore, matplotlib would leave it out.
+        labels = [" " + literal(label, 40) for label in labels]
+        columns = min(self._legend_columns, len(labels))
+        self.figure.legend(list(handles), labels, loc="outside lower center", ncols=columns)
+
+    def method_legend(self, entries: Sequence[Entry]) -> None:
+        self.legend((Line2D([], [], **look(e)) for e in entries), [e.title for e in entries])
+
+    def name_rows(self, entries: Sequence[Entry]) -> None:
+        """For panels side by side, with a method on each line."""
+        labels = [literal(entry.title) for entry in entries]
+        for place, axes in enumerate(self.axes):
+            axes.set_yticks(range(len(entries)), labels if place == 0 else [])
+            axes.set_ylim(len(entries) - 0.4, -0.6)
+            axes.locator_params(axis="x", nbins=4)
+
+
+def look(entry: Entry, **changes: Any) -> dict[str, Any]:
+    style = {"color": method_colour(entry.method), "marker": method_marker(entry.method)}
+    return style | {"linestyle": _DASHES[entry.variant % len(_DASHES)]} | changes
+
+
+def literal(text: str, width: int = 28) -> str:
+    """Users' words, wrapped, and never read as a formula."""
+    return textwrap.fill(text, width, max_lines=3, placeholder="…").replace("$", r"\$")
+
+
+def name_classes(axis: Any, classes: Sequence[str], **style: Any) -> None:
+    axis.set_ticks(range(len(classes)), [literal(name[:16]) for name in classes], **style)
+
+
+def say_empty(axes: Axes, reason: str) -> None:
+    axes.text(0.5, 0.5, reason, transform=axes.transAxes, ha="center", va="center", color="0.4")

@@ -1,0 +1,105 @@
+"""The tables of metrics, with their intervals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.report.intervals import CLEAR_SIGMAS, difference, estimate, winner
+from lightning_uq.report.paper import TABLE_1
+from lightning_uq.report.quantities import CLASS_SCORES, HEADLINE, QUANTITIES, quantity
+from lightning_uq.report.sheet import Cell, Sheet, number
+
+_LEGEND = (
+    "Each value is the mean over seeds, then the reach of its 68% interval from resampling the "
+    "test events, then in brackets the standard deviation over seeds. Bold marks a method that "
+    f"beats every other by over {CLEAR_SIGMAS} standard errors, on the same resamples and with "
+    "the seeds' error included."
+)
+_PAPER_HEADINGS = ("Paper: accuracy", "Paper: AUROC", "Paper: W1", "Paper: ECE (%)")
+_PAPER_NOTE = (
+    " The paper's values (Koh, Mishra and Terao, arXiv:2302.03787) are from other data and other "
+    "networks, so they are a guide and not a like-for-like comparison."
+)
+
+
+def main_sheet(comparison: Comparison) -> Sheet:
+    sheet = _metric_sheet(
+        comparison, "table1", "Accuracy, error detection and calibration", HEADLINE
+    )
+    if not (paper := TABLE_1.get(comparison.task)):
+        return sheet
+    rows, records = [], []
+    for entry, row, record in zip(comparison.entries, sheet.rows, sheet.records, strict=True):
+        theirs = dict(zip(HEADLINE, paper.get(entry.method, ()), strict=False))
+        cells = [
+            Cell(QUANTITIES[m].format(theirs[m], "", m == "accuracy") if theirs else "–")
+            for m in HEADLINE
+        ]
+        rows.append([*row, *cells])
+        records.append({**record, **{f"paper_{m}_other_data": theirs.get(m) for m in HEADLINE}})
+    return replace(
+        sheet,
+        caption=sheet.caption + _PAPER_NOTE,
+        headings=[*sheet.headings, *_PAPER_HEADINGS],
+        rows=rows,
+        records=records,
+        borrowed=len(_PAPER_HEADINGS),
+    )
+
+
+def further_sheets(comparison: Comparison) -> Iterator[Sheet]:
+    if (baseline := comparison.baseline) and len(comparison.entries) > 1:
+        yield _differences(comparison, baseline)
+    others = [metric for metric in QUANTITIES if metric not in HEADLINE]
+    yield _metric_sheet(comparison, "other_metrics", "The other metrics", others)
+    for prefix, title in CLASS_SCORES.items():
+        if metrics := [key for key in comparison.first.metrics if key.startswith(prefix)]:
+            yield _metric_sheet(comparison, title.lower(), f"{title} of each class", metrics)
+
+
+def _metric_sheet(comparison: Comparison, name: str, title: str, metrics: Sequence[str]) -> Sheet:
+    best = {metric: winner(comparison.entries, metric) for metric in metrics}
+    rows, records = [], []
+    for entry in comparison.entries:
+        found = {metric: estimate(entry, metric) for metric in metrics}
+        cells = [number(found[m], quantity(m), is_bold=best[m] is entry) for m in metrics]
+        rows.append([Cell(entry.title), Cell(_runs(entry)), *cells])
+        record = {"task": comparison.task, **comparison.settings, **_names(entry)}
+        record["runs"] = len(entry.runs)
+        for metric, each in found.items():
+            record |= {metric: each.value, f"{metric}_low": each.low, f"{metric}_high": each.high}
+            record |= {f"{metric}_std": each.spread, f"{metric}_best": best[metric] is entry}
+        records.append(record)
+    headings = ["Method", "Runs", *(quantity(metric).heading for metric in metrics)]
+    return Sheet(name, title, _LEGEND, headings, rows, records)
+
+
+def _differences(comparison: Comparison, baseline: Entry) -> Sheet:
+    rows, records = [], []
+    for entry in comparison.entries:
+        if entry is not baseline:
+            found = {metric: difference(entry, baseline, metric) for metric in QUANTITIES}
+            cells = [number(d, quantity(m), is_bold=d.is_clear, sign="+") for m, d in found.items()]
+            rows.append([Cell(entry.title), *cells])
+            records += [
+                _names(entry)
+                | {"metric": metric, "difference": each.value, "low": each.low, "high": each.high}
+                | {"error_with_seeds": each.error, "is_clear": each.is_clear}
+                for metric, each in found.items()
+            ]
+    caption = (
+        "Each method less the deterministic one, with the 68% interval from the same resamples of "
+        f"the events. Bold marks a difference, for better or worse, of over {CLEAR_SIGMAS} "
+        "standard errors with the seeds' error included."
+    )
+    headings = ["Method", *(each.heading for each in QUANTITIES.values())]
+    return Sheet("differences", "Is the difference real?", caption, headings, rows, records)
+
+
+def _names(entry: Entry) -> dict[str, object]:
+    return {"method": entry.method, "title": entry.title}
+
+
+def _runs(entry: Entry) -> str:
+    members = entry.runs[0].metrics.get("members", 1)
+    return f"{len(entry.runs)}" + f" × {members} members" * (members > 1)

@@ -1,0 +1,101 @@
+"""`report.html`: one file, which asks nothing of the network."""
+
+import base64
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from lightning_uq import __version__
+from lightning_uq.errors import InputError
+from lightning_uq.report.comparison import Comparison
+from lightning_uq.report.drawing import Drawn
+from lightning_uq.report.palette import class_colours
+from lightning_uq.report.sheet import Sheet
+
+# With plotly's 5 MB, these keep the page under 20 MB.
+_DISPLAY_BYTES, _IMAGE_BYTES = 6_000_000, 6_000_000
+_IMAGE_WIDTH = 1400
+
+
+@dataclass
+class Section:
+    """`slug` names its place on the page, and its folder of files."""
+
+    comparison: Comparison
+    slug: str
+    findings: list[str]
+    sheets: list[Sheet]
+    figures: list[Drawn] = field(default_factory=list)
+
+
+def render(sections: Sequence[Section], missing: Sequence[str], notes: Sequence[str]) -> str:
+    drawn = [section for section in sections if section.figures]
+    displays = {
+        each.slug: _displays(each.comparison, _DISPLAY_BYTES // len(drawn)) for each in drawn
+    }
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return templates.get_template("report.html").render(
+        sections=sections,
+        missing=missing,
+        notes=notes,
+        displays=displays,
+        images=_images(drawn),
+        plotly=_plotly() if any(each["methods"] for each in displays.values()) else "",
+        version=__version__,
+    )
+
+
+def _images(sections: Sequence[Section]) -> dict[tuple[str, str], str]:
+    """The figures at the size of a screen, as far as they fit. The rest are only linked."""
+    from PIL import Image
+
+    images, room = {}, _IMAGE_BYTES
+    for section in sections:
+        for figure in section.figures:
+            image, content = (
+                Image.open(io.BytesIO(figure.files["png"])).convert("RGB"),
+                io.BytesIO(),
+            )
+            image.thumbnail((_IMAGE_WIDTH, image.height))
+            image.quantize(128, Image.Quantize.MAXCOVERAGE).save(content, "png")
+            text = base64.b64encode(content.getvalue()).decode()
+            if (room := room - len(text)) >= 0:
+                images[section.slug, figure.name] = f"data:image/png;base64,{text}"
+    return images
+
+
+def _displays(comparison: Comparison, room: int) -> dict[str, Any]:
+    """The events of each method's first run, as far as they fit."""
+    methods, left_out = [], []
+    for entry in comparison.entries:
+        try:
+            events = entry.runs[0].displays()
+        except (InputError, OSError):
+            left_out.append(entry.title)
+            continue
+        room -= len(json.dumps(events, separators=(",", ":")))
+        if room < 0:
+            left_out.append(entry.title)
+        elif events:
+            methods.append({"title": entry.title, "events": events})
+    classes = comparison.classes
+    colours = class_colours(len(classes))
+    return {"classes": classes, "colours": colours, "methods": methods, "left_out": left_out}
+
+
+def _plotly() -> Markup:
+    from plotly.offline import get_plotlyjs
+
+    return Markup(get_plotlyjs())

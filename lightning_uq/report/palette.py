@@ -1,0 +1,31 @@
+"""Colours that colour-blind readers can tell apart, from the sets of Okabe and Ito and of Tol."""
+
+_METHODS = {
+    "deterministic": ("#000000", "o"),
+    "naive_ensemble": ("#0072B2", "s"),
+    "bootstrap_ensemble": ("#56B4E9", "D"),
+    "mc_dropout": ("#009E73", "^"),
+    "edl_mll": ("#E69F00", "v"),
+    "edl_br": ("#D55E00", "P"),
+    "edl_brier": ("#CC79A7", "X"),
+}
+_OTHER_METHOD = ("#332288", "*")
+_CLASSES = ("#4477AA", "#EE6677", "#228833", "#CCBB44", "#AA3377", "#66CCEE")
+_NO_CLASS = "#BBBBBB"
+
+
+def method_colour(method: str) -> str:
+    return _METHODS.get(method, _OTHER_METHOD)[0]
+
+
+def method_marker(method: str) -> str:
+    return _METHODS.get(method, _OTHER_METHOD)[1]
+
+
+def class_colours(count: int) -> list[str]:
+    """One for each class, and last the one that −1 indexes."""
+    return [*(_CLASSES[label % len(_CLASSES)] for label in range(count)), _NO_CLASS]
+
+
+def method_order(method: str) -> tuple[int, str]:
+    return [*_METHODS, method].index(method), method

@@ -1,0 +1,43 @@
+"""How each metric is shown."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """`sense` is 1 where more is better, and −1 where less is."""
+
+    name: str
+    sense: int
+    unit: str = ""
+    decimals: int = 3
+
+    @property
+    def heading(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.unit == "%" else 1
+
+    def format(self, value: float, sign: str = "", more_decimals: int = 0) -> str:
+        return f"{self.scale * value:{sign}.{self.decimals + more_decimals}f}"
+
+
+QUANTITIES = {
+    "accuracy": Quantity("Accuracy", 1),
+    "auroc": Quantity("AUROC", 1),
+    "w1": Quantity("W1", 1, "nats"),
+    "ace": Quantity("ACE", -1, "%", 2),
+    "ace_marginal": Quantity("Marginal ACE", -1, "%", 2),
+    "ece": Quantity("ECE", -1, "%", 2),
+    "nll": Quantity("NLL", -1, "nats"),
+    "brier": Quantity("Brier", -1),
+}
+HEADLINE = ("accuracy", "auroc", "w1", "ace")
+CLASS_SCORES = {"recall_": "Recall", "iou_": "IoU"}
+
+
+def quantity(metric: str) -> Quantity:
+    """Any other metric is a score of one class."""
+    return QUANTITIES.get(metric) or Quantity(metric.partition("_")[2], 1)

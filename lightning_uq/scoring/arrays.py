@@ -1,0 +1,85 @@
+"""Predictions as the arrays `probs` and `label`, in HDF5 or `.npz`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from math import prod
+from typing import Any
+from zipfile import ZipFile
+
+import h5py
+import numpy as np
+
+from lightning_uq.data.readers.containers import npy_header
+from lightning_uq.errors import InputError
+from lightning_uq.prediction import check_version
+from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, Source, check_class_count
+
+_NAMES = {"probs": "probs", "label": "label", "labels": "label", "event": "event"}
+# Another program may mean anything by these.
+_OUR_NAMES = ("predicted", "file", "aleatoric", "epistemic", "energy")
+
+
+def from_hdf5(file: h5py.File) -> Source:
+    is_ours = check_version(file)
+    names = _NAMES | {name: name for name in _OUR_NAMES if is_ours}
+    found = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}
+    return _source(found, names, list(file.attrs["classes"]) if is_ours else None)
+
+
+def from_npz(archive: ZipFile, stack: ExitStack) -> Source:
+    members = [name for name in archive.namelist() if name.endswith(".npy")]
+    return _source({name[:-4]: _Member(archive, name, stack) for name in members}, _NAMES)
+
+
+class _Member:
+    """An array in an archive, to be sliced from its first row to its last."""
+
+    def __init__(self, archive: ZipFile, name: str, stack: ExitStack) -> None:
+        self._open = lambda: stack.enter_context(archive.open(name))
+        self._streams = [self._open()]
+        self.shape, self._by_column, self.dtype = npy_header(self._streams[0])
+        self._start = self._streams[0].tell()
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        count, width = len(range(self.shape[0])[rows]), prod(self.shape[1:])
+        while self._by_column and len(self._streams) < width:
+            skipped = len(self._streams) * self.shape[0] * self.dtype.itemsize
+            self._streams.append(self._open())
+            self._streams[-1].seek(self._start + skipped)
+        size = count * width // len(self._streams) * self.dtype.itemsize
+        parts = [np.frombuffer(stream.read(size), self.dtype) for stream in self._streams]
+        return np.stack(parts, axis=1).reshape(count, *self.shape[1:])
+
+
+def _source(
+    found: Mapping[str, Any], names: Mapping[str, str], classes: list[str] | None = None
+) -> Source:
+    arrays = {names[name.lower()]: found[name] for name in sorted(found) if name.lower() in names}
+    if not arrays.keys() >= {"probs", "label"}:
+        held = ", ".join(list(found)[:12]) or "none"
+        raise InputError(f"the arrays 'probs' and 'label' are needed. It has: {held}.")
+    shape = arrays["probs"].shape
+    if len(shape) != 2:
+        raise InputError(f"probs has shape {shape}, where [items, classes] is needed")
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{name} holds {array.dtype}, and not plain numbers")
+        if name != "probs" and array.shape not in (shape[:1], (shape[0], 1)):
+            raise InputError(
+                f"{name} has shape {array.shape}, but probs has {shape}, so one number is needed "
+                f"for each of {shape[0]:,} items"
+            )
+    check_class_count(shape[1])
+    return Source(classes or list(map(str, range(shape[1]))), _blocks(arrays), shape[0])
+
+
+def _blocks(arrays: Mapping[str, Any]) -> Iterator[Block]:
+    rows, classes = arrays["probs"].shape
+    size = BLOCK_VALUES // classes
+    for first in range(0, rows, size):
+        part = {name: array[first : first + size] for name, array in arrays.items()}
+        probs = part.pop("probs").astype(np.float64)
+        part = {name: values.reshape(-1) for name, values in part.items()}
+        if "file" in part:
+            part["event"] = part["event"] + (part.pop("file").astype(np.int64) << 32)
+        yield Block(probs, place=lambda row, first=first: f"row {first + row}", **part)  # type: ignore[misc]

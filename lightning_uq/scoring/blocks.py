@@ -1,0 +1,85 @@
+"""Someone's predictions, some rows at a time, and the checks that they must pass."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lightning_uq.errors import InputError
+from lightning_uq.metrics.base import SUM_TOLERANCE
+from lightning_uq.summary.rows import Rows
+
+BLOCK_VALUES = 2**19
+_MAX_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows. `place` says where one is in the file, and `event` which share an event."""
+
+    probs: np.ndarray
+    label: np.ndarray
+    place: Callable[[int], str]
+    predicted: np.ndarray | None = None
+    event: np.ndarray | None = None
+    aleatoric: np.ndarray | None = None
+    epistemic: np.ndarray | None = None
+    energy: np.ndarray | None = None
+
+    def rows(self, first: int) -> Rows:
+        """Once checked. Without events, each row is its own, numbered from `first`."""
+        predicted = self.probs.argmax(axis=1) if self.predicted is None else self.predicted
+        event = first + np.arange(len(self.label)) if self.event is None else self.event
+        label, predicted = self.label.astype(np.int64), predicted.astype(np.int64)
+        event = np.nan_to_num(event).astype(np.int64)
+        return Rows(self.probs, label, predicted, event, self.aleatoric, self.epistemic, self.energy)
+
+    def check(self, classes: Sequence[str]) -> None:
+        """Refuse the first row that is not probabilities and a class, labelled or not."""
+        probs = self.probs
+        with np.errstate(invalid="ignore", over="ignore"):
+            sums = probs.sum(axis=1, dtype=np.float64)
+        valid = (probs >= 0).all(axis=1) & (np.abs(sums - 1) <= SUM_TOLERANCE)
+        if not valid.all():
+            row = int(valid.argmin())
+            raise InputError(f"{self.place(row)}: {_fault(probs[row], classes)}")
+        for name, lowest in (("label", -1), ("predicted", 0)):
+            values = getattr(self, name)
+            if (
+                values is not None
+                and not (valid := np.isin(values, range(lowest, len(classes)))).all()
+            ):
+                row = int(valid.argmin())
+                raise InputError(
+                    f"{self.place(row)}: {name} is {values[row]:g}, but the {len(classes)} classes "
+                    f"are numbered from 0 to {len(classes) - 1}, and a label of -1 is unknown"
+                )
+
+
+@dataclass(frozen=True)
+class Source:
+    classes: Sequence[str]
+    blocks: Iterator[Block]
+    rows: int | None = None
+
+
+def check_class_count(count: int) -> None:
+    if not 2 <= count <= _MAX_CLASSES:
+        raise InputError(
+            f"it has {count:,} columns of probabilities, where 2 to {_MAX_CLASSES:,} are needed, "
+            "one for each class"
+        )
+
+
+def _fault(row: np.ndarray, classes: Sequence[str]) -> str:
+    shown = ", ".join(
+        f"{name}: {value:.4g}" for name, value in zip(classes[:12], row, strict=False)
+    )
+    if not np.isfinite(row).all():
+        return f"the probabilities ({shown}) hold NaN or infinity"
+    if row.min() >= 0 and abs(row.sum() - 100) <= 100 * SUM_TOLERANCE:
+        return f"the probabilities ({shown}) add up to 100. Give fractions, not percentages."
+    return (
+        f"the probabilities ({shown}) must be 0 or more and add up to 1, not {row.sum():.4g}. "
+        "If they are logits, apply softmax first."
+    )

@@ -1,0 +1,89 @@
+"""Open predictions of any kind, and add up their metrics."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+import torch
+
+from lightning_uq.data.event import SEMANTIC_CLASSES
+from lightning_uq.data.readers.containers import blaming, container_of, open_hdf5
+from lightning_uq.data.sources import Location
+from lightning_uq.errors import InputError
+from lightning_uq.metrics.collection import Scorecard
+from lightning_uq.progress import progress
+from lightning_uq.report.building import write_report
+from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.report.saved import Saved
+from lightning_uq.scoring.arrays import from_hdf5, from_npz
+from lightning_uq.scoring.blocks import Source
+from lightning_uq.scoring.spine import from_spine, is_spine
+from lightning_uq.scoring.text import from_csv
+from lightning_uq.summary.summariser import Summariser
+
+_NO_EVENTS = (
+    "The file has no `event` column, so each row is resampled by itself. If rows share events, as "
+    "voxels do, the intervals are too narrow."
+)
+
+_log = logging.getLogger(__name__)
+
+
+def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
+    """The metrics of the predictions in an HDF5, `.npz`, CSV or SPINE file, read in pieces.
+
+    Args:
+        file: The predictions.
+        report: A folder in which to write `report.html`, with the figures that apply.
+
+    Returns:
+        `items`, the metric keys of `metrics.json`, and `unlabelled`, the rows that have no label.
+    """
+    path, count = Path(file).expanduser(), 0
+    with open_predictions(path) as source:
+        card = Scorecard(source.classes, each_class=tuple(source.classes) == SEMANTIC_CLASSES)
+        summariser = None if report is None else Summariser(source.classes)
+        with progress(label="scoring", unit="row", total=source.rows) as bar:
+            for block in source.blocks:
+                block.check(source.classes)
+                rows = block.rows(count)
+                card.update(*map(torch.from_numpy, (rows.probs, rows.label, rows.predicted)))
+                if summariser:
+                    summariser.add(rows)
+                count += len(rows)
+                bar.update(len(rows))
+        if not card.items:
+            raise InputError(
+                f"none of its {count:,} rows has a label, so there is nothing to score"
+            )
+    metrics = card.compute() | {"unlabelled": count - card.items}
+    if summariser and report is not None:
+        entry = Entry("scored", path.name, [Saved(metrics, summariser.result())])
+        comparison = Comparison("predictions", str(path), {}, [entry])
+        notes = [_NO_EVENTS] * (block.event is None)
+        _log.info(f"Wrote {write_report(Path(report).expanduser(), [comparison], notes=notes)}")
+    return metrics
+
+
+@contextmanager
+def open_predictions(path: Path) -> Iterator[Source]:
+    """Any error inside the block is given the file's name."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file, such as a run's predictions.h5.")
+    container = container_of(path)
+    with blaming(path), ExitStack() as stack:
+        if container == "hdf5":
+            file = stack.enter_context(open_hdf5(path))
+            yield from_spine(file) if is_spine(file) else from_hdf5(file)
+        elif container == "zip":
+            yield from_npz(stack.enter_context(ZipFile(path)), stack)
+        else:
+            try:
+                yield from_csv(stack.enter_context(path.open(encoding="utf-8-sig", newline="")))
+            except UnicodeDecodeError as error:
+                raise InputError(
+                    "it is not HDF5, .npz or UTF-8 text. Save a table as CSV in UTF-8."
+                ) from error

@@ -1,0 +1,119 @@
+"""Predictions as CSV: a `label` column, and a column for each class."""
+
+import csv
+import logging
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TextIO
+
+import numpy as np
+
+from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, UNKNOWN
+from lightning_uq.errors import InputError
+from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, Source, check_class_count
+
+_SEPARATORS = ",;\t| "
+_LINES_ABOVE_HEADER = 50
+_LONGEST_LINE = 2**16
+_NOT_CLASSES = re.compile(
+    r"|unnamed: \d+|index|id|row|file|event|item|predicted|entropy|aleatoric|epistemic"
+)
+_PREFIX = re.compile(r"^(p|probs?|probability|score|class)[_ .]?(?=\d)|^(p|probs?|score)[_ .]")
+
+_log = logging.getLogger(__name__)
+
+_Line = tuple[int, list[str]]
+
+
+def from_csv(file: TextIO) -> Source:
+    number, separator, header = _find_header(file)
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise InputError(f"line {number}: the column '{twice[0]}' is there twice")
+    columns = {
+        _PREFIX.sub("", name): column
+        for column, name in enumerate(header)
+        if name != "label" and not _NOT_CLASSES.fullmatch(name)
+    }
+    check_class_count(len(columns))
+    # Columns that are numbered from 0 say which class they are, in whatever order they stand.
+    if columns.keys() == (numbers := dict.fromkeys(map(str, range(len(columns))))).keys():
+        columns = {name: columns[name] for name in numbers}
+    rows = csv.reader(file, delimiter=separator, skipinitialspace=True)
+    lines = ((number + rows.line_num, row) for row in rows)
+    return Source(list(columns), _Parser(header, columns).blocks(lines))
+
+
+def _find_header(file: TextIO) -> tuple[int, str, list[str]]:
+    for number in range(1, _LINES_ABOVE_HEADER + 2):
+        line = file.readline(_LONGEST_LINE).rstrip("\r\n")
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            names = [cell.strip().lower() for cell in cells]
+            # A title can have the word in it too, so spaces count only on the first line.
+            if "label" in names and len(names) > 1 and (separator != " " or number == 1):
+                return number, separator, names
+    raise InputError(
+        "no header with a 'label' column was found. A CSV file needs that, and a column of "
+        "probabilities for each class. Predictions can also be HDF5 or .npz."
+    )
+
+
+class _Parser:
+    def __init__(self, header: Sequence[str], columns: dict[str, int]) -> None:
+        self._header, self._columns = header, columns
+        self._label = header.index("label")
+        self._event = header.index("event") if "event" in header else None
+        self._width = max(self._label, self._event or 0, *columns.values()) + 1
+        self._codes = {name: code for code, name in enumerate(columns) if not name.isdigit()}
+        self._order_is_unusual = any(
+            set(columns) == set(known) and tuple(columns) != known
+            for known in (PARTICLE_CLASSES, SEMANTIC_CLASSES)
+        )
+
+    def blocks(self, lines: Iterator[_Line]) -> Iterator[Block]:
+        filled = filter(self._has_data, lines)
+        while part := list(islice(filled, BLOCK_VALUES // len(self._header) // 4 + 1)):
+            probs = [[self._number(line, c) for c in self._columns.values()] for line in part]
+            labels = np.array([self._class(line) for line in part], np.float64)
+            event = None
+            if self._event is not None:
+                event = np.array([zlib.crc32(row[self._event].strip().encode()) for _, row in part])
+            numbers = [number for number, _ in part]
+            yield Block(np.array(probs), labels, lambda r, n=numbers: f"line {n[r]}", event=event)  # type: ignore[misc]
+
+    def _has_data(self, line: _Line) -> bool:
+        number, row = line
+        # Files that were joined repeat their header.
+        if not "".join(row).strip() or [cell.strip().lower() for cell in row] == self._header:
+            return False
+        if len(row) < self._width or "".join(row[len(self._header) :]).strip():
+            raise InputError(
+                f"line {number} has {len(row)} cells, but the header has {len(self._header)}"
+            )
+        return True
+
+    def _number(self, line: _Line, column: int, wanted: str = "a number") -> float:
+        number, row = line
+        text = row[column].strip().replace("−", "-")
+        try:
+            # No probability or class has thousands, so a comma is a decimal one.
+            value = float(text.removesuffix("%").replace(",", "."))
+        except ValueError:
+            raise InputError(
+                f"line {number}: {self._header[column]} is {text[:40]!r}, which is not {wanted}"
+            ) from None
+        return value / 100 if text.endswith("%") else value
+
+    def _class(self, line: _Line) -> float:
+        if (name := line[1][self._label].strip().lower()) in self._codes:
+            return self._codes[name]
+        label = self._number(line, self._label, "a class's number or column, nor -1 for unknown")
+        if self._order_is_unusual and label != UNKNOWN:
+            self._order_is_unusual = False
+            _log.warning(
+                f"Labels are read as column numbers from 0 ({', '.join(self._columns)}), which is "
+                "not PILArNet's order. Write the labels as names to leave no doubt."
+            )
+        return label
