@@ -10,8 +10,9 @@ ARGS :=
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: sweep test lint geant4 triton minkowski sample bench gpu-check
+.PHONY: sweep test test-slow test-slurm lint geant4 triton minkowski sample bench gpu-check
 
 # The path travels in the environment, so the shell never reads it as code or as a glob.
 sweep: export SWEEP_DATA := $(value DATA)
@@ -20,7 +21,13 @@ sweep: $(VENV)/.installed
 		$${SWEEP_DATA:+"data.path=$$SWEEP_DATA"} $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) -m "not slow and not slurm" $(ARGS)
+
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m slow $(ARGS)
+
+test-slurm: $(VENV)/.installed-dev
+	scripts/with-slurm $(BIN)/python -m pytest tests/experiment/launchers -m slurm $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -47,6 +54,7 @@ sample: geant4
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.sparse_engines
 	$(BIN)/python -m benchmarks.graph_features
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.metric_error
 
 $(VENV)/.installed: pyproject.toml constraints.txt

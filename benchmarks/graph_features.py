@@ -10,13 +10,13 @@ from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lightning_uq.data.graphs.dataset import GraphDataset
 from scipy.spatial.distance import cdist
 from tabulate import tabulate
 
 from lightning_uq.data import open_events, sample_path
-from lightning_uq.data.fingerprint import identify
 from lightning_uq.data.graphs.build import GraphConfig, build_graph
+from lightning_uq.experiment import load_config
+from lightning_uq.experiment.assembly import build_data
 
 ROUNDS = 3
 
@@ -31,12 +31,16 @@ def main() -> None:
             for a, b in combinations([event.coords[event.particle == row] for row in rows], 2):
                 cdist(a, b).argmin()
 
+    def cached(cache: str):
+        settings = [f"data.path={path}", f"data.cache={cache}", "data.cache_workers=1"]
+        return build_data(load_config("mpv", settings)).dataset
+
     def fill_cache() -> None:
         with TemporaryDirectory() as cache:
-            GraphDataset([identify(path, Path(cache))], config, Path(cache))
+            cached(cache)
 
     with TemporaryDirectory() as cache:
-        dataset = GraphDataset([identify(path, Path(cache))], config, Path(cache))
+        dataset = cached(cache)
         batches = [range(len(events))[first : first + 32] for first in range(0, len(events), 32)]
         jobs = {
             "closest pairs alone, by distance matrices": distance_matrices,

@@ -61,4 +61,6 @@ def quick(small_store, tmp_path):
         "model.node_width=16",
         "model.edge_width=8",
         "wandb.mode=disabled",
+        "launch.parallel=0",
+        "report.enabled=false",
     ]

@@ -68,3 +68,8 @@ def assert_same_event(first, second):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name))
     columns = [{} if e.particles is None else e.particles.columns() for e in (first, second)]
     np.testing.assert_equal(*columns)
+
+
+def read_predictions(path):
+    with h5py.File(path) as file:
+        return {name: column[:] for name, column in file.items()}

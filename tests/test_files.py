@@ -1,19 +1,18 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from lightning_uq.files import build_once
+from lightning_uq.files import building
 
 
 def test_a_folder_asked_for_at_once_is_built_once_and_seen_whole(tmp_path):
     builds = []
 
-    def build(folder):
-        builds.append(folder)
-        time.sleep(0.1)
-        (folder / "result").write_text("whole")
-
     def ask(_):
-        build_once(tmp_path / "shared", build)
+        with building(tmp_path / "shared") as draft:
+            if draft:
+                builds.append(draft)
+                time.sleep(0.1)
+                (draft / "result").write_text("whole")
         return (tmp_path / "shared" / "result").read_text()
 
     with ThreadPoolExecutor(4) as pool:

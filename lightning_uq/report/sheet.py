@@ -69,7 +69,9 @@ class Sheet:
     def markdown(self, subject: str) -> str:
         cells = [[cell.markdown() for cell in row] for row in self.rows]
         table = tabulate(cells, list(map(markdown, self.headings)), "github", disable_numparse=True)
-        return f"## {markdown(f'{self.title} ({subject})')}\n\n{table}\n\n{markdown(self.caption)}\n"
+        return (
+            f"## {markdown(f'{self.title} ({subject})')}\n\n{table}\n\n{markdown(self.caption)}\n"
+        )
 
     def latex(self, subject: str) -> str:
         own = len(self.headings) - self.borrowed

@@ -32,7 +32,9 @@ class Block:
         event = first + np.arange(len(self.label)) if self.event is None else self.event
         label, predicted = self.label.astype(np.int64), predicted.astype(np.int64)
         event = np.nan_to_num(event).astype(np.int64)
-        return Rows(self.probs, label, predicted, event, self.aleatoric, self.epistemic, self.energy)
+        return Rows(
+            self.probs, label, predicted, event, self.aleatoric, self.epistemic, self.energy
+        )
 
     def check(self, classes: Sequence[str]) -> None:
         """Refuse the first row that is not probabilities and a class, labelled or not."""

@@ -29,6 +29,7 @@ def test_a_sweep_of_the_bundled_sample_prints_its_table_and_no_noise(tmp_path):
     assert "small demonstration sample" in done.stdout
     assert {line.split()[0] for line in done.stderr.splitlines()} == {
         "Data:",
+        "Note:",
         "Runs:",
         "[1/2]",
         "[2/2]",

@@ -99,4 +99,4 @@ def test_a_test_split_with_other_end_points_is_flagged(quick, multi_events, tmp_
     write_events(tmp_path / "d/train/a.h5", multi_events[:10])
     write_pilarnet_m(tmp_path / "d/test/a.h5", multi_events[10:13])
     _data(*quick, f"data.path={tmp_path / 'd'}").check_trainable()
-    assert "training has true end points, but the test has geometric" in caplog.text
+    assert "training has true end points, but these events have geometric" in caplog.text

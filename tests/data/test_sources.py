@@ -31,13 +31,6 @@ def test_the_format_comes_from_the_content(folder):
     assert len(open_events((folder / "a.h5").rename(folder / "[events].root"))) == 2
 
 
-@pytest.mark.parametrize("content", [b"", b"<html>404</html>", b"\x89HDF\r\n\x1a\n\0"])
-def test_a_file_that_is_not_hdf5_is_named(tmp_path, content):
-    (tmp_path / "bad.h5").write_bytes(content)
-    with pytest.raises(InputError, match=r"bad\.h5 .* cannot be read as HDF5"):
-        open_events(tmp_path / "bad.h5")
-
-
 def test_missing_and_foreign_files_are_named(tmp_path):
     with pytest.raises(InputError, match=r"holds no \.h5"):
         open_events(tmp_path)

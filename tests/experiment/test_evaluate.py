@@ -35,7 +35,7 @@ def test_its_own_data_elsewhere_keeps_the_test_split(run, small_store, tmp_path)
 def test_real_events_are_tested_whole(run, real_samples, caplog, revision):
     metrics = evaluate(run, [f"data.path={real_samples}/pilarnet_m_v{revision}_written.h5"])
     assert (metrics["items"], metrics["seen_events"]) == (16, 0)
-    assert "training has true end points, but the test has geometric" in caplog.text
+    assert "training has true end points, but these events have geometric" in caplog.text
 
 
 def test_events_that_trained_the_run_are_counted_in_any_format(run, multi_events, tmp_path, caplog):

@@ -2,7 +2,6 @@ import hashlib
 import json
 from dataclasses import replace
 
-import h5py
 import numpy as np
 import pytest
 import torch
@@ -14,7 +13,7 @@ from lightning_uq.experiment.assembly import build_data
 from lightning_uq.experiment.runs import load_members
 from lightning_uq.experiment.testing import measure
 from lightning_uq.strategies import STRATEGIES
-from tests.factories import write_pilarnet_m
+from tests.factories import read_predictions, write_pilarnet_m
 from tests.metrics.reference import reference_metrics
 
 
@@ -23,8 +22,7 @@ def run(*overrides):
 
 
 def predictions(finished):
-    with h5py.File(finished.path / "predictions.h5") as file:
-        return {name: column[:] for name, column in file.items()}
+    return read_predictions(finished.path / "predictions.h5")
 
 
 def training_record(finished):

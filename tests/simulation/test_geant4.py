@@ -1,6 +1,5 @@
 """Real Geant4, against published physics."""
 
-import os
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -15,12 +14,13 @@ from lightning_uq.simulation import simulate, workers
 from lightning_uq.simulation.generators import Primary
 from lightning_uq.simulation.labelling import label_image
 from lightning_uq.simulation.physics_data import check_installed
+from tests.extras import ARE_REQUIRED
 from tests.factories import assert_same_event
 
 try:
     check_installed()
 except InputError:
-    if os.environ.get("LIGHTNING_UQ_REQUIRE_EXTRAS"):
+    if ARE_REQUIRED:
         raise
     pytest.skip("run `make geant4` first", allow_module_level=True)
 

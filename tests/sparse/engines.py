@@ -1,20 +1,12 @@
 """The engines that can run here, each with the device to try it on."""
 
-import os
-from importlib.util import find_spec
-
 import pytest
 import torch
 
 from lightning_uq.sparse.tensor import sparse_tensor
+from tests.extras import needs
 
 GPU = torch.cuda.is_available()
-
-
-def needs(module):
-    """Skip without an optional library, unless this is a run that must have them all."""
-    absent = find_spec(module) is None and not os.environ.get("LIGHTNING_UQ_REQUIRE_EXTRAS")
-    return pytest.mark.skipif(absent, reason=f"{module} is not installed")
 
 
 OURS = [

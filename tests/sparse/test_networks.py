@@ -7,7 +7,8 @@ from lightning_uq.networks.blocks import SparseConfig
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
 from lightning_uq.networks.uresnet import UResNet
 from lightning_uq.sparse import layers
-from tests.sparse.engines import ALL, OURS, assert_close_in_scale, needs, scattered, tensor_on
+from tests.extras import needs
+from tests.sparse.engines import ALL, OURS, assert_close_in_scale, scattered, tensor_on
 
 NUMBA = ("numba", "cpu")
 

@@ -5,7 +5,8 @@ import sys
 import pytest
 import torch
 
-from tests.sparse.engines import GPU, assert_close_in_scale, needs, scattered, tensor_on
+from tests.extras import needs
+from tests.sparse.engines import GPU, assert_close_in_scale, scattered, tensor_on
 from tests.sparse.test_convolutions import with_gradients
 
 pytestmark = needs("triton")

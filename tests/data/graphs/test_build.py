@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 from lightning_uq import InputError
-from lightning_uq.data.fingerprint import identify
-from lightning_uq.data.graphs import dataset
 from lightning_uq.data.graphs.build import GraphConfig, build_graph
-from tests.factories import event_of, line, write_pilarnet_m
+from tests.factories import event_of, line
 
 
 @pytest.fixture
@@ -69,36 +67,3 @@ def test_shape_and_end_points_can_be_switched_off(multi_events):
 def test_a_graph_past_the_limit_is_refused():
     with pytest.raises(InputError, match="1,001 particles is past the limit"):
         build_graph(event_of(*line((0, 0, 0), (1, 0, 0), 1001)[:, None]), GraphConfig())
-
-
-@pytest.mark.parametrize(
-    ("revision", "scored", "message"),
-    [(1, "tracks_and_showers", "needs particle classes"), (2, "vertex_primaries", "primary flags")],
-)
-def test_missing_truth_is_named(multi_events, tmp_path, revision, scored, message):
-    file = identify(write_pilarnet_m(tmp_path / "m.h5", multi_events[:2], revision), tmp_path)
-    with pytest.raises(InputError, match=rf"m\.h5.*{message}"):
-        dataset.GraphDataset([file], GraphConfig(scored=scored), tmp_path)
-
-
-def test_graphs_are_built_once_for_each_setting(multi_events, small_store, tmp_path, monkeypatch):
-    built = []
-    monkeypatch.setattr(dataset, "build_graph", lambda *args: built.append(1) or build_graph(*args))
-    file = identify(small_store, tmp_path)
-    for config, total in (
-        (GraphConfig(), 60),
-        (GraphConfig(), 60),
-        (GraphConfig(shape=False), 120),
-    ):
-        graphs = dataset.GraphDataset([file], config, tmp_path)
-        assert len(built) == total
-        np.testing.assert_equal(graphs.read([59])[0], vars(build_graph(multi_events[59], config)))
-
-
-def test_a_purged_cache_is_built_again(small_store, tmp_path):
-    file = identify(small_store, tmp_path)
-    before = dataset.GraphDataset([file], GraphConfig(), tmp_path).batch([3]).x
-    next(tmp_path.rglob("edges")).unlink()
-    np.testing.assert_array_equal(
-        dataset.GraphDataset([file], GraphConfig(), tmp_path).batch([3]).x, before
-    )

@@ -81,7 +81,7 @@ def test_thirty_cluster_values_are_read_by_revision(tmp_path):
     [
         ([[3, 0, 0, 0, 1, 2]], np.ones((2, 8)), "add up to 3, but there are 2"),
         ([[1, 0, 0, 0, 1, 2]], np.ones(7), "rows of 8"),
-        ([[1, 0, 0, 0, 1, 2]], np.full((1, 8), 0.5), "whole voxel index"),
+        ([[1, 0, 0, 0, 1, 2]], np.full((1, 8), 0.5), "0.5 is not a whole number"),
         ([[1, 0, 0, 0, 1, 2]], [[1, 1, 1, np.nan, 0, 0, 0, 0]], "energy nan"),
         ([[1, 0, 0, 0, 1, 2212]], None, "2212 is not a particle class"),
     ],
