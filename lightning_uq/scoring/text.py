@@ -14,7 +14,7 @@ from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, UNKNOWN
 from lightning_uq.errors import InputError
 from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, Source, check_class_count
 
-_SEPARATORS = ",;\t| "
+_SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 _LONGEST_LINE = 2**16
 _NOT_CLASSES = re.compile(
@@ -46,14 +46,16 @@ def from_csv(file: TextIO) -> Source:
 
 
 def _find_header(file: TextIO) -> tuple[int, str, list[str]]:
-    for number in range(1, _LINES_ABOVE_HEADER + 2):
-        line = file.readline(_LONGEST_LINE).rstrip("\r\n")
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [cell.strip().lower() for cell in cells]
-            # A title can have the word in it too, so spaces count only on the first line.
-            if "label" in names and len(names) > 1 and (separator != " " or number == 1):
-                return number, separator, names
+    # A title can have the word in it too, so spaces are the last resort, and only on line 1.
+    for separators, lines in ((_SEPARATORS, _LINES_ABOVE_HEADER + 1), (" ", 1)):
+        file.seek(0)
+        for number in range(1, lines + 1):
+            line = file.readline(_LONGEST_LINE).rstrip("\r\n")
+            for separator in separators:
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                names = [cell.strip().lower() for cell in cells]
+                if "label" in names and len(names) > 1:
+                    return number, separator, names
     raise InputError(
         "no header with a 'label' column was found. A CSV file needs that, and a column of "
         "probabilities for each class. Predictions can also be HDF5 or .npz."

@@ -23,15 +23,19 @@ def test_each_run_is_logged_once_and_offline(quick, tmp_path):
     table = sweep("mpv", settings)
     sweep("mpv", settings)
     logged = [read_back(path) for path in tmp_path.glob("out/wandb/offline-run-*/*.wandb")]
-    assert len(logged) == 3
+    runs = {each["config"]["method"]: each for each in logged}
+    assert len(logged) == len(runs) == 4
+    assert runs.pop("summary")["summary"]["results"]["nrows"] == 3
     for row in table.rows:
-        (metrics,) = row.runs
-        (run,) = [each for each in logged if each["config"]["method"] == metrics["method"]]
-        curve = "member_0/val/accuracy" if "ensemble" in metrics["method"] else "val/accuracy"
+        run = runs[row.method]
         assert run["config"]["model"]["node_width"] == 16
-        assert run["summary"]["test/ace"] == metrics["ace"]
+        assert run["summary"]["test/ace"] == row.runs[0]["ace"]
         assert run["summary"]["epoch"] == 1
-        assert 0 < run["summary"][curve] < 1
+        assert 0 < run["summary"]["val/accuracy"] < 1
+        assert run["summary"]["curves/roc_table"]["nrows"] > 20
+        assert run["summary"]["events/uncertain"]["count"] == 2
+    for part in ("config", "summary"):
+        assert len({frozenset(run[part]) for run in runs.values()}) == 1
 
 
 def test_online_needs_a_login_or_a_request(monkeypatch, tmp_path):

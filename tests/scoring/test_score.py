@@ -64,11 +64,12 @@ def test_a_bad_row_is_named(tmp_path, suffix, place, probs, label, cause):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").upper(),
         "Scores by true label\n\n" + CLEAN.replace("\n", "\n,,\n"),
+        CLEAN.replace(",", " "),
         CLEAN.replace(",", " , ").replace("0.9", "90%"),
         ",p_cat,p_dog,label\n0,.9,.1,Cat\n1,.25,.75,dog\n2,.6,.4,dog\n",
         "p1,p0,label\n.1,.9,0\n.75,.25,1\np1,p0,label\n.4,.6,1\n",
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_csv_as_people_save_it(tmp_path, text):
     (tmp_path / "theirs.csv").write_bytes(text.encode())
