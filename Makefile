@@ -12,7 +12,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: sweep test test-slow test-slurm lint geant4 triton minkowski sample bench gpu-check
+.PHONY: sweep test test-slow test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
 
 # The path travels in the environment, so the shell never reads it as code or as a glob.
 sweep: export SWEEP_DATA := $(value DATA)
@@ -28,6 +28,9 @@ test-slow: $(VENV)/.installed-dev
 
 test-slurm: $(VENV)/.installed-dev
 	scripts/with-slurm $(BIN)/python -m pytest tests/experiment/launchers -m slurm $(ARGS)
+
+test-kills: $(VENV)/.installed-dev
+	$(BIN)/python -m scripts.kill_sweeps $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -55,6 +58,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.sparse_engines
 	$(BIN)/python -m benchmarks.graph_features
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.metric_error
 
 $(VENV)/.installed: pyproject.toml constraints.txt

@@ -1,6 +1,7 @@
 """The command line in a process of its own, as a user or a batch system starts it."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -22,6 +23,8 @@ def started(*words, program=PROGRAM, env=(), **options):
         stderr=subprocess.STDOUT,
         text=True,
         process_group=0,
+        # Under a background job, it would inherit a deafness to Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **options,
     )
     try:

@@ -125,7 +125,7 @@ def test_a_moved_sweep_is_still_whole(quick, tmp_path, trainings):
     assert after.records() == before.records() and len(trainings) == 2
     alone = shutil.move(tmp_path / "moved" / after.rows[1].folders[0], tmp_path / "alone")
     shutil.rmtree(tmp_path / "moved")
-    assert evaluate(alone) == after.rows[1].runs[0]
+    assert evaluate(alone) == after.rows[1].runs[0] | {"seen_events": 0}
 
 
 @pytest.mark.slow

@@ -55,7 +55,8 @@ def test_every_method_trains_on_two_ranks_and_one_rank_confirms_its_test(
     table = sweep(task, [*quick, *settings, "mc_dropout.passes=3"])
     assert [row.method for row in table.rows] == list(STRATEGIES)
     for row in table.rows:
-        assert evaluate(table.path.parent / row.folders[0], ["trainer.devices=1"]) == row.runs[0]
+        again = evaluate(table.path.parent / row.folders[0], ["trainer.devices=1"])
+        assert again == row.runs[0] | {"seen_events": 0}
 
 
 @pytest.mark.parametrize(("devices", "batch"), [(2, 7), (3, 7), (3, 1000)])

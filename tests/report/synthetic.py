@@ -1,0 +1,33 @@
+"""Models with known metrics, on events whose items are correlated as voxels are."""
+
+import numpy as np
+from scipy.special import softmax
+
+from lightning_uq.report.comparison import Entry
+from lightning_uq.report.saved import Saved
+from lightning_uq.summary.rows import Rows
+from lightning_uq.summary.summariser import Summariser
+from tests.metrics.reference import reference_metrics
+
+CLASSES = ["a", "b", "c"]
+
+
+def draw(events, seed, items=10):
+    """The logits of a calibrated model, the labels and the events. An event has one label."""
+    rng = np.random.default_rng(seed)
+    label = rng.integers(len(CLASSES), size=events).repeat(items)
+    shape = (events, len(CLASSES))
+    shared, own = rng.normal(size=shape), rng.normal(size=(events * items, len(CLASSES)))
+    signal = 1.5 * np.eye(len(CLASSES))[label] + 0.8 * shared.repeat(items, axis=0) + 0.6 * own
+    return 1.5 * signal, label, np.arange(events).repeat(items)
+
+
+def run_of(logits, label, event, seed=0):
+    probs, summariser = softmax(logits, axis=1), Summariser(CLASSES)
+    summariser.add(Rows(probs, label, probs.argmax(axis=1), event))
+    metrics = reference_metrics(probs, label) | {"seed": seed, "items": len(label)}
+    return Saved(metrics, summariser.result())
+
+
+def entry_of(*runs):
+    return Entry("deterministic", "A model", runs)

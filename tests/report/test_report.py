@@ -1,0 +1,202 @@
+"""What is drawn and tabulated, against `metrics.json` and the predictions themselves."""
+
+import csv
+import shutil
+
+import numpy as np
+import pytest
+from sklearn.metrics import confusion_matrix
+
+from lightning_uq import InputError
+from lightning_uq.files import read_json
+from lightning_uq.metrics.collection import METRIC_KEYS
+from lightning_uq.report import building, report
+from lightning_uq.report.comparison import compare
+from lightning_uq.report.figures import FIGURES, calibration, entropy, outcomes
+from lightning_uq.report.saved import find_runs
+from lightning_uq.report.usage_sheets import chosen_cut
+from lightning_uq.scoring import score
+from tests.factories import read_predictions
+
+METHODS = ["deterministic", "naive_ensemble", "mc_dropout", "edl_mll"]
+
+
+@pytest.fixture
+def copy(swept, tmp_path, monkeypatch):
+    """A sweep to change, whose report is made without figures."""
+    monkeypatch.setattr(building, "draw", lambda comparisons: [[] for _ in comparisons])
+    return shutil.copytree(swept, tmp_path / "runs" / "mpv")
+
+
+@pytest.fixture(scope="module")
+def comparison(swept):
+    (found,) = compare(find_runs(swept).runs)
+    return found
+
+
+def records(folder, name, **wanted):
+    with (folder / "report" / "mpv" / f"{name}.csv").open() as file:
+        return [row for row in csv.DictReader(file) if wanted.items() <= row.items()]
+
+
+def column(rows, name):
+    return np.array([float(row[name] or "nan") for row in rows])
+
+
+def saved(folder, method, metric):
+    return np.array([read_json(path)[metric] for path in folder.glob(f"mpv-{method}-*/metrics.json")])
+
+
+def scored_rows(run):
+    columns = read_predictions(run / "predictions.h5")
+    return {name: rows[columns["label"] >= 0] for name, rows in columns.items() if name != "files"}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_tables_give_the_mean_and_spread_of_the_saved_metrics(swept, method):
+    (first,), (second,) = (records(swept, n, method=method) for n in ("table1", "other_metrics"))
+    row = first | second
+    for metric in METRIC_KEYS:
+        values = saved(swept, method, metric)
+        assert float(row[metric]) == pytest.approx(values.mean())
+        assert float(row[f"{metric}_low"]) < values.mean() < float(row[f"{metric}_high"])
+        spread = values.std(ddof=1) if len(values) > 1 else np.nan
+        assert column([row], f"{metric}_std") == pytest.approx([spread], nan_ok=True)
+        for gap in records(swept, "differences", method=method, metric=metric):
+            expected = values.mean() - saved(swept, "deterministic", metric).mean()
+            assert float(gap["difference"]) == pytest.approx(expected)
+
+
+def test_the_curves_integrate_to_the_saved_metrics(swept):
+    method = {"method": "naive_ensemble"}
+    (run,) = swept.glob("mpv-naive_ensemble-*")
+    metrics = read_json(run / "metrics.json")
+    roc = records(swept, "roc_rejection", curve="roc", **method)
+    area = np.trapezoid(column(roc, "y"), column(roc, "x"))
+    assert area == pytest.approx(metrics["auroc"], abs=3e-3)
+    kept = column(records(swept, "roc_rejection", curve="rejection", **method), "y")
+    assert kept[0] == pytest.approx(metrics["accuracy"], abs=1e-6)
+    bins = records(swept, "reliability", **method)
+    gaps = column(bins, "accuracy") - column(bins, "confidence")
+    assert np.abs(gaps).mean() == pytest.approx(metrics["ace"], abs=1e-3)
+    marginal = column(records(swept, "ace_by_class", **method), "ace_marginal")
+    assert marginal.mean() == pytest.approx(metrics["ace_marginal"], abs=1e-3)
+    right, wrong = (column(records(swept, "entropy", **method), n).sum() for n in ("right", "wrong"))
+    assert right + wrong == metrics["items"]
+    assert right / metrics["items"] == pytest.approx(metrics["accuracy"])
+
+
+def test_the_counts_are_those_of_the_predictions(swept):
+    method = {"method": "naive_ensemble"}
+    rows = scored_rows(next(swept.glob("mpv-naive_ensemble-*")))
+    expected = confusion_matrix(rows["label"], rows["predicted"], labels=range(5))
+    assert column(records(swept, "confusion", **method), "items").tolist() == [*expected.ravel()]
+    is_right = rows["label"] == rows["predicted"]
+    (counts,) = records(swept, "categories", **method)
+    assert float(counts["confident_right"]) == np.sum(is_right & (rows["entropy"] < 0.325))
+    assert float(counts["uncertain_wrong"]) == np.sum(~is_right & (rows["entropy"] >= 0.325))
+    bins = records(swept, "energy", **method)
+    assert bins
+    for each in bins:
+        inside = (rows["energy"] >= float(each["low"])) & (rows["energy"] < float(each["high"]))
+        assert float(each["accuracy"]) == pytest.approx(is_right[inside].mean(), abs=1e-6)
+
+
+def test_an_ensembles_first_member_is_the_deterministic_run(swept):
+    curve = records(swept, "sample_count", method="naive_ensemble", metric="nll")
+    alone = read_json(next(swept.glob("mpv-deterministic-seed0-*/metrics.json")))["nll"]
+    assert column(curve, "samples").tolist() == [1, 2]
+    assert column(curve, "value") == pytest.approx([alone, *saved(swept, "naive_ensemble", "nll")])
+
+
+def test_an_ensemble_costs_what_its_members_do(swept):
+    single, ensemble, passes, _ = records(swept, "table2")
+    assert float(ensemble["training_seconds"]) == pytest.approx(2 * float(single["training_seconds"]))
+    assert column([single, ensemble, passes], "forward_passes").tolist() == [1, 2, 3]
+    assert (column(records(swept, "table3"), "train_peak_mb") > 0).all()
+
+
+def test_the_lines_that_are_drawn_are_the_numbers_that_are_saved(swept, comparison):
+    lines = outcomes.overview(comparison).axes[3].lines
+    points = [line.get_xdata()[0] for line in lines if line.get_markersize() > 5]
+    assert points == pytest.approx([100 * saved(swept, m, "ace").mean() for m in METHODS])
+    drawn = calibration.reliability(comparison).axes[0].lines
+    curves = entropy.roc_and_rejection(comparison).axes[0].lines
+    for method, line, curve in zip(METHODS, drawn, curves, strict=False):
+        bins = records(swept, "reliability", method=method)
+        assert line.get_ydata() == pytest.approx(column(bins, "accuracy"))
+        roc = records(swept, "roc_rejection", method=method, curve="roc")
+        assert curve.get_ydata() == pytest.approx(column(roc, "y"))
+        assert line.get_color() == curve.get_color()
+
+
+@pytest.mark.parametrize("figure", FIGURES, ids=lambda figure: figure.__name__)
+def test_every_panel_has_content_and_labels_and_is_saved_three_ways(swept, comparison, figure):
+    plot = figure(comparison)
+    for axes in plot.axes:
+        assert axes.has_data() and axes.get_xlabel()
+        assert axes.get_ylabel() or plot.axes[0].get_yticklabels()[0].get_text() == "Deterministic"
+    for suffix, start in (("pdf", b"%PDF"), ("png", b"\x89PNG"), ("csv", b"method,")):
+        assert (swept / "report" / "mpv" / f"{plot.name}.{suffix}").read_bytes().startswith(start)
+
+
+def test_the_cut_is_chosen_on_validation_and_only_applied_to_the_test():
+    summary = {
+        "validation_cuts": {"kept": [5, 50, 100, 200], "right": [5, 49, 99, 180]},
+        "cuts": {"entropy": [0.1, 0.2, 0.3, 0.4], "kept": [1, 2, 8, 10], "right": [1, 2, 6, 8]},
+    }
+    assert chosen_cut(summary, 0.99) == {
+        "entropy_cut": 0.3,
+        "validation_kept": 0.5,
+        "test_kept": 0.8,
+        "test_accuracy": 0.75,
+    }
+    assert chosen_cut(summary, 1) is None
+
+
+def test_a_report_needs_no_weights_predictions_or_cache(swept, copy):
+    for path in [*copy.glob("**/weights.pt"), *copy.glob("*/predictions.h5")]:
+        path.unlink()
+    shutil.rmtree(copy / "cache")
+    assert report(copy.parent) == copy.parent / "report.html"
+    assert records(copy.parent, "table1") == records(swept, "table1")
+
+
+def test_a_partial_report_says_what_is_missing(copy):
+    shutil.rmtree(next(copy.glob("mpv-naive_ensemble-*")))
+    next(copy.glob("mpv-edl_mll-seed1-*/summary.json")).write_text("{")
+    (copy / "report" / "mine.txt").write_text("a user's own")
+    page = report(copy).read_text()
+    assert "Missing runs: 2" in page
+    assert "mpv-naive_ensemble has not finished" in page and "summary.json is damaged" in page
+    assert [row["runs"] for row in records(copy, "table1")] == ["2", "2", "1"]
+    assert (copy / "report" / "mine.txt").exists() and not list(copy.glob("report/**/*.png"))
+
+
+def test_a_copy_of_a_run_counts_once(swept, copy):
+    shutil.copytree(next(copy.glob("mpv-deterministic-seed0-*")), copy / "backup")
+    report(copy)
+    assert records(copy, "table1") == records(swept, "table1")
+
+
+def test_another_models_names_stay_text(tmp_path):
+    path = tmp_path / "=<b>a_&%.csv"
+    rows = "\n".join(f"{n % 3 % 2},{n / 41},{1 - n / 41}" for n in range(1, 41))
+    path.write_text(f"label,<script>$x^,=1+1\n{rows}")
+    metrics = score(path, report=tmp_path / "out")
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "=&lt;b&gt;a_&amp;%.csv" in page and "<script>" not in page
+    assert "no `event` column" in page
+    folder = tmp_path / "out" / "report" / "predictions"
+    assert r"=\textless{}b\textgreater{}a\_\&\%.csv" in (folder / "table1.tex").read_text()
+    with (folder / "table1.csv").open() as file:
+        (row,) = csv.DictReader(file)
+    assert row["title"] == "'=<b>a_&%.csv" and float(row["ace"]) == metrics["ace"]
+    assert ",'=1+1," in (folder / "confusion.csv").read_text()
+
+
+def test_mistakes_are_named(tmp_path):
+    with pytest.raises(InputError, match="holds no runs"):
+        report(tmp_path)
+    with pytest.raises(InputError, match="a fraction"):
+        report(tmp_path, target_accuracy=99)
