@@ -10,7 +10,9 @@ ARGS :=
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
-PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+# Idle threads would spin, on the cores that the other test processes need.
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 \
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 .PHONY: sweep test test-slow test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
 

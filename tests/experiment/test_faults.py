@@ -33,9 +33,10 @@ def interrupted(config, monkeypatch, after):
         if epoch["epoch"] == after:
             raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, SystemExit)):
+    with monkeypatch.context() as patch:
         patch.setattr(tracking.Tracker, "log_epoch", stop)
-        fit(config)
+        with pytest.raises((KeyboardInterrupt, SystemExit)):
+            fit(config)
 
 
 def assert_same_training(first, second):
@@ -93,11 +94,13 @@ def test_one_failure_is_marked_and_never_shrinks_an_ensemble(quick, monkeypatch,
             raise error
         return train(config, member, *rest)
 
-    with monkeypatch.context() as patch, pytest.raises(SweepError, match="2 runs failed") as caught:
+    with monkeypatch.context() as patch:
         patch.setattr(networks, "train", failing)
-        sweep("mpv", [*quick, *PAIR])
+        with pytest.raises(SweepError, match="2 runs failed") as caught:
+            sweep("mpv", [*quick, *PAIR])
     table = caught.value.table
-    assert "FAILED" in str(table) and reason in str(table)
+    assert "FAILED" in str(table)
+    assert reason in str(table)
     with table.path.open() as file:
         single, ensemble = csv.DictReader(file)
     assert (single["runs"], single["failed"]) == ("1", "1")
@@ -109,7 +112,8 @@ def test_one_failure_is_marked_and_never_shrinks_an_ensemble(quick, monkeypatch,
 def test_a_dry_run_lists_the_work_and_does_none(quick, tmp_path, trainings):
     listing = dry_run("mpv", quick)
     assert "Runs: 27, of which 0 finished. Networks to train: 25." in listing
-    assert not trainings and not list(tmp_path.glob("out/mpv-*"))
+    assert not trainings
+    assert not list(tmp_path.glob("out/mpv-*"))
     fit(load_config("mpv", quick))
     states = {line.split()[0]: line.split()[1:] for line in dry_run("mpv", quick).split("\n")[2:-2]}
     assert states["mpv-deterministic-seed0"] == ["finished"]
@@ -122,7 +126,8 @@ def test_a_moved_sweep_is_still_whole(quick, tmp_path, trainings):
     before = sweep("mpv", [*quick, *PAIR])
     shutil.move(tmp_path / "out", tmp_path / "moved")
     after = sweep("mpv", [*quick, *PAIR, f"output={tmp_path / 'moved'}"])
-    assert after.records() == before.records() and len(trainings) == 2
+    assert after.records() == before.records()
+    assert len(trainings) == 2
     alone = shutil.move(tmp_path / "moved" / after.rows[1].folders[0], tmp_path / "alone")
     shutil.rmtree(tmp_path / "moved")
     assert evaluate(alone) == after.rows[1].runs[0] | {"seen_events": 0}
@@ -158,7 +163,9 @@ def test_a_killed_rank_and_a_nan_loss_fail_only_their_own_trials(quick, tmp_path
         wait_for(lambda: list((tmp_path / "out").glob(CHECKPOINTS)))
         psutil.Process(process.pid).children()[-1].kill()
         output = output_of(process, status=1)
-    assert "killed" in output and "finite" in output and "2 runs failed" in output
+    assert "killed" in output
+    assert "finite" in output
+    assert "2 runs failed" in output
     with (tmp_path / "out" / "results.csv").open() as file:
         assert [row["failed"] for row in csv.DictReader(file)] == ["1", "1", "0"]
 

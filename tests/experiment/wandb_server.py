@@ -108,7 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
         reply, server = {}, self.server
         with server.lock:
             if server.is_down:
-                return self.send_error(503)
+                self.send_error(503)
+                return
             if self.path.endswith("/graphql"):
                 request = json.loads(body)
                 reply["data"] = server.answer(request["query"], request.get("variables"))
@@ -121,7 +122,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_PUT = do_POST  # noqa: N815
+    do_PUT = do_POST
 
     def log_message(self, *_):
         pass

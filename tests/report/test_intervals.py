@@ -12,8 +12,12 @@ def test_each_resample_is_the_metric_of_events_repeated():
     logits, label, event = draw(200, seed=0)
     run = run_of(2 * logits, label, event)
     for resample in (0, 1, 299):
-        rows = np.repeat(np.arange(len(event)), resampling._weights()[event, resample + 1].astype(int))
-        for metric, value in reference_metrics(softmax(2 * logits[rows], axis=1), label[rows]).items():
+        rows = np.repeat(
+            np.arange(len(event)), resampling._weights()[event, resample + 1].astype(int)
+        )
+        for metric, value in reference_metrics(
+            softmax(2 * logits[rows], axis=1), label[rows]
+        ).items():
             moved = run.summary["deviations"][metric][resample]
             assert run.metrics[metric] + moved == pytest.approx(value, abs=2e-3), metric
 
@@ -64,7 +68,8 @@ def test_too_few_events_or_no_mistake_give_no_interval():
     assert np.isnan(estimate(entry_of(run_of(*draw(9, seed=3))), "accuracy").low)
     _, label, event = draw(50, seed=3)
     perfect = estimate(entry_of(run_of(5 * np.eye(3)[label], label, event)), "accuracy")
-    assert perfect.value == 1 and np.isnan(perfect.low)
+    assert perfect.value == 1
+    assert np.isnan(perfect.low)
 
 
 def test_the_floor_is_what_a_calibrated_model_shows():

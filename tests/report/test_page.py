@@ -23,7 +23,8 @@ def test_it_opens_offline_without_errors_and_its_events_can_be_explored(swept, t
         page.goto(f"file://{alone}")
         expect(page.locator(".findings")).to_contain_text("4 methods in 7 runs")
         widths = page.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)")
-        assert len(widths) == 11 and min(widths) > 500
+        assert len(widths) == 11
+        assert min(widths) > 500
 
         scene = page.locator(".scene")
         scene.scroll_into_view_if_needed()
@@ -48,5 +49,7 @@ def test_it_opens_offline_without_errors_and_its_events_can_be_explored(swept, t
         )
         browser.close()
     assert not errors
-    assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [f"file://{alone}"]
+    assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [
+        f"file://{alone}"
+    ]
     assert (swept / "report.html").stat().st_size < 20e6

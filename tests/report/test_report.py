@@ -44,7 +44,9 @@ def column(rows, name):
 
 
 def saved(folder, method, metric):
-    return np.array([read_json(path)[metric] for path in folder.glob(f"mpv-{method}-*/metrics.json")])
+    return np.array(
+        [read_json(path)[metric] for path in folder.glob(f"mpv-{method}-*/metrics.json")]
+    )
 
 
 def scored_rows(run):
@@ -81,7 +83,9 @@ def test_the_curves_integrate_to_the_saved_metrics(swept):
     assert np.abs(gaps).mean() == pytest.approx(metrics["ace"], abs=1e-3)
     marginal = column(records(swept, "ace_by_class", **method), "ace_marginal")
     assert marginal.mean() == pytest.approx(metrics["ace_marginal"], abs=1e-3)
-    right, wrong = (column(records(swept, "entropy", **method), n).sum() for n in ("right", "wrong"))
+    right, wrong = (
+        column(records(swept, "entropy", **method), n).sum() for n in ("right", "wrong")
+    )
     assert right + wrong == metrics["items"]
     assert right / metrics["items"] == pytest.approx(metrics["accuracy"])
 
@@ -111,7 +115,9 @@ def test_an_ensembles_first_member_is_the_deterministic_run(swept):
 
 def test_an_ensemble_costs_what_its_members_do(swept):
     single, ensemble, passes, _ = records(swept, "table2")
-    assert float(ensemble["training_seconds"]) == pytest.approx(2 * float(single["training_seconds"]))
+    assert float(ensemble["training_seconds"]) == pytest.approx(
+        2 * float(single["training_seconds"])
+    )
     assert column([single, ensemble, passes], "forward_passes").tolist() == [1, 2, 3]
     assert (column(records(swept, "table3"), "train_peak_mb") > 0).all()
 
@@ -134,7 +140,8 @@ def test_the_lines_that_are_drawn_are_the_numbers_that_are_saved(swept, comparis
 def test_every_panel_has_content_and_labels_and_is_saved_three_ways(swept, comparison, figure):
     plot = figure(comparison)
     for axes in plot.axes:
-        assert axes.has_data() and axes.get_xlabel()
+        assert axes.has_data()
+        assert axes.get_xlabel()
         assert axes.get_ylabel() or plot.axes[0].get_yticklabels()[0].get_text() == "Deterministic"
     for suffix, start in (("pdf", b"%PDF"), ("png", b"\x89PNG"), ("csv", b"method,")):
         assert (swept / "report" / "mpv" / f"{plot.name}.{suffix}").read_bytes().startswith(start)
@@ -168,9 +175,11 @@ def test_a_partial_report_says_what_is_missing(copy):
     (copy / "report" / "mine.txt").write_text("a user's own")
     page = report(copy).read_text()
     assert "Missing runs: 2" in page
-    assert "mpv-naive_ensemble has not finished" in page and "summary.json is damaged" in page
+    assert "mpv-naive_ensemble has not finished" in page
+    assert "summary.json is damaged" in page
     assert [row["runs"] for row in records(copy, "table1")] == ["2", "2", "1"]
-    assert (copy / "report" / "mine.txt").exists() and not list(copy.glob("report/**/*.png"))
+    assert (copy / "report" / "mine.txt").exists()
+    assert not list(copy.glob("report/**/*.png"))
 
 
 def test_a_copy_of_a_run_counts_once(swept, copy):
@@ -185,13 +194,15 @@ def test_another_models_names_stay_text(tmp_path):
     path.write_text(f"label,<script>$x^,=1+1\n{rows}")
     metrics = score(path, report=tmp_path / "out")
     page = (tmp_path / "out" / "report.html").read_text()
-    assert "=&lt;b&gt;a_&amp;%.csv" in page and "<script>" not in page
+    assert "=&lt;b&gt;a_&amp;%.csv" in page
+    assert "<script>" not in page
     assert "no `event` column" in page
     folder = tmp_path / "out" / "report" / "predictions"
     assert r"=\textless{}b\textgreater{}a\_\&\%.csv" in (folder / "table1.tex").read_text()
     with (folder / "table1.csv").open() as file:
         (row,) = csv.DictReader(file)
-    assert row["title"] == "'=<b>a_&%.csv" and float(row["ace"]) == metrics["ace"]
+    assert row["title"] == "'=<b>a_&%.csv"
+    assert float(row["ace"]) == metrics["ace"]
     assert ",'=1+1," in (folder / "confusion.csv").read_text()
 
 

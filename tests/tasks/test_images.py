@@ -31,6 +31,8 @@ def small(multi_events, tmp_path, tmp_path_factory):
         f"data.cache={tmp_path_factory.getbasetemp() / 'image-cache'}",
         "mc_dropout.passes=3",
         "wandb.mode=disabled",
+        "launch.parallel=0",
+        "report.enabled=false",
     ]
 
 

@@ -24,7 +24,9 @@ def methods_logged(server):
 def test_two_agents_give_the_local_table_and_train_each_network_once(quick, server, tmp_path):
     settings = [*quick, "method=[naive_ensemble,mc_dropout]", "seed=[0,1]"]
     local = sweep("mpv", [*settings, f"output={tmp_path / 'local'}"])
-    output = run("sweep", "mpv", "--launcher=wandb", *settings, "wandb.mode=auto", "launch.parallel=2")
+    output = run(
+        "sweep", "mpv", "--launcher=wandb", *settings, "wandb.mode=auto", "launch.parallel=2"
+    )
     assert "W&B failed" not in output
     assert output.count("    trained ") == 2
     assert (tmp_path / "out" / "results.csv").read_text() == local.path.read_text()
