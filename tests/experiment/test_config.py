@@ -57,7 +57,7 @@ def test_an_override_means_what_was_typed_and_survives_saving(tmp_path, override
         ("optim.lr=0,01", "must be a number"),
         ("model.dropout=1", "below 1"),
         ("ensemble.seeds=[1,1]", "different seeds"),
-        ("trainer.devices=2", "several devices"),
+        ("trainer.devices=0", "trainer.devices"),
         ("output=${nowhere}", "output: .*nowhere"),
         ("method=mc_dropout model.dropout=0", "needs model.dropout above 0"),
         ("data.val_fraction=0.5 data.test_fraction=0.5", "less than 1"),

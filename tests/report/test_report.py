@@ -124,7 +124,7 @@ def test_an_ensemble_costs_what_its_members_do(swept):
 
 def test_the_lines_that_are_drawn_are_the_numbers_that_are_saved(swept, comparison):
     lines = outcomes.overview(comparison).axes[3].lines
-    points = [line.get_xdata()[0] for line in lines if line.get_markersize() > 5]
+    points = [line.get_xdata()[0] for line in lines if line.get_markersize() == 5.5]
     assert points == pytest.approx([100 * saved(swept, m, "ace").mean() for m in METHODS])
     drawn = calibration.reliability(comparison).axes[0].lines
     curves = entropy.roc_and_rejection(comparison).axes[0].lines

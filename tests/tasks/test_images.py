@@ -117,7 +117,7 @@ def test_augmentation_moves_an_image_rigidly(small):
 
 
 @pytest.mark.parametrize(
-    ("task", "lacking"), [("single", "particles"), ("segmentation", "semantic")]
+    ("task", "lacking"), [("single", "particle classes"), ("segmentation", "semantic")]
 )
 def test_missing_labels_are_named(small, tmp_path, task, lacking):
     write_events(tmp_path / "bare.h5", [Event(coords=[[0, 0, 0]], energy=[1.0], grid=(9, 9, 9))])
