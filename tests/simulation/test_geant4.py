@@ -1,5 +1,6 @@
 """Real Geant4, against published physics."""
 
+import os
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -38,7 +39,8 @@ def _shoot(pdg, energy, count):
 
 @pytest.fixture(scope="module")
 def shoot():
-    with ProcessPoolExecutor(1, get_context("spawn"), workers._prepare_worker) as pool:
+    spawn = get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, workers._prepare_worker, (os.getpid(),)) as pool:
         yield lambda *arguments: pool.submit(_shoot, *arguments).result()
 
 
