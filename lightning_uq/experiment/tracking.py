@@ -10,8 +10,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from requests.utils import get_netrc_auth
-
 from lightning_uq import ranks
 from lightning_uq.data.fingerprint import digest_of
 from lightning_uq.experiment import charts
@@ -21,6 +19,9 @@ from lightning_uq.experiment.training import Epoch
 from lightning_uq.files import read_json, write_json
 from lightning_uq.report.table import Table
 
+_ID_NOTE = "wandb.json"
+
+_Content = Callable[[], dict[str, Any]]
 _log = logging.getLogger(__name__)
 
 
@@ -32,8 +33,13 @@ def wandb_mode(config: Config) -> str:
 
 
 def is_logged_in() -> bool:
-    server = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
-    return bool(os.environ.get("WANDB_API_KEY") or get_netrc_auth(server))
+    wandb = _client()
+    from wandb.sdk.lib.wbauth import read_netrc_auth
+
+    settings = wandb.Settings()
+    settings.update_from_system_settings()
+    settings.update_from_env_vars(dict(os.environ))
+    return bool(settings.api_key or read_netrc_auth(host=settings.base_url))
 
 
 def is_under_agent() -> bool:
@@ -59,18 +65,14 @@ class Tracker:
         facts: Mapping[str, Any],
         resume: Path | None,
     ) -> None:
+        self._config, self._resume = config, resume
+        self._about = {"name": name, "job_type": job_type, "config": asdict(config) | {**facts}}
         self._run: Any = None
+        self._logged: list[_Content] = []
         self._has_failed = False
-        if wandb_mode(config) != "disabled" and ranks.is_first():
+        if ranks.is_first() and (mode := wandb_mode(config)) != "disabled":
             with self._forgiving():
-                settings = {
-                    "name": name,
-                    "job_type": job_type,
-                    "config": asdict(config) | {**facts},
-                }
-                self._run = _start(config, settings, _run_id(config, resume))
-                for curve in ("train/*", "val/*"):
-                    self._run.define_metric(curve, step_metric="epoch")
+                self._start(mode)
 
     def __enter__(self) -> Self:
         return self
@@ -90,11 +92,47 @@ class Tracker:
                 self.log_epoch(member, epoch)
         self.log(lambda: charts.test_results(folder))
 
-    def log(self, content: Callable[[], dict[str, Any]]) -> None:
+    def log(self, content: _Content) -> None:
         """`content` is called only if there is a run to log to."""
-        if self._run and not self._has_failed:
-            with self._forgiving():
+        if not self._run or self._has_failed:
+            return
+        self._logged.append(content)
+        with self._forgiving():
+            try:
                 self._run.log(content())
+            except Exception as error:
+                # Logging a table asks the server, so in an outage it reaches not even the disk.
+                if self._run.offline:
+                    raise
+                run_id = self._run.id
+                self._run.finish()
+                self._leave_server(run_id, error)
+                self._open("offline", run_id)
+
+    def _start(self, mode: str) -> None:
+        run_id = _earlier_id(self._config, self._resume) or secrets.token_hex(6)
+        try:
+            self._open(mode, run_id)
+        except Exception as error:
+            if mode != "online":
+                raise
+            self._leave_server(run_id, error)
+            # The client holds on to the id of a run that failed to start.
+            self._open("offline", secrets.token_hex(6))
+
+    def _leave_server(self, run_id: str, error: Exception) -> None:
+        _log.warning(f"W&B failed, so this run is logged offline, for `sync` later: {error}")
+        self._run = None
+        _remove_runs(self._config, f"run-*-{run_id}")
+
+    def _open(self, mode: str, run_id: str) -> None:
+        if self._resume:
+            write_json(self._resume / _ID_NOTE, run_id)
+        self._run = _init(self._config, self._about, mode, run_id)
+        for curve in ("train/*", "val/*"):
+            self._run.define_metric(curve, step_metric="epoch")
+        for content in self._logged:
+            self._run.log(content())
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
@@ -122,43 +160,43 @@ def log_table(config: Config, table: Table) -> None:
         tracker.log(content)
 
 
-def _run_id(config: Config, resume: Path | None) -> str:
-    note = resume / "wandb.json" if resume else None
-    if note and note.exists():
-        run_id = read_json(note)
-        # This try logs everything again, from the first epoch on.
-        for stale in (output_folder(config) / "wandb").glob(f"offline-run-*-{run_id}"):
-            shutil.rmtree(stale)
-        return run_id
-    run_id = secrets.token_hex(6)
-    if note:
-        write_json(note, run_id)
+def _earlier_id(config: Config, resume: Path | None) -> str | None:
+    if not resume or not (resume / _ID_NOTE).exists():
+        return None
+    run_id = read_json(resume / _ID_NOTE)
+    # This try logs everything again, from the first epoch on.
+    _remove_runs(config, f"offline-run-*-{run_id}")
     return run_id
 
 
-def _start(config: Config, settings: dict[str, Any], run_id: str) -> Any:
-    mode: Any = wandb_mode(config)
-    if mode != "online":
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+def _remove_runs(config: Config, pattern: str) -> None:
+    for folder in (output_folder(config) / "wandb").glob(pattern):
+        shutil.rmtree(folder)
+
+
+def _client() -> Any:
+    """Imported late, since that takes a second. It must not report errors to W&B unasked."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
+    return wandb
+
+
+def _init(config: Config, about: dict[str, Any], mode: str, run_id: str) -> Any:
+    wandb = _client()
     # Left alone, the client waits for ever for a server that has gone.
     patience = config.wandb.timeout
-    options: dict[str, Any] = settings | {
-        "project": config.wandb.project,
-        "entity": config.wandb.entity,
-        "group": config.wandb.group,
-        "id": run_id,
-        "dir": output_folder(config),
-        "reinit": "create_new",
-        "settings": wandb.Settings(
+    return wandb.init(
+        **about,
+        mode=mode,
+        id=run_id,
+        resume="allow" if mode == "online" else None,
+        project=config.wandb.project,
+        entity=config.wandb.entity,
+        group=config.wandb.group,
+        dir=output_folder(config),
+        reinit="create_new",
+        settings=wandb.Settings(
             silent=True, console="off", init_timeout=patience, finish_timeout=patience
         ),
-    }
-    if mode == "online":
-        try:
-            return wandb.init(mode="online", resume="allow", **options)
-        except wandb.Error as error:
-            _log.warning(f"W&B failed, so this run is logged offline, for `sync` later: {error}")
-            mode = "offline"
-    return wandb.init(mode=mode, **options)
+    )

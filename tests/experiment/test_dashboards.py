@@ -35,7 +35,7 @@ def test_an_outage_loses_nothing(quick, server, tmp_path, moment):
     with started("fit", "--config", "mpv", *quick, *settings) as process:
         wait_for(lambda: server.is_down or server.runs)
         server.is_down = True
-        output_of(process)
+        assert "logged offline" in output_of(process)
     (metrics,) = tmp_path.glob("out/mpv-*/metrics.json")
     assert not finished(server)
     server.is_down = False
@@ -43,6 +43,7 @@ def test_an_outage_loses_nothing(quick, server, tmp_path, moment):
     (logged,) = finished(server).values()
     assert logged["summary"]["test/nll"] == json.loads(metrics.read_text())["nll"]
     assert sum("train/loss" in row for row in logged["history"]) == 20
+    assert {f"{key}_table" for key in CHARTS} <= logged["summary"].keys()
 
 
 @pytest.mark.slow

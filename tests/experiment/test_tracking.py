@@ -1,11 +1,14 @@
 import json
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import wandb
 
 from lightning_uq.experiment import fit, load_config, sweep
 from lightning_uq.experiment.tracking import wandb_mode
+
+KEY = "0" * 40
 
 
 def read_back(path):
@@ -41,13 +44,20 @@ def test_each_run_is_logged_once_and_offline(quick, tmp_path):
 def test_online_needs_a_login_or_a_request(monkeypatch, tmp_path):
     config = load_config("mpv")
     assert wandb_mode(config) == "offline"
-    (tmp_path / "netrc").write_text("machine localhost login user password key")
+    (tmp_path / "netrc").write_text(f"machine localhost:1 login user password {KEY}")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setenv("WANDB_BASE_URL", "http://localhost:1")
     assert wandb_mode(config) == "online"
     monkeypatch.setenv("WANDB_MODE", "offline")
     assert wandb_mode(config) == "offline"
     assert wandb_mode(load_config("mpv", ["wandb.mode=disabled"])) == "disabled"
+
+
+def test_a_login_to_the_clients_default_server_counts(monkeypatch, tmp_path):
+    host = urlsplit(wandb.Settings().base_url).netloc
+    (tmp_path / "netrc").write_text(f"machine {host} login user password {KEY}")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    assert wandb_mode(load_config("mpv")) == "online"
 
 
 def test_a_wandb_failure_costs_no_result(quick, monkeypatch, caplog):

@@ -64,6 +64,9 @@ class StandIn(ThreadingHTTPServer):
         files = [{"name": name, "uploadUrl": f"{self.url}/upload"} for name in variables["files"]]
         return {"createRunFiles": {"runID": "run", "uploadHeaders": [], "files": files}}
 
+    def _artifact_type(self, _):
+        return {"project": {"artifact": None}}
+
     def _create_artifact(self, _):
         artifact = {"id": "artifact", "state": "COMMITTED", "artifactSequence": {}}
         return {"createArtifact": {"artifact": artifact}}
