@@ -19,6 +19,8 @@ STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.w_pad": 0.06,
     "legend.frameon": False,
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
@@ -55,7 +57,6 @@ class Plot:
         columns = min(columns, panels)
         rows, width = math.ceil(panels / columns), min(_WIDTH, columns * _WIDEST_PANEL)
         self.figure = Figure((width, rows * height + 0.4), layout="constrained")
-        self._legend_columns = int(width // _NARROWEST_PANEL)
         self.axes: list[Axes] = []
         for place in range(panels):
             shared = {axis: self.axes[0] for axis, on in sharing.items() if on and self.axes}
@@ -71,7 +72,7 @@ class Plot:
     def legend(self, handles: Iterable[Any], labels: Sequence[str]) -> None:
         # Given a label that starts with an underscore, matplotlib would leave it out.
         labels = [" " + literal(label, 40) for label in labels]
-        columns = min(self._legend_columns, len(labels))
+        columns = min(int(self.figure.get_figwidth() // _NARROWEST_PANEL), len(labels))
         self.figure.legend(list(handles), labels, loc="outside lower center", ncols=columns)
 
     def method_legend(self, entries: Sequence[Entry]) -> None:
