@@ -22,9 +22,9 @@ def draw(events, seed, items=10):
     return 1.5 * signal, label, np.arange(events).repeat(items)
 
 
-def run_of(logits, label, event, seed=0):
+def run_of(logits, label, event, seed=0, energy=None):
     probs, summariser = softmax(logits, axis=1), Summariser(CLASSES)
-    summariser.add(Rows(probs, label, probs.argmax(axis=1), event))
+    summariser.add(Rows(probs, label, probs.argmax(axis=1), event, energy=energy))
     metrics = reference_metrics(probs, label) | {"seed": seed, "items": len(label)}
     return Saved(metrics, summariser.result())
 

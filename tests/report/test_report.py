@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,12 +12,13 @@ from lightning_uq import InputError
 from lightning_uq.files import read_json
 from lightning_uq.metrics.collection import METRIC_KEYS
 from lightning_uq.report import building, report
-from lightning_uq.report.comparison import compare
+from lightning_uq.report.comparison import Comparison, compare
 from lightning_uq.report.figures import FIGURES, calibration, entropy, outcomes
 from lightning_uq.report.saved import find_runs
 from lightning_uq.report.usage_sheets import chosen_cut
 from lightning_uq.scoring import score
 from tests.factories import read_predictions
+from tests.report.synthetic import draw, entry_of, run_of
 
 METHODS = ["deterministic", "naive_ensemble", "mc_dropout", "edl_mll"]
 
@@ -145,6 +147,21 @@ def test_every_panel_has_content_and_labels_and_is_saved_three_ways(swept, compa
         assert axes.get_ylabel() or plot.axes[0].get_yticklabels()[0].get_text() == "Deterministic"
     for suffix, start in (("pdf", b"%PDF"), ("png", b"\x89PNG"), ("csv", b"method,")):
         assert (swept / "report" / "mpv" / f"{plot.name}.{suffix}").read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize("bins", [1, 4, 7, 12])
+def test_the_energy_axis_is_legible_over_any_range(bins):
+    logits, label, event = draw(200, seed=0)
+    energy = 50 * 10 ** np.random.default_rng(0).uniform(0, bins / 3 - 0.1, len(label))
+    entry = entry_of(run_of(logits, label, event, energy=energy))
+    plot = outcomes.by_energy(Comparison("single", "", {}, [entry]))
+    plot.figure.draw_without_rendering()
+    low, high = plot.axes[0].get_xlim()
+    labels = [text for text in plot.axes[0].get_xticklabels(which="both") if text.get_text()]
+    shown = [text for text in labels if low <= text.get_position()[0] <= high]
+    boxes = sorted((text.get_window_extent() for text in shown), key=lambda box: box.x0)
+    assert len(boxes) >= 2
+    assert all(left.x1 + 5 < right.x0 for left, right in pairwise(boxes))
 
 
 def test_the_cut_is_chosen_on_validation_and_only_applied_to_the_test():

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.figures.canvas import GUIDE, Plot, literal, look, name_classes, say_empty
@@ -90,6 +91,13 @@ def by_energy(comparison: Comparison) -> Plot | None:
         plot.record(entry, low=low, high=high, items=items[shown].astype(int), **columns)
     for axes, label in zip(plot.axes, ("Accuracy", "Confidence − accuracy (%)"), strict=True):
         axes.set(xscale="log", xlabel="Deposited energy (MeV)", ylabel=label)
+        axes.set_xlim(low[0] / 1.1, high[-1] * 1.1)
+        # On a short log axis, matplotlib labels its minor ticks so densely that they overlap.
+        axes.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if high[-1] < 300 * low[0] else (1,))
+        )
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())
     plot.axes[1].axhline(0, **GUIDE)
     plot.method_legend(comparison.entries)
     return plot
