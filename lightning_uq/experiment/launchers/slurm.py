@@ -29,6 +29,8 @@ from lightning_uq.progress import progress
 _LARGEST_ARRAY = 1000
 _MOST_TIMEOUTS = 100
 _LONGEST_POLL_SECONDS = 30
+# Where the cluster is, and the user's defaults, such as SBATCH_ACCOUNT.
+_SITE_VARIABLES = ("SLURM_CONF", "SLURM_ACCOUNT", "SBATCH_")
 
 _log = logging.getLogger(__name__)
 
@@ -140,9 +142,11 @@ def _executor(config: Config, folder: Path, stage: str, after: Sequence[str]) ->
 
 
 def _submit(executor: Any, tasks: Sequence[_Task]) -> str:
+    site = {name: value for name, value in os.environ.items() if name.startswith(_SITE_VARIABLES)}
     try:
         # Submitted from inside another job, these would inherit its Slurm variables.
         with submitit.helpers.clean_env():
+            os.environ.update(site)
             return executor.submit_array(tasks)[0].job_id.partition("_")[0]
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error

@@ -59,6 +59,12 @@ def test_ctrl_c_cancels_the_jobs(quick):
     wait_for(lambda: not queue(), seconds=30)
 
 
+def test_the_users_sbatch_defaults_apply(quick, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "elsewhere")
+    with pytest.raises(InputError, match="elsewhere"):
+        sweep("mpv", quick, launcher="slurm")
+
+
 def test_slurms_refusal_is_passed_on(quick):
     with pytest.raises(InputError, match=r"Slurm refused.*partition"):
         sweep("mpv", [*quick, "slurm.partition=nowhere"], launcher="slurm")
