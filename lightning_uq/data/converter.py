@@ -26,10 +26,11 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Trait:
-    """A way in which inputs can differ that should match between training and testing."""
+    """A way in which inputs can differ between training and testing, and what to do if so."""
 
     name: str
     values: tuple[str, str]
+    advice: str
 
 
 class Converter(Protocol):
@@ -95,9 +96,13 @@ def warn_if_unlike(
 ) -> None:
     """Compare the `profile` of a training with the facts about each file's events."""
     now, then = profile(join_facts(list(facts.values())), traits), trained["typical_energy"]
-    for trait, value in now["traits"].items():
-        if value and (before := trained["traits"].get(trait, value)) != value:
-            _log.warning(f"The training has {before} {trait}, but these events have {value} ones.")
+    for trait in traits:
+        value = now["traits"][trait.name]
+        if value and (before := trained["traits"].get(trait.name, value)) != value:
+            _log.warning(
+                f"The training has {before} {trait.name}, but these events have {value} ones. "
+                f"{trait.advice}"
+            )
     energies = {
         str(path): typical_energy(rows["energy"], rows["voxels"])
         for path, rows in facts.items()

@@ -181,7 +181,7 @@ class EventDataModule(LightningDataModule):
             raise InputError(
                 f"the {part} split has {len(events)} of the {len(self.dataset.scored)} events in "
                 "data.path, and nothing to score in them. Give more events, or check that the "
-                "files have the labels that are scored."
+                "files have the labels that are scored, such as primary flags: `describe` says."
             )
 
     def _scored(self, events: np.ndarray) -> np.ndarray:

@@ -90,8 +90,8 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in override.partition("="))
         if not key or not equals:
             raise InputError(
-                f"'{override}' is not key=value. Leave no space around the = or inside a list, "
-                "as in seed=[0,1]."
+                f"'{override}' is not key=value, such as data.path=events.h5 or seed=[0,1]. "
+                "Leave no space around the = or inside a list."
             )
         settings[key.lower()] = _parse_list(key, text) if text[:1] + text[-1:] == "[]" else text
     return settings

@@ -1,5 +1,6 @@
 """From saved results to `report.html`, and the folder of its tables and figures."""
 
+import logging
 import os
 import re
 from collections import Counter
@@ -26,6 +27,8 @@ _FILES = "report"
 _WRITTEN = ".written.json"
 _MOST_DRAWN, _MOST_SHOWN, _MOST_METHODS_DRAWN = 4, 40, 32
 
+_log = logging.getLogger(__name__)
+
 
 def report(folder: str | os.PathLike[str], *, target_accuracy: float = TARGET_ACCURACY) -> Path:
     """Write `report.html` and the folder `report` for all runs under a folder.
@@ -45,6 +48,10 @@ def report(folder: str | os.PathLike[str], *, target_accuracy: float = TARGET_AC
     found = find_runs(folder)
     if not found.runs and not found.missing:
         raise InputError(f"{folder} holds no runs. Give a sweep's output, such as runs/mpv.")
+    if found.missing:
+        _log.warning(
+            f"The report is partial. Runs missing, as its page lists: {len(found.missing)}"
+        )
     comparisons = compare(found.runs)
     # A sweep's own table stays as the sweep wrote it.
     if comparisons and not all((folder / name).exists() for name in (MANIFEST, "results.csv")):

@@ -83,5 +83,5 @@ def _fault(row: np.ndarray, classes: Sequence[str]) -> str:
         return f"the probabilities ({shown}) add up to 100. Give fractions, not percentages."
     return (
         f"the probabilities ({shown}) must be 0 or more and add up to 1, not {row.sum():.4g}. "
-        "If they are logits, apply softmax first."
+        "If they are logits, apply softmax first. Remove any column that is not a class."
     )

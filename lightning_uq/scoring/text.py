@@ -18,7 +18,8 @@ _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 _LONGEST_LINE = 2**16
 _NOT_CLASSES = re.compile(
-    r"|unnamed: \d+|index|id|row|file|event|item|predicted|entropy|aleatoric|epistemic"
+    r"|unnamed: \d+|index|id|row|file|run|subrun|spill|entry|event|item"
+    r"|predicted|entropy|aleatoric|epistemic"
 )
 _PREFIX = re.compile(r"^(p|probs?|probability|score|class)[_ .]?(?=\d)|^(p|probs?|score)[_ .]")
 
@@ -40,6 +41,7 @@ def from_csv(file: TextIO) -> Source:
     # Columns that are numbered from 0 say which class they are, in whatever order they stand.
     if columns.keys() == (numbers := dict.fromkeys(map(str, range(len(columns))))).keys():
         columns = {name: columns[name] for name in numbers}
+    _log.info(f"Classes: {', '.join(columns)}")
     rows = csv.reader(file, delimiter=separator, skipinitialspace=True)
     lines = ((number + rows.line_num, row) for row in rows)
     return Source(list(columns), _Parser(header, columns).blocks(lines))
@@ -68,7 +70,9 @@ class _Parser:
         self._label = header.index("label")
         self._event = header.index("event") if "event" in header else None
         self._width = max(self._label, self._event or 0, *columns.values()) + 1
-        self._codes = {name: code for code, name in enumerate(columns) if not name.isdigit()}
+        self._codes = {name: code for code, name in enumerate(columns)}
+        self._names_are_numbers = any(name.removeprefix("-").isdigit() for name in columns)
+        self._saw_a_position = False
         self._order_is_unusual = any(
             set(columns) == set(known) and tuple(columns) != known
             for known in (PARTICLE_CLASSES, SEMANTIC_CLASSES)
@@ -76,14 +80,27 @@ class _Parser:
 
     def blocks(self, lines: Iterator[_Line]) -> Iterator[Block]:
         filled = filter(self._has_data, lines)
+        lowest, highest = np.full((2, len(self._columns)), [[np.inf], [-np.inf]])
         while part := list(islice(filled, BLOCK_VALUES // len(self._header) // 4 + 1)):
             probs = [[self._number(line, c) for c in self._columns.values()] for line in part]
+            lowest, highest = np.min([lowest, *probs], axis=0), np.max([highest, *probs], axis=0)
             labels = np.array([self._class(line) for line in part], np.float64)
             event = None
             if self._event is not None:
                 event = np.array([zlib.crc32(row[self._event].strip().encode()) for _, row in part])
             numbers = [number for number, _ in part]
             yield Block(np.array(probs), labels, lambda r, n=numbers: f"line {n[r]}", event=event)  # type: ignore[misc]
+        self._check_constant(lowest == highest)
+
+    def _check_constant(self, is_constant: np.ndarray) -> None:
+        """A bookkeeping column of zeros passes for a class, and shifts the numbers of the rest."""
+        if self._names_are_numbers or is_constant.all() or not is_constant.any():
+            return
+        name = list(self._columns)[is_constant.argmax()]
+        doubt = f"'{name}' is the same in every row. If it is not a class, remove that column."
+        if self._saw_a_position:
+            raise InputError(f"{doubt} If it is one, write the labels as names.")
+        _log.warning(doubt)
 
     def _has_data(self, line: _Line) -> bool:
         number, row = line
@@ -112,7 +129,17 @@ class _Parser:
         if (name := line[1][self._label].strip().lower()) in self._codes:
             return self._codes[name]
         label = self._number(line, self._label, "a class's number or column, nor -1 for unknown")
-        if self._order_is_unusual and label != UNKNOWN:
+        if label == UNKNOWN:
+            return label
+        if self._names_are_numbers:
+            if (name := f"{label:.15g}") not in self._codes:
+                raise InputError(
+                    f"line {line[0]}: label is {name}, but the classes' columns are named "
+                    f"{', '.join(self._columns)}, and a label of -1 is unknown"
+                )
+            return self._codes[name]
+        self._saw_a_position = True
+        if self._order_is_unusual:
             self._order_is_unusual = False
             _log.warning(
                 f"Labels are read as column numbers from 0 ({', '.join(self._columns)}), which is "

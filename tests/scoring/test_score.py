@@ -68,8 +68,11 @@ def test_a_bad_row_is_named(tmp_path, suffix, place, probs, label, cause):
         CLEAN.replace(",", " , ").replace("0.9", "90%"),
         ",p_cat,p_dog,label\n0,.9,.1,Cat\n1,.25,.75,dog\n2,.6,.4,dog\n",
         "p1,p0,label\n.1,.9,0\n.75,.25,1\np1,p0,label\n.4,.6,1\n",
+        "run,subrun,label,cat,dog\n0,0,0,.9,.1\n0,0,1,.25,.75\n0,0,1,.6,.4\n",
+        "label,22,-11\n22,.9,.1\n-11,.25,.75\n-11.0,.6,.4\n",
+        "label,p1,p2,p3\n1,.9,.1,0\n2,.25,.75,0\n2,.6,.4,0\n",
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_csv_as_people_save_it(tmp_path, text):
     (tmp_path / "theirs.csv").write_bytes(text.encode())
@@ -88,8 +91,10 @@ def test_csv_as_people_save_it(tmp_path, text):
         (CLEAN.encode("utf-16"), "UTF-8"),
         (b"label,cat,dog\n", "none of its 0 rows"),
         (b"label,score\n1,0.9\n", "1 columns of probabilities"),
+        (b"job,label,cat,dog\n0,0,.9,.1\n0,1,.2,.8\n", "'job' is the same in every row"),
+        (b"label,p1,p2\n0,.9,.1\n1,.2,.8\n", "label is 0, but .* named 1, 2"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_faulty_table_is_explained(tmp_path, content, message):
     (tmp_path / "theirs.csv").write_bytes(content)

@@ -23,8 +23,17 @@ _REVISION = 1
 
 class GraphConverter:
     traits: tuple[Trait, ...] = (
-        Trait("end points", ("geometric", "true")),
-        Trait("particle shapes", ("unknown", "known")),
+        Trait(
+            "end points",
+            ("geometric", "true"),
+            "graph.end_points=geometric in both makes them alike.",
+        ),
+        Trait(
+            "particle shapes",
+            ("unknown", "known"),
+            "The answers are not to be trusted. Give semantic classes in both, or "
+            "train with graph.shape=false.",
+        ),
     )
 
     def __init__(self, config: GraphConfig) -> None:

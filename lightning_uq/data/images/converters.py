@@ -82,7 +82,11 @@ class ParticleConverter(VoxelConverter):
     labels. From any other, the voxels of each track and shower are cut out.
     """
 
-    traits: tuple[Trait, ...] = (Trait("images", ("cut-out", "whole")),)
+    traits: tuple[Trait, ...] = (
+        Trait(
+            "images", ("cut-out", "whole"), "image.always_cut_out=true in both makes them alike."
+        ),
+    )
 
     def __init__(self, config: ParticleImageConfig) -> None:
         super().__init__(config)
