@@ -6,6 +6,7 @@ sides of a carry, so a neighbour's key is the site's key plus a constant.
 
 from itertools import product
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,10 +42,19 @@ def coords_of(keys: Tensor) -> Tensor:
     return torch.stack([(keys >> shift) & 0xFFFF for shift in _SHIFTS], dim=1) - _BIAS
 
 
+def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """The sorted keys without repeats, and each given key's row there."""
+    if not keys.is_cpu:
+        return torch.unique(keys, return_inverse=True)
+    # NumPy's vectorised sort is several times as fast as torch's.
+    found, rows = np.unique(keys.numpy(), return_inverse=True)
+    return torch.from_numpy(found), torch.from_numpy(rows)
+
+
 def halve(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The sorted keys of the next coarser level, and each site's row and corner (0–7) there."""
     halved = (events_of(keys) << _EVENT_SHIFT) | ((keys >> 1) & _HALVED)
-    coarse, parent = torch.unique(halved, return_inverse=True)
+    coarse, parent = distinct(halved)
     corner = ((keys >> 32) & 1) | ((keys >> 15) & 2) | ((keys << 2) & 4)
     return coarse, parent, corner
 

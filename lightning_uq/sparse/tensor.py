@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_uq.sparse.engines import engine_for
-from lightning_uq.sparse.keys import pack
+from lightning_uq.sparse.keys import distinct, pack
 from lightning_uq.sparse.sites import Sites
 
 
@@ -39,7 +39,7 @@ def sparse_tensor(
         images: How many images there are.
         engine: A value of `model.engine`.
     """
-    keys, site_of_voxel = torch.unique(pack(image, coords), return_inverse=True)
+    keys, site_of_voxel = distinct(pack(image, coords))
     features = values.new_zeros(len(keys), values.shape[1]).index_add(0, site_of_voxel, values)
     if len(keys) < len(values):
         repeats = site_of_voxel.bincount()[:, None]

@@ -18,6 +18,7 @@ _STEPS = np.array(NEIGHBOUR_STEPS)
 
 class NumbaSites(PairedSites):
     def _map_neighbours(self) -> Pairs:
+        _threads()
         inputs, outputs, starts = map(torch.from_numpy, neighbour_pairs(self.keys.numpy(), _STEPS))
         return Pairs(inputs, outputs, starts, len(self.keys), len(self.keys))
 
@@ -27,6 +28,8 @@ class NumbaSites(PairedSites):
         expected = (kernel_map.input_rows, kernel.shape[1]), len(kernel_map.starts) - 1
         if (features.shape, len(kernel)) != expected:
             raise ValueError(f"features {features.shape} and kernel {kernel.shape} do not fit here")
+        if not torch.is_grad_enabled():
+            return _convolve(features.float(), kernel.float(), kernel_map)
         return _Convolution.apply(features.float(), kernel.float(), kernel_map)
 
 

@@ -11,6 +11,7 @@ from lightning_uq.sparse.engines.numba.vectors import (
     CHANNELS,
     LANES,
     PAIRS,
+    WIDE,
     add_block,
     do_not_unroll,
     multiply_add,
@@ -62,14 +63,20 @@ def _add_products(
     outs: int,
     result: np.ndarray,
 ) -> None:
+    wide = outs - outs % WIDE
     for pair in range(first, stop, PAIRS):
         count = min(PAIRS, stop - pair)
         sources = row_starts(PAIRS, inputs, pair, count, ins)
-        for column in range(0, outs, LANES):
-            block = zero_block(sources)
+        for column in range(0, wide, WIDE):
+            block = zero_block(sources, WIDE)
             for c in range(ins):
                 block = multiply_add(block, features, sources, c, weights, c * outs + column)
             add_block(result, row_starts(PAIRS, outputs, pair, count, outs), column, block, count)
+        if wide < outs:
+            rest = zero_block(sources, LANES)
+            for c in range(ins):
+                rest = multiply_add(rest, features, sources, c, weights, c * outs + wide)
+            add_block(result, row_starts(PAIRS, outputs, pair, count, outs), wide, rest, count)
 
 
 @njit(cache=True, parallel=True)
@@ -121,14 +128,15 @@ def _sum_outer_products(
 ) -> None:
     total[:] = 0
     outs, channels = len(total) // ins, np.arange(ins)
+    wide = outs - outs % WIDE
     for begin in range(first, stop, _PAIRS_IN_CACHE):
         sources = inputs[begin : min(begin + _PAIRS_IN_CACHE, stop)]
         targets = outputs[begin:stop]
         for c in range(0, ins, CHANNELS):
             count = min(CHANNELS, ins - c)
             within_row = row_starts(CHANNELS, channels, c, count, 1)
-            for column in range(0, outs, LANES):
-                block = zero_block(within_row)
+            for column in range(0, wide, WIDE):
+                block = zero_block(within_row, WIDE)
                 for pair in range(len(sources)):
                     do_not_unroll()
                     source, target = sources[pair] * ins, targets[pair] * outs + column
@@ -136,6 +144,13 @@ def _sum_outer_products(
                 add_block(
                     total, row_starts(CHANNELS, channels, c, count, outs), column, block, count
                 )
+            if wide < outs:
+                rest = zero_block(within_row, LANES)
+                for pair in range(len(sources)):
+                    do_not_unroll()
+                    source, target = sources[pair] * ins, targets[pair] * outs + wide
+                    rest = multiply_add(rest, features, within_row, source, gradient, target)
+                add_block(total, row_starts(CHANNELS, channels, c, count, outs), wide, rest, count)
 
 
 # Inside a parallel function, numba would start all threads for each of these small operations.

@@ -17,28 +17,29 @@ LANES = 16
 _FEATURES = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
 # As many rows as leave room for the operands: AVX2 has 16 registers of 8 floats. The weight
 # gradient's rows are channels, so there the count should also divide the usual widths.
-PAIRS, CHANNELS = (10, 8) if "+avx512f" in _FEATURES else (6, 4)
+# AVX-512 has room for rows of two vectors, which halves the loads for each product.
+PAIRS, CHANNELS, WIDE = (10, 8, 2 * LANES) if "+avx512f" in _FEATURES else (6, 4, LANES)
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _LANE = ir.IntType(32)
 
 
 class _Block(types.Type):
-    def __init__(self, rows: int) -> None:
-        self.rows = rows
-        super().__init__(f"Block{rows}x{LANES}")
+    def __init__(self, rows: int, lanes: int) -> None:
+        self.layout = ir.ArrayType(ir.VectorType(ir.FloatType(), lanes), rows)
+        super().__init__(f"Block{rows}x{lanes}")
 
 
 @register_model(_Block)
 class _BlockModel(models.PrimitiveModel):
     def __init__(self, manager: Any, block: _Block) -> None:
-        super().__init__(manager, block, ir.ArrayType(_VECTOR, block.rows))
+        super().__init__(manager, block, block.layout)
 
 
-@intrinsic
-def zero_block(typing: Any, starts: Any) -> Any:
-    """`LANES` zeros for each of `starts`."""
-    return _Block(len(starts))(starts), lambda *_: ir.ArrayType(_VECTOR, len(starts))(None)
+@intrinsic(prefer_literal=True)
+def zero_block(typing: Any, starts: Any, lanes: Any) -> Any:
+    """A row of zeros for each of `starts`. Its length, `lanes`, is a constant."""
+    block = _Block(len(starts), lanes.literal_value)
+    return block(starts, lanes), lambda *_: block.layout(None)
 
 
 @intrinsic(prefer_literal=True)
@@ -61,19 +62,20 @@ def row_starts(typing: Any, size: Any, rows: Any, first: Any, count: Any, width:
 
 @intrinsic
 def multiply_add(typing: Any, block: Any, a: Any, starts: Any, i: Any, b: Any, j: Any) -> Any:
-    """The block with `a[starts[r] + i] * b[j : j + LANES]` added to each row r."""
+    """The block with `a[starts[r] + i] * b[j : j + lanes]` added to each row r."""
 
     def emit(context: Any, builder: Any, typed: Any, args: Any) -> Any:
         block, a, starts, i, b, j = args
         scalars = builder.gep(_data(context, builder, typed.args[1], a), [i])
         vectors = _data(context, builder, typed.args[4], b)
-        vector = builder.load(_vector_at(builder, vectors, j), align=4)
+        row = block.type.element
+        vector = builder.load(_vector_at(builder, vectors, j, row), align=4)
         fused = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
+            builder.module, ir.FunctionType(row, [row] * 3), f"llvm.fmuladd.v{row.count}f32"
         )
         for r in range(block.type.count):
             scalar = builder.load(builder.gep(scalars, [builder.extract_value(starts, r)]))
-            operands = [_broadcast(builder, scalar), vector, builder.extract_value(block, r)]
+            operands = [_broadcast(builder, scalar, row), vector, builder.extract_value(block, r)]
             block = builder.insert_value(block, builder.call(fused, operands), r)
         return block
 
@@ -82,14 +84,16 @@ def multiply_add(typing: Any, block: Any, a: Any, starts: Any, i: Any, b: Any, j
 
 @intrinsic
 def add_block(typing: Any, out: Any, starts: Any, j: Any, block: Any, count: Any) -> Any:
-    """Add each of the block's first `count` rows r to `out[starts[r] + j :][:LANES]`."""
+    """Add each of the block's first `count` rows r to `out[starts[r] + j :][:lanes]`."""
 
     def emit(context: Any, builder: Any, typed: Any, args: Any) -> Any:
         out, starts, j, block, count = args
         data = builder.gep(_data(context, builder, typed.args[0], out), [j])
         for r in range(block.type.count):
             with builder.if_then(builder.icmp_signed("<", count.type(r), count), likely=True):
-                place = _vector_at(builder, data, builder.extract_value(starts, r))
+                place = _vector_at(
+                    builder, data, builder.extract_value(starts, r), block.type.element
+                )
                 total = builder.fadd(builder.load(place, align=4), builder.extract_value(block, r))
                 builder.store(total, place, align=4)
         return context.get_dummy_value()
@@ -113,10 +117,10 @@ def _data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
     return context.make_array(array_type)(context, builder, array).data
 
 
-def _vector_at(builder: Any, data: Any, index: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+def _vector_at(builder: Any, data: Any, index: Any, vector: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    single = builder.insert_element(ir.Constant(_VECTOR, None), scalar, _LANE(0))
-    return builder.shuffle_vector(single, single, ir.Constant(ir.VectorType(_LANE, LANES), None))
+def _broadcast(builder: Any, scalar: Any, vector: Any) -> Any:
+    single = builder.insert_element(vector(None), scalar, _LANE(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_LANE, vector.count)(None))
