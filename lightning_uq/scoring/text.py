@@ -19,8 +19,9 @@ _LINES_ABOVE_HEADER = 50
 _LONGEST_LINE = 2**16
 _NOT_CLASSES = re.compile(
     r"|unnamed: \d+|index|id|row|file|run|subrun|spill|entry|event|item"
-    r"|predicted|entropy|aleatoric|epistemic"
+    r"|predicted|entropy|aleatoric|epistemic|notes?|remarks?|comments?"
 )
+_A_PROBABILITY = "a number. Remove any column that is not a class"
 _PREFIX = re.compile(r"^(p|probs?|probability|score|class)[_ .]?(?=\d)|^(p|probs?|score)[_ .]")
 
 _log = logging.getLogger(__name__)
@@ -113,7 +114,7 @@ class _Parser:
             )
         return True
 
-    def _number(self, line: _Line, column: int, wanted: str = "a number") -> float:
+    def _number(self, line: _Line, column: int, wanted: str = _A_PROBABILITY) -> float:
         number, row = line
         text = row[column].strip().replace("−", "-")
         try:

@@ -71,8 +71,9 @@ def test_a_bad_row_is_named(tmp_path, suffix, place, probs, label, cause):
         "run,subrun,label,cat,dog\n0,0,0,.9,.1\n0,0,1,.25,.75\n0,0,1,.6,.4\n",
         "label,22,-11\n22,.9,.1\n-11,.25,.75\n-11.0,.6,.4\n",
         "label,p1,p2,p3\n1,.9,.1,0\n2,.25,.75,0\n2,.6,.4,0\n",
+        "label,notes,cat,dog\n0,checked,.9,.1\n1,,.25,.75\n1,odd,.6,.4\n",
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_csv_as_people_save_it(tmp_path, text):
     (tmp_path / "theirs.csv").write_bytes(text.encode())
@@ -93,8 +94,9 @@ def test_csv_as_people_save_it(tmp_path, text):
         (b"label,score\n1,0.9\n", "1 columns of probabilities"),
         (b"job,label,cat,dog\n0,0,.9,.1\n0,1,.2,.8\n", "'job' is the same in every row"),
         (b"label,p1,p2\n0,.9,.1\n1,.2,.8\n", "label is 0, but .* named 1, 2"),
+        (b"label,tpc,cat,dog\n0,east,.9,.1\n", "tpc is 'east', .* Remove any column"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_faulty_table_is_explained(tmp_path, content, message):
     (tmp_path / "theirs.csv").write_bytes(content)
