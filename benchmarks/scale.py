@@ -58,7 +58,8 @@ def measured(step, store: Path) -> tuple[object, float, float]:
 
 
 def in_new_process(step, store: Path) -> tuple[object, float, float]:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    # A spawned process would start with this one's peak memory as its own.
+    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
         return pool.submit(measured, step, store).result()
 
 
