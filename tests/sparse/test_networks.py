@@ -25,16 +25,18 @@ def build(kind, **settings):
 @pytest.mark.parametrize("engine", OURS)
 @pytest.mark.parametrize("kind", [ResNet, UResNet])
 def test_whole_networks_agree_with_minkowski_engine(multi_events, engine, kind):
+    # Batch norm over only a few images magnifies any engine's float32 rounding past the bound.
+    events = multi_events[:8]
+    depth, voxels = (2, 12) if engine == ("triton", "cpu") else (5, 1500)
     # Slope 1, since a sign flip at the kink moves a gradient more than any rounding.
-    network = build(kind, slope=1, dropout=0, depth=2 if engine == ("triton", "cpu") else 5).train()
-    events, voxels = multi_events[:3], 30 if engine == ("triton", "cpu") else 1500
+    network = build(kind, slope=1, dropout=0, depth=depth).train()
     coords = torch.cat([torch.from_numpy(event.coords[:voxels]) for event in events]) - 400
     energy = torch.cat([torch.from_numpy(event.energy[:voxels, None]) for event in events])
-    image = torch.arange(3).repeat_interleave(voxels)
+    image = torch.repeat_interleave(torch.tensor([min(len(event), voxels) for event in events]))
     results = []
-    for each in (engine, ("minkowski", "cpu")):
-        copy = deepcopy(network).to(each[1])
-        logits = copy(tensor_on(each, coords, image, energy, images=3))
+    for each, dtype in ((engine, torch.float32), (("minkowski", "cpu"), torch.float64)):
+        copy = deepcopy(network).to(each[1], dtype)
+        logits = copy(tensor_on(each, coords, image, energy.to(dtype), images=len(events)))
         kernels = [p for name, p in copy.named_parameters() if name.endswith("kernel")]
         results.append([logits, *torch.autograd.grad(logits.square().sum(), kernels)])
     for ours, theirs in zip(*results, strict=True):
