@@ -131,7 +131,7 @@ def test_numba_compiled_for_a_plain_processor_with_the_avx512_block_sizes(tmp_pa
     script = (
         "from lightning_uq.sparse.engines.numba import kernels\n"
         "from tests.sparse.test_convolutions import check_against_dense\n"
-        "kernels.PAIRS, kernels.CHANNELS = 10, 8\n"
+        "kernels.PAIRS, kernels.CHANNELS, kernels.WIDE = 10, 8, 32\n"
         "check_against_dense(('numba', 'cpu'), 200, (3, 16, 35, 5), 0)"
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}

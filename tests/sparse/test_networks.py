@@ -27,7 +27,7 @@ def build(kind, **settings):
 def test_whole_networks_agree_with_minkowski_engine(multi_events, engine, kind):
     # Batch norm over only a few images magnifies any engine's float32 rounding past the bound.
     events = multi_events[:8]
-    depth, voxels = (2, 12) if engine == ("triton", "cpu") else (5, 1500)
+    depth, voxels = (2, 30) if engine == ("triton", "cpu") else (5, 1500)
     # Slope 1, since a sign flip at the kink moves a gradient more than any rounding.
     network = build(kind, slope=1, dropout=0, depth=depth).train()
     coords = torch.cat([torch.from_numpy(event.coords[:voxels]) for event in events]) - 400
