@@ -19,7 +19,7 @@ __all__ = ["Prediction"]
 FORMAT = "lightning_uq.predictions"
 _VERSION = 1
 _CHUNK_ROWS = 4096
-_MOST_KEPT_VALUES = 2**22
+MOST_KEPT_VALUES = 2**22
 _EARLIER_COUNTS = (1, 2, 3, 4, 5, 10, 20, 50)
 _FLOATS = ("probs", "entropy", "aleatoric", "epistemic", "energy")
 _INTEGERS = ("predicted", "label", "file", "event", "item")
@@ -37,6 +37,7 @@ class Prediction:
         epistemic: The rest of the entropy, which comes from their disagreement.
         samples: `[members or passes, items, classes]`, for the methods that have them, if small.
         earlier: By count, the prediction of only the first few members or passes.
+        extras: By name, further values for each item, such as an evidential method's `vacuity`.
     """
 
     probs: Tensor
@@ -46,6 +47,7 @@ class Prediction:
     epistemic: Tensor
     samples: Tensor | None = None
     earlier: dict[int, "Prediction"] = field(default_factory=dict)
+    extras: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
     def from_probs(cls, probs: Tensor) -> Self:
@@ -53,12 +55,14 @@ class Prediction:
         return cls._build(probs, _entropy(probs), probs.argmax(dim=1))
 
     @classmethod
-    def from_samples(cls, samples: Iterable[Tensor], *, vote: bool = False) -> Self:
+    def from_samples(
+        cls, samples: Iterable[Tensor], *, vote: bool = False, most_kept: int = MOST_KEPT_VALUES
+    ) -> Self:
         """The mean of samples `[items, classes]`, summed as they come.
 
-        They are also kept, unless together they pass 2²² values, so memory does not grow with
-        their number. With `vote`, the answer is the class that most samples favour, and the mean
-        breaks ties.
+        They are also kept, up to `most_kept` values in all, so memory does not grow with their
+        number. With `vote`, the answer is the class that most samples favour, and the mean breaks
+        ties.
         """
         kept: list[Tensor] = []
         earlier: dict[int, Prediction] = {}
@@ -76,7 +80,7 @@ class Prediction:
             count, total, entropies = count + 1, total + sample, entropies + _entropy(sample)
             if vote:
                 votes = votes + torch.nn.functional.one_hot(sample.argmax(dim=1), sample.shape[1])
-            if count * sample.numel() <= _MOST_KEPT_VALUES:
+            if count * sample.numel() <= most_kept:
                 kept.append(sample)
         stacked = torch.stack(kept) if len(kept) == count else None
         return replace(so_far(), samples=stacked, earlier=earlier)
@@ -87,11 +91,16 @@ class Prediction:
         strength = alpha.sum(dim=1, keepdim=True)
         probs = alpha / strength
         aleatoric = (probs * (torch.digamma(strength + 1) - torch.digamma(alpha + 1))).sum(dim=1)
-        return cls._build(probs, aleatoric, probs.argmax(dim=1))
+        vacuity = alpha.shape[1] / strength[:, 0]
+        return replace(
+            cls._build(probs, aleatoric, probs.argmax(dim=1)), extras={"vacuity": vacuity}
+        )
 
     def cpu(self) -> Self:
         moved = {name: each.cpu() for name, each in vars(self).items() if isinstance(each, Tensor)}
-        return type(self)(**moved, earlier={n: each.cpu() for n, each in self.earlier.items()})
+        earlier = {count: each.cpu() for count, each in self.earlier.items()}
+        extras = {name: each.cpu() for name, each in self.extras.items()}
+        return type(self)(**moved, earlier=earlier, extras=extras)
 
     @classmethod
     def _build(cls, probs: Tensor, aleatoric: Tensor, predicted: Tensor) -> Self:
@@ -113,27 +122,33 @@ class PredictionWriter:
     """Appends rows to an open predictions file. docs/formats.md gives the layout."""
 
     def __init__(self, file: h5py.File, classes: int) -> None:
-        self.rows, self._columns = 0, {}
-        # Floats are nearly random bits, which take long to compress and hardly shrink.
-        packed = {"dtype": "<i8", "shuffle": True, "compression": "gzip", "compression_opts": 1}
+        self.file, self.rows = file, 0
+        self._columns: dict[str, h5py.Dataset] = {}
         for name in (*_FLOATS, *_INTEGERS):
             row = (classes,) if name == "probs" else ()
-            self._columns[name] = file.create_dataset(
-                name,
-                shape=(0, *row),
-                maxshape=(None, *row),
-                chunks=(_CHUNK_ROWS, *row),
-                **(packed if name in _INTEGERS else {"dtype": "<f8"}),
-            )
+            self._create(name, row, np.dtype("<i8" if name in _INTEGERS else "<f8"))
 
-    def append(self, prediction: Prediction, **identity: np.ndarray) -> None:
-        """Add the rows of `prediction`, with the columns that say which items they are."""
+    def append(self, prediction: Prediction, **given: np.ndarray) -> None:
+        """Add the rows of `prediction`, with the columns that say which they are, and any more."""
+        given = {name: each.numpy() for name, each in prediction.extras.items()} | given
+        for name in sorted(given.keys() - self._columns.keys()):
+            self._create(name, given[name].shape[1:], given[name].dtype)
         first, self.rows = self.rows, self.rows + len(prediction.probs)
         for name, dataset in self._columns.items():
             dataset.resize(self.rows, axis=0)
-            dataset[first:] = (
-                identity[name] if name in identity else getattr(prediction, name).numpy()
-            )
+            dataset[first:] = given[name] if name in given else getattr(prediction, name).numpy()
+
+    def _create(self, name: str, row: tuple[int, ...], dtype: np.dtype) -> None:
+        # Floats are nearly random bits, which take long to compress and hardly shrink.
+        packed = {"shuffle": True, "compression": "gzip", "compression_opts": 1}
+        self._columns[name] = self.file.create_dataset(
+            name,
+            shape=(0, *row),
+            dtype=dtype,
+            maxshape=(None, *row),
+            chunks=(_CHUNK_ROWS, *row),
+            **({} if dtype.kind == "f" else packed),
+        )
 
 
 @contextmanager

@@ -53,7 +53,8 @@ def map_on_cores(
                 min(workers, left),
                 initializer=follow_parent,
                 initargs=(os.getpid(),),
-                env=thread_limits(1),
+                # A job may well hold more than loky takes for a leak.
+                env=thread_limits(1) | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},
             )
             try:
                 yield from pool.map(function, jobs[done:])

@@ -17,7 +17,7 @@ def fit(arguments: Namespace) -> str:
     from lightning_uq import experiment
 
     run = experiment.fit(experiment.load_config(arguments.config, arguments.words))
-    return _listing(run.metrics | {"run": str(run.path)})
+    return _metrics(run.metrics | {"run": str(run.path)})
 
 
 def sweep(arguments: Namespace) -> str:
@@ -38,7 +38,7 @@ def evaluate(arguments: Namespace) -> str:
     """Test a finished run again, on its own test split or on other data."""
     from lightning_uq import experiment
 
-    return _listing(experiment.evaluate(arguments.run, arguments.words), arguments.json)
+    return _metrics(experiment.evaluate(arguments.run, arguments.words), arguments.json)
 
 
 def predict(arguments: Namespace) -> str:
@@ -48,6 +48,69 @@ def predict(arguments: Namespace) -> str:
     files, settings = _files_and_settings(arguments.words)
     rows = experiment.predict(arguments.run, files, arguments.output, settings)
     return f"Wrote {rows:,} rows to {arguments.output}"
+
+
+def duq(arguments: Namespace) -> str:
+    """Give each item's dropout significance, its closure, and efficiencies with their bands."""
+    from lightning_uq import experiment
+
+    result = experiment.duq(arguments.run, arguments.words, study=arguments.study)
+    if arguments.json:
+        return _listing(result, as_json=True)
+    closure = ("calculated", "observed", "residual_width")
+    if rows := result.get("rows"):
+        return _table(rows, [next(iter(rows[0])), *closure, "accuracy", "ace"])
+    shown = ("passes", "centre", *closure, "undecided", "undecided_width")
+    parts = [
+        f"Sampled: {result['subset']}.",
+        _listing({name: result[name] for name in shown}),
+        "That closure tests a Gaussian approximation of the passes. Against the truth:",
+        _listing({name: result[name] for name in ("accuracy", "ace")}),
+    ]
+    if points := result["working_points"]:
+        band = ("efficiency", "correlated_low", "correlated_high", "background_efficiency")
+        parts.append(_table(points, ["signal", "target", "cut", *band, "residual_width"]))
+    return "\n\n".join(parts)
+
+
+def calibrate(arguments: Namespace) -> str:
+    """Fit runs' temperatures and prediction sets again, at another level or on other events."""
+    from lightning_uq import experiment
+
+    files, settings = _split(arguments.words)
+    rows = [
+        {"run": run.path.name, "temperature": run.metrics["temperature"]["value"]}
+        | {"ace": run.metrics["ace"], "scaled_ace": run.metrics["temperature"]["ace"]}
+        | {name: run.metrics["conformal"][name] for name in ("level", "coverage", "size")}
+        for run in experiment.calibrate(arguments.folder, files, settings)
+    ]
+    return _table(rows, list(rows[0]), arguments.json)
+
+
+def scan(arguments: Namespace) -> str:
+    """Test a finished sweep under detector shifts of rising strength."""
+    from lightning_uq import experiment
+
+    rows = experiment.scan(arguments.folder, arguments.words, seeds=arguments.seeds)
+    shown = ["shift", "run", "strength", "items", "accuracy", "ace", "entropy", "coverage"]
+    return _table(rows, shown, arguments.json)
+
+
+def ood(arguments: Namespace) -> str:
+    """Say how well each method of a finished sweep flags particles that it does not know."""
+    from lightning_uq import experiment
+
+    rows = experiment.ood(arguments.folder, *_split(arguments.words))
+    aurocs = [name for name in rows[0] if name.startswith("auroc")]
+    return _table(rows, ["set", "run", "unknown_items", *aurocs], arguments.json)
+
+
+def combine(arguments: Namespace) -> str:
+    """Make one ensemble of finished runs, and tell architecture from seed in their spread."""
+    from lightning_uq import experiment
+
+    run = experiment.combine(*_files_and_settings(arguments.words), output=arguments.output)
+    return _metrics(run.metrics | {"run": str(run.path)}, arguments.json)
 
 
 def score(arguments: Namespace) -> str:
@@ -85,7 +148,7 @@ def simulate(arguments: Namespace) -> str:
     """Make PILArNet-like events with Geant4."""
     from lightning_uq import simulation
 
-    names = ("events", "seed", "output", "workers")
+    names = ("events", "seed", "output", "workers", "species")
     simulation.simulate(arguments.kind, **{name: getattr(arguments, name) for name in names})
     return f"Wrote {arguments.events:,} events to {arguments.output}"
 
@@ -112,11 +175,16 @@ def fetch_geant4_data(arguments: Namespace) -> str:
 
 
 def _files_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    files, settings = _split(words)
+    if not files:
+        raise InputError(f"no data file is named, and {settings[0]} is taken for a setting")
+    return files, settings
+
+
+def _split(words: Sequence[str]) -> tuple[list[str], list[str]]:
     settings = [
         w for w in words if "=" in w and "/" not in w.split("=")[0] and not Path(w).exists()
     ]
-    if len(settings) == len(words):
-        raise InputError(f"no data file is named, and {settings[0]} is taken for a setting")
     return [word for word in words if word not in settings], settings
 
 
@@ -126,6 +194,17 @@ def _products(settings: Sequence[str]) -> Any:
     return products_from(settings)
 
 
+def _metrics(metrics: Mapping[str, Any], as_json: bool = False) -> str:
+    """As text, only the gist of the calibration."""
+    gist = {
+        "temperature": ("value", "ace", "nll"),
+        "vector": ("ace", "nll"),
+        "conformal": ("level", "guaranteed", "coverage", "size"),
+    }
+    short = {n: {key: metrics[n][key] for key in gist[n]} for n in gist if n in metrics}
+    return _listing(metrics if as_json else {**metrics, **short}, as_json)
+
+
 def _listing(content: Mapping[str, Any], as_json: bool = False) -> str:
     from tabulate import tabulate
 
@@ -133,6 +212,15 @@ def _listing(content: Mapping[str, Any], as_json: bool = False) -> str:
         return json.dumps(content, indent=2)
     lines = [(name, _in_words(value)) for name, value in content.items()]
     return tabulate(lines, tablefmt="plain", disable_numparse=True)
+
+
+def _table(rows: Sequence[Mapping[str, Any]], shown: Sequence[str], as_json: bool = False) -> str:
+    from tabulate import tabulate
+
+    if as_json:
+        return json.dumps(rows, indent=2)
+    cells = [[_in_words(row[name]) for name in shown] for row in rows]
+    return tabulate(cells, shown, disable_numparse=True)
 
 
 def _in_words(value: Any) -> str:

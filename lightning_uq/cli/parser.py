@@ -35,6 +35,10 @@ def build_parser() -> ArgumentParser:
     def add_json(sub: ArgumentParser) -> None:
         sub.add_argument("--json", action="store_true", help="print only JSON")
 
+    def add_runs(sub: ArgumentParser) -> None:
+        sub.add_argument("folder", metavar="DIR", help="a sweep's output, or one run")
+        add_json(sub)
+
     def add_sweep_file(sub: ArgumentParser) -> None:
         help = "a W&B sweep file, or a packaged one: mpv, single or segmentation"
         sub.add_argument("file", metavar="FILE", help=help)
@@ -68,6 +72,40 @@ def build_parser() -> ArgumentParser:
     add_files(predict)
     predict.add_argument("--output", required=True, help="the predictions file to write")
 
+    duq = add("duq", commands.duq)
+    duq.add_argument("run", metavar="RUN", help="a deterministic, mc_dropout or variational run")
+    add_overrides(duq, "duq.passes=10000 or duq.signal=photon")
+    duq.add_argument(
+        "--study",
+        choices=["closure", "rotation", "dropout", "architecture", "variational"],
+        default="closure",
+        help="the last three train networks (default: closure)",
+    )
+    add_json(duq)
+
+    calibrate = add("calibrate", commands.calibrate)
+    add_runs(calibrate)
+    help = (
+        "labelled events that are new to the runs, and any key=value such as conformal.level=0.95"
+    )
+    calibrate.add_argument("words", nargs="*", default=[], metavar="FILE", help=help)
+
+    scan = add("scan", commands.scan)
+    add_runs(scan)
+    add_overrides(scan, "shift.energy_scale=[0.9,1.1], to scan only that")
+    scan.add_argument("--seeds", type=int, default=1, help="runs of each method (default: 1)")
+
+    ood = add("ood", commands.ood)
+    add_runs(ood)
+    help = "sets of unknown particles, and any key=value such as ood.items=all"
+    ood.add_argument("words", nargs="*", default=[], metavar="FILE", help=help)
+
+    combine = add("combine", commands.combine)
+    help = "runs or folders of runs, and any key=value"
+    combine.add_argument("words", nargs="+", metavar="RUN", help=help)
+    combine.add_argument("--output", help="the folder for the new run (default: the first run's)")
+    add_json(combine)
+
     score = add("score", commands.score)
     score.add_argument("file", metavar="FILE", help="HDF5, .npz, CSV or SPINE's output")
     score.add_argument("--report", metavar="DIR", help="also write figures and report.html there")
@@ -97,6 +135,11 @@ def build_parser() -> ArgumentParser:
     simulate.add_argument("--seed", type=int, required=True, help="different seeds share no event")
     simulate.add_argument("--output", required=True, help="the event store to create")
     simulate.add_argument("--workers", type=int, help="processes (default: one for each core)")
+    simulate.add_argument(
+        "--species",
+        choices=["kaon", "deuteron", "pair"],
+        help="a particle of none of the five classes: alone in single, and added to multi's vertex",
+    )
 
     workspace = add("workspace", commands.workspace)
     add_sweep_file(workspace)

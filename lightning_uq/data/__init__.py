@@ -5,6 +5,7 @@ from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, Event, P
 from lightning_uq.data.preparing import prepare
 from lightning_uq.data.readers.products import Products
 from lightning_uq.data.readers.store import write_events
+from lightning_uq.data.shifts import Shift
 from lightning_uq.data.sources import open_events, sample_path
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Event",
     "Particles",
     "Products",
+    "Shift",
     "describe",
     "open_events",
     "prepare",

@@ -15,12 +15,13 @@ from lightning_uq.data.converter import Arrays, Converter, convert_event, join_f
 from lightning_uq.data.fingerprint import DataFile, digest_of
 from lightning_uq.data.readers.base import Notes
 from lightning_uq.data.readers.containers import naming
+from lightning_uq.data.shifts import Shift
 from lightning_uq.data.sources import spans_of
 from lightning_uq.files import building, read_json, write_json
 from lightning_uq.processes import map_on_cores
 from lightning_uq.progress import progress
 
-# Raise this whenever the layout here changes, or a reader would give other events.
+# Raise this whenever the layout here changes, or a reader or a shift would give other events.
 _REVISION = 1
 _PARTS = ("arrays", "rows.npy", "facts.npy", "notes.json")
 
@@ -28,8 +29,9 @@ _PARTS = ("arrays", "rows.npy", "facts.npy", "notes.json")
 @dataclass(frozen=True)
 class _Shard:
     file: DataFile
-    entries: range
+    entries: Sequence[int]
     converter: Converter
+    shift: Shift | None
     folder: Path
 
     def is_whole(self) -> bool:
@@ -52,6 +54,7 @@ class _Shard:
                 event = reader.read(entry, notes)
                 with naming(reader.path, entry):
                     self.converter.check_labels(event)
+                    event = self.shift(event) if self.shift else event
                     arrays, fact = convert_event(self.converter, event, notes)
                 output.writelines(values.tobytes() for values in arrays.values())
                 rows.append([len(values) for values in arrays.values()])
@@ -63,7 +66,7 @@ class _Shard:
 
 
 class CachedEvents:
-    """The arrays of every entry of some files, numbered straight through.
+    """The arrays of every entry of some files, or of their `entries`, numbered straight through.
 
     Attributes:
         facts: A row for each event, from `convert_event`.
@@ -71,13 +74,23 @@ class CachedEvents:
     """
 
     def __init__(
-        self, files: Sequence[DataFile], converter: Converter, cache: Path, workers: int | None
+        self,
+        files: Sequence[DataFile],
+        converter: Converter,
+        cache: Path,
+        workers: int | None,
+        entries: Sequence[list[int]] | None = None,
+        shift: Shift | None = None,
     ) -> None:
         shards = []
-        for file in files:
-            home = cache / "inputs" / digest_of([_REVISION, file.identity, converter.identity])
+        for number, file in enumerate(files):
+            chosen = range(file.events) if entries is None else entries[number]
+            identity = [_REVISION, file.identity, converter.identity]
+            identity += [chosen] * (entries is not None) + [repr(shift)] * bool(shift)
+            home = cache / "inputs" / digest_of(identity)
             shards += [
-                _Shard(file, s, converter, home / str(s.start)) for s in spans_of(file.events)
+                _Shard(file, chosen[s.start : s.stop], converter, shift, home / str(s.start))
+                for s in spans_of(len(chosen))
             ]
         missing = [shard for shard in shards if not shard.is_whole()]
         total = sum(len(shard.entries) for shard in missing)

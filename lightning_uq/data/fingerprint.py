@@ -15,8 +15,11 @@ _BLOCK_BYTES = 2**20
 
 @dataclass(frozen=True)
 class DataFile:
-    reader: EventFile
+    """`role` is the part of the split that the file's own content says it is, if any."""
+
+    reader: Any
     sha256: str
+    role: str | None = None
 
     @property
     def path(self) -> Path:

@@ -2,10 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,31 +16,27 @@ from torch.utils.data import DataLoader
 from lightning_uq import ranks
 from lightning_uq.data.batches import Draw, Epochs, InOrder, loader
 from lightning_uq.data.converter import describe_notes
-from lightning_uq.data.dataset import ItemDataset
+from lightning_uq.data.dataset import ItemDataset, Source
 from lightning_uq.data.event import UNKNOWN
-from lightning_uq.data.fingerprint import DataFile, digest_of, identify
+from lightning_uq.data.fingerprint import digest_of
 from lightning_uq.data.readers.products import Products
-from lightning_uq.data.sources import Events, find_files, sample_path
+from lightning_uq.data.shifts import Shift
 from lightning_uq.data.splits import Split, bootstrap, folder_roles, split_events
 from lightning_uq.errors import InputError
-from lightning_uq.settings import MAX_SEED, at_least, between, ruled
-
-_SAMPLE_WORDS = "the bundled Geant4 events, a small demonstration sample that is not PILArNet"
+from lightning_uq.settings import MAX_SEED, at_least, between, fraction, optional, share
 
 _log = logging.getLogger(__name__)
-
-
-def _share(default: float) -> Any:
-    return ruled(default, lambda value: 0 < value < 1, "above 0 and below 1")
 
 
 @dataclass
 class DataConfig:
     path: list[str] | None = None
-    val_fraction: float = _share(0.02)
-    test_fraction: float = _share(0.18)
+    val_fraction: float = share(0.02)
+    test_fraction: float = share(0.18)
+    calibration_fraction: float | None = fraction(None)
     min_val_events: int = at_least(60, 0)
     split_seed: int = between(0, 0, MAX_SEED)
+    leave_out: list[str] | None = optional(field(default=None))
     batch_size: int = at_least(32, 1)
     test_batch_size: int | None = at_least(None, 1)
     augment: bool = True
@@ -55,35 +51,32 @@ class EventDataModule(LightningDataModule):
 
     Args:
         config: The `data` settings.
-        make_dataset: Turns files into the task's inputs.
-        sample: The kind of bundled sample to use when `config.path` is unset.
-        cache: A folder for what can be built again.
+        source: The task's way to its files and inputs.
         testing: Whether nothing will be trained, so that a `test` folder is all that is needed.
+        strangers: Whether labels only say if an item is of no class that was trained.
     """
 
     def __init__(
-        self,
-        config: DataConfig,
-        make_dataset: Callable[[Sequence[DataFile]], ItemDataset],
-        *,
-        sample: str,
-        cache: Path,
-        testing: bool = False,
+        self, config: DataConfig, source: Source, *, testing: bool = False, strangers: bool = False
     ) -> None:
         super().__init__()
-        self.config = config
-        paths = find_files(sample_path(sample) if config.path is None else config.path)
-        self.is_sample = config.path is None
+        self.config, self.is_sample, self._example = config, config.path is None, source.example
+        paths = source.find(config.path)
         self.roles = folder_roles(paths)
         if testing and "test" in self.roles:
             paths = [path for path, role in zip(paths, self.roles, strict=True) if role == "test"]
             self.roles = [role for role in self.roles if role == "test"]
-        self.files = [identify(file, cache) for file in Events(paths, config.products).files]
-        self.dataset = make_dataset(self.files)
+        self.files = source.open(paths)
+        role_of = dict(zip(paths, self.roles, strict=True))
+        self.roles = [role_of[file.path] for file in self.files]
+        if not any(self.roles) and len({file.role for file in self.files}) > 1:
+            self.roles = [file.role or "train" for file in self.files]
+        self.dataset = source.dataset(self.files, strangers=strangers)
         self.split = split_events(
             np.repeat([role or "train" for role in self.roles], [f.events for f in self.files]),
             val_fraction=config.val_fraction,
             test_fraction=config.test_fraction,
+            calibration_fraction=config.calibration_fraction or 0,
             min_val=config.min_val_events,
             seed=config.split_seed,
         )
@@ -100,7 +93,7 @@ class EventDataModule(LightningDataModule):
         parts = ", ".join(f"{size:,} {part}" for part, size in sizes.items() if size)
         how = ", split by name" if any(self.roles) else ", split at random"
         events = f"events{how * bool(sizes['train'])}: {parts}"
-        return f"{_SAMPLE_WORDS if self.is_sample else source} ({events})"
+        return f"{self._example if self.is_sample else source} ({events})"
 
     def notes(self) -> list[str]:
         """What was left out, and why."""
@@ -111,14 +104,14 @@ class EventDataModule(LightningDataModule):
 
     def split_digest(self) -> str:
         parts = [events.astype("<i8").tobytes() for events in vars(self.split).values()]
-        return digest_of([hashlib.sha256(part).hexdigest() for part in parts])
+        return digest_of([hashlib.sha256(part).hexdigest() for part in parts if part])
 
     def check_testable(self) -> None:
         self._check_scored("test")
 
     def check_trainable(self) -> None:
         """Refuse a split with nothing to score, and say if test events repeat training ones."""
-        for part in vars(self.split):
+        for part in ("train", "val", "test"):
             self._check_scored(part)
         trained = self.training_profile()
         self.dataset.warn_if_unlike(trained, self._scored(self.split.train))
@@ -162,6 +155,26 @@ class EventDataModule(LightningDataModule):
         whole.split = Split(nothing, nothing, np.arange(len(self.dataset.scored)))
         return whole
 
+    def testing_on(self, events: np.ndarray) -> Self:
+        other = copy(self)
+        other.split = replace(self.split, test=events)
+        return other
+
+    def shifted(self, shift: Shift, cache: Path | None = None) -> Self:
+        """The test events alone, under a shift."""
+        if not shift.strengths():
+            return self
+        other = copy(self)
+        other.dataset = self.dataset.shifted(shift, self.split.test, cache)
+        if not other.dataset.scored[self.split.test].any():
+            words = ", ".join(f"shift.{key}={value:g}" for key, value in shift.strengths().items())
+            raise InputError(f"{words} leaves nothing to score. Choose a weaker shift.")
+        return other
+
+    @cached_property
+    def training_items(self) -> int:
+        return int(self.dataset.scored[self.split.train].sum())
+
     def train_dataloader(self) -> DataLoader:
         events, config = self._scored(self.split.train), self.config
         draws = Epochs(events, config.batch_size, self._seed, config.augment, *ranks.place())
@@ -170,10 +183,15 @@ class EventDataModule(LightningDataModule):
         return loader(draws, partial(_batch, self.dataset), config.num_workers)
 
     def val_dataloader(self) -> DataLoader:
-        return self._in_order(self.split.val)
+        return self.in_order(self.split.val)
 
     def test_dataloader(self) -> DataLoader:
-        return self._in_order(self.split.test)
+        return self.in_order(self.split.test)
+
+    def in_order(self, events: np.ndarray, size: int | None = None) -> DataLoader:
+        size = size or self.config.test_batch_size or self.config.batch_size
+        draws = InOrder(self._scored(events), size, *ranks.place())
+        return loader(draws, partial(_batch, self.dataset), self.config.num_workers)
 
     def _check_scored(self, part: str) -> None:
         events = getattr(self.split, part)
@@ -186,11 +204,6 @@ class EventDataModule(LightningDataModule):
 
     def _scored(self, events: np.ndarray) -> np.ndarray:
         return events[self.dataset.scored[events] > 0]
-
-    def _in_order(self, events: np.ndarray) -> DataLoader:
-        size = self.config.test_batch_size or self.config.batch_size
-        draws = InOrder(self._scored(events), size, *ranks.place())
-        return loader(draws, partial(_batch, self.dataset), self.config.num_workers)
 
 
 def _batch(dataset: ItemDataset, draw: Draw) -> Any:

@@ -32,19 +32,22 @@ def sample_path(kind: str) -> Path:
     return _SAMPLE_FOLDER / f"{kind}.h5"
 
 
-def find_files(path: Location | Sequence[Location]) -> list[Path]:
-    """The data files at one or more locations, each once, in the order named."""
+def find_files(path: Location | Sequence[Location], pattern: str | None = None) -> list[Path]:
+    """The data files at one or more locations, each once, in the order named.
+
+    In a folder, they are those that match `pattern`, or else those that can hold events.
+    """
     locations = [path] if isinstance(path, str | os.PathLike) else path
     if not locations:
         raise InputError("the list of data files is empty")
     files: dict[Path, Path] = {}
     for location in locations:
-        for file in _expand(Path(location).expanduser()):
+        for file in _expand(Path(location).expanduser(), pattern):
             files.setdefault(file.resolve(), Path(os.path.normpath(file.absolute())))
     return list(files.values())
 
 
-def _expand(location: Path) -> Iterator[Path]:
+def _expand(location: Path, pattern: str | None) -> Iterator[Path]:
     if location.exists():
         matches = [location]
     else:
@@ -56,24 +59,25 @@ def _expand(location: Path) -> Iterator[Path]:
             "'data/*.h5', or a list such as [a.h5,b.h5]."
         )
     for match in matches:
-        yield from _search(match) if match.is_dir() else [match]
+        yield from _search(match, pattern) if match.is_dir() else [match]
 
 
-def _search(folder: Path) -> list[Path]:
+def _search(folder: Path, pattern: str | None) -> list[Path]:
     # Unlike Path.rglob, glob follows linked folders and leaves out hidden files.
-    names = glob.glob("**/*", root_dir=folder, recursive=True)  # noqa: PTH207
-    files = sorted(filter(_is_data, (folder / name for name in names)))
+    names = glob.glob(f"**/{pattern or '*'}", root_dir=folder, recursive=True)  # noqa: PTH207
+    files = sorted(folder / name for name in names if _is_data(folder / name, bool(pattern)))
     if not files:
-        raise InputError(f"{folder} holds no {', '.join(_SUFFIXES)} or other HDF5 or ROOT file")
+        wanted = pattern or f"{', '.join(_SUFFIXES)} or other HDF5 or ROOT"
+        raise InputError(f"{folder} holds no {wanted} file")
     return files
 
 
-def _is_data(path: Path) -> bool:
+def _is_data(path: Path, is_named: bool) -> bool:
     # An output folder may lie among the data.
     if path.is_dir() or path.with_name("run.json").exists():
         return False
     # A failed download is known by its name, and must be reported and not passed over.
-    return path.suffix.lower() in _SUFFIXES or is_hdf5_or_root(path)
+    return is_named or path.suffix.lower() in _SUFFIXES or is_hdf5_or_root(path)
 
 
 def spans_of(events: int) -> list[range]:

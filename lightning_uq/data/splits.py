@@ -1,7 +1,7 @@
-"""Which events train, which choose the weights, and which are tested."""
+"""Which events train, which choose the weights, which calibrate sets, and which are tested."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,7 @@ class Split:
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
+    calibration: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
 
 def folder_roles(paths: Sequence[Path]) -> list[str | None]:
@@ -50,7 +51,13 @@ def folder_roles(paths: Sequence[Path]) -> list[str | None]:
 
 
 def split_events(
-    roles: np.ndarray, *, val_fraction: float, test_fraction: float, min_val: int, seed: int
+    roles: np.ndarray,
+    *,
+    val_fraction: float,
+    test_fraction: float,
+    min_val: int,
+    seed: int,
+    calibration_fraction: float = 0,
 ) -> Split:
     """Keep the parts that folders give, and draw any missing part from the training events.
 
@@ -60,17 +67,21 @@ def split_events(
         test_fraction: The share to test on.
         min_val: A floor on the validation events, which never takes over a tenth of the pool.
         seed: Of the draw.
+        calibration_fraction: The share to calibrate on, with the same floor. It is drawn last, so
+            it changes neither the validation nor the test events.
     """
     pool, val, test = (np.flatnonzero(roles == role) for role in ("train", "val", "test"))
     # RandomState's stream is frozen, so a split stays the same under every NumPy.
     pool = np.random.RandomState(seed).permutation(pool)
     size = len(pool)
+    floor = min(min_val, round(_LARGEST_FLOOR * size))
     if not len(test):
         test, pool = np.split(pool, [max(1, round(test_fraction * size))])
     if not len(val):
-        floor = min(min_val, round(_LARGEST_FLOOR * size))
         val, pool = np.split(pool, [max(1, floor, round(val_fraction * size))])
-    return Split(np.sort(pool), np.sort(val), np.sort(test))
+    count = max(floor, round(calibration_fraction * size)) if calibration_fraction else 0
+    calibration, pool = np.split(pool, [count])
+    return Split(*map(np.sort, (pool, val, test, calibration)))
 
 
 def bootstrap(events: np.ndarray, seed: int) -> np.ndarray:

@@ -1,14 +1,18 @@
 """From a config to a task's module and data."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from lightning_uq.data.dataset import ItemDataset
+from lightning_uq.data.dataset import Source
 from lightning_uq.data.module import EventDataModule
 from lightning_uq.experiment.schema import Config
+from lightning_uq.files import read_json
 from lightning_uq.strategies.base import Strategy
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.base import Task
+
+_CALIBRATION_FRACTION = 0.02
 
 
 @cache
@@ -20,14 +24,29 @@ def output_folder(config: Config) -> Path:
     return Path(config.output).expanduser()
 
 
-def build_data(config: Config, *, testing: bool = False) -> EventDataModule:
-    task = TASKS[config.task]
-    cache = Path(config.data.cache or output_folder(config) / "cache").expanduser()
-    inputs, workers = task.build_inputs(config), config.data.cache_workers
+def cache_folder(config: Config) -> Path:
+    return Path(config.data.cache or output_folder(config) / "cache").expanduser()
+
+
+def build_source(config: Config) -> Source:
+    return TASKS[config.task].source(config, cache_folder(config))
+
+
+def build_data(config: Config, **options: bool) -> EventDataModule:
     return EventDataModule(
-        config.data,
-        lambda files: ItemDataset(files, *inputs, cache, workers),
-        sample=task.sample,
-        cache=cache,
-        testing=testing,
+        replace(config.data, calibration_fraction=calibration_fraction(config)),
+        build_source(config),
+        **options,
     )
+
+
+def calibration_fraction(config: Config) -> float:
+    """Unset, it is 0 in a folder of run format 1, whose networks trained on those events too.
+
+    So such a folder's sweep still trains nothing, and a method added to it can be compared.
+    """
+    if config.data.calibration_fraction is not None:
+        return config.data.calibration_fraction
+    records = (output_folder(config) / "networks").glob("[!.]*/network.json")
+    is_older = any("format_version" not in read_json(path) for path in records)
+    return 0.0 if is_older else _CALIBRATION_FRACTION

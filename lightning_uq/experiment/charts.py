@@ -1,6 +1,6 @@
 """A run's saved results, as the values, tables and point clouds that W&B shows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,8 +43,7 @@ def test_results(folder: Path) -> dict[str, Any]:
     import wandb
 
     metrics, summary = read_json(folder / "metrics.json"), read_json(folder / "summary.json")
-    names = metrics.keys() - {"task", "method", "seed"}
-    content: dict[str, Any] = {f"test/{name}": metrics[name] for name in sorted(names)}
+    content = numbers({name: each for name, each in metrics.items() if name != "seed"}, "test/")
     for key, (x, y) in _curves(summary).items():
         chart, points = CHARTS[key], np.array([x, y], float).T
         table = wandb.Table([chart.x, chart.y], points[np.isfinite(points[:, 1])].tolist())
@@ -57,10 +56,21 @@ def test_results(folder: Path) -> dict[str, Any]:
     return content
 
 
-def results_table(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def numbers(content: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """All but its words and lists, with nested keys joined by slashes."""
+    flat: dict[str, Any] = {}
+    for name, value in sorted(content.items()):
+        if isinstance(value, dict):
+            flat |= numbers(value, f"{prefix}{name}/")
+        elif not isinstance(value, str | list):
+            flat[prefix + name] = value
+    return flat
+
+
+def table(records: Sequence[Mapping[str, Any]]) -> Any:
     import wandb
 
-    return {RESULTS_KEY: wandb.Table(list(records[0]), [list(r.values()) for r in records])}
+    return wandb.Table(list(records[0]), [list(record.values()) for record in records])
 
 
 def _curves(summary: dict[str, Any]) -> dict[str, tuple[Any, Any]]:

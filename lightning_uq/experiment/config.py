@@ -14,6 +14,8 @@ from omegaconf.errors import OmegaConfBaseException
 from lightning_uq.errors import InputError, nearest
 from lightning_uq.experiment.schema import Config, check_together, schema_for
 from lightning_uq.experiment.settings_text import flatten, locate, parse_overrides, read_yaml
+from lightning_uq.settings import obey
+from lightning_uq.tasks.registry import BUILT_IN, TASKS, VARIABLE
 
 _UNSET = ("null", "none", "~")
 _BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0")
@@ -31,6 +33,8 @@ def load_config(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> 
 
 def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
     """A config file's settings under dotted keys, each checked so that an error names the file."""
+    if is_own_task(file):
+        return {"task": str(file).lower(), "output": f"runs/{str(file).lower()}"}
     path = locate(file, "conf")
     content = read_yaml(path)
     if "parameters" in content:
@@ -41,6 +45,11 @@ def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     return settings
+
+
+def is_own_task(name: str | os.PathLike[str]) -> bool:
+    """Whether it names a user's task, which then stands for a config or sweep file."""
+    return not Path(name).is_file() and str(name).lower() in TASKS.keys() - BUILT_IN.keys()
 
 
 def build_config(settings: Mapping[str, Any]) -> Config:
@@ -66,9 +75,15 @@ def holds_list(key: str) -> bool:
 
 
 def _typed(settings: Mapping[str, Any]) -> Config:
-    task_field = _leaves(Config)["task"]
-    task = _prepare("task", settings.get("task", task_field.default), task_field)
-    _obey("task", task, task_field)
+    task = _prepare("task", settings.get("task", Config.task), _leaves(Config)["task"])
+    if str(task).lower() not in TASKS:
+        raise InputError(
+            f"task must be one of {', '.join(TASKS)}, not {task!r}. Did you mean "
+            f"'{nearest(str(task).lower(), TASKS)}'? For a task of your own, run the command "
+            f"through its script, or name that in {VARIABLE}."
+        )
+    task = task.lower()
+    settings = {**TASKS[task].defaults, **settings, "task": task}
     schema = schema_for(task)
     leaves = _leaves(schema)
     node = OmegaConf.structured(schema)
@@ -85,7 +100,7 @@ def _typed(settings: Mapping[str, Any]) -> Config:
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
     for key, value in flat_settings(config).items():
-        _obey(key, value, leaves[key])
+        obey(key, value, leaves[key])
     return config
 
 
@@ -143,12 +158,3 @@ def _wrong_type(key: str, value: Any, leaf: Field) -> InputError:
     return InputError(
         f"{key} must be {wanted}, not {value!r}.{hint if kind in _TYPE_WORDS else ''}"
     )
-
-
-def _obey(key: str, value: Any, leaf: Field) -> None:
-    rule = leaf.metadata.get("rule")
-    if rule and value is not None and not rule.accepts(value):
-        hint = (
-            f" Did you mean '{nearest(str(value).lower(), rule.choices)}'?" if rule.choices else ""
-        )
-        raise InputError(f"{key} must be {rule.wording}, not {value!r}.{hint}")

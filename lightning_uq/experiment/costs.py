@@ -1,5 +1,6 @@
 """The time and memory that a step takes."""
 
+import gc
 import os
 import time
 from collections.abc import Iterable, Iterator
@@ -54,6 +55,8 @@ class Meter:
         else:
             # Only the profiler hears of the CPU's allocations.
             os.environ.setdefault("KINETO_LOG_LEVEL", _SILENT)
+            # Garbage of an earlier trial would be freed, with a warning, in the midst of this step.
+            gc.collect()
             with profile(profile_memory=True) as session:
                 yield
             weights = sum(value.nbytes for value in self._module.state_dict().values())

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from lightning_uq.data.shifts import STRENGTHS
 from lightning_uq.errors import InputError, TrialError
 from lightning_uq.experiment.charts import CHARTS, EVENT_KEYS, RESULTS_KEY
 from lightning_uq.experiment.grid import load_grid
@@ -15,6 +16,7 @@ from lightning_uq.experiment.tracking import is_logged_in
 from lightning_uq.metrics.collection import METRIC_KEYS
 
 _CURVES = ("train/loss", "val/accuracy", "val/nll")
+_CALIBRATED = ("temperature/ace", "vector/ace", "conformal/coverage", "conformal/size")
 _MOST_RUNS_SHOWN = 50
 
 
@@ -76,6 +78,12 @@ def _view(config: Config, entity: str | None, columns: Iterable[str]) -> Any:
         "Results": [panels.WeavePanelSummaryTable(table_name=RESULTS_KEY)],
         "Test metrics": [panels.BarPlot(title=key, metrics=[f"test/{key}"]) for key in METRIC_KEYS],
         "Uncertainty": list(map(line_chart, CHARTS)),
+        "After calibration": [panels.BarPlot(title=k, metrics=[f"test/{k}"]) for k in _CALIBRATED],
+        "Detector shifts": [
+            panels.LinePlot(title=f"{name}: {y}", x=f"{name}/strength", y=[f"{name}/{y}"])
+            for name in STRENGTHS
+            for y in ("accuracy", "ace", "entropy", "coverage")
+        ],
         "Training": [panels.LinePlot(title=key, x="epoch", y=[key]) for key in _CURVES],
         "Events": [panels.MediaBrowser(media_keys=[key]) for key in EVENT_KEYS],
     }

@@ -2,23 +2,24 @@
 
 import logging
 from copy import deepcopy
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 from lightning_uq import ranks
 from lightning_uq.data.fingerprint import digest_of
 from lightning_uq.data.module import EventDataModule
-from lightning_uq.experiment.assembly import build_data, output_folder
+from lightning_uq.errors import InputError
+from lightning_uq.experiment.assembly import build_data, calibration_fraction, output_folder
 from lightning_uq.experiment.checkpoints import load_tensors
 from lightning_uq.experiment.crew import on_devices
 from lightning_uq.experiment.devices import check_machine, rank_count
 from lightning_uq.experiment.networks import Network
-from lightning_uq.experiment.runs import Run, save_run
+from lightning_uq.experiment.runs import Run, conditions_of, save_run
 from lightning_uq.experiment.schema import Config
 from lightning_uq.experiment.testing import save_results
 from lightning_uq.experiment.tracking import Tracker, is_under_agent
 from lightning_uq.files import RESUME
+from lightning_uq.settings import settings_at
 from lightning_uq.strategies import STRATEGIES
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ def _fit(config: Config, data: EventDataModule) -> Run:
 
 
 def prepare_data(config: Config) -> EventDataModule:
+    if config.ood.path:
+        raise InputError("ood.path is for `evaluate`. Give it once the run is trained.")
     data = build_data(config)
     data.check_trainable()
     _log.info(f"Data: {data.describe()}")
@@ -70,7 +73,9 @@ class Trial:
             self.name += f"-seed{config.seed}"
         if config.data.path is not None:
             self.config.data.path = [str(file.path) for file in data.files]
-        testing = [asdict(config)[name] for name in strategy.testing_settings]
+        self.config.data.calibration_fraction = calibration_fraction(config)
+        testing = [*settings_at(config, strategy.testing_settings).values()]
+        testing += filter(None, [conditions_of(config)])
         key = digest_of([config.method, [network.key for network in self.networks], testing])
         self.folder = output_folder(config) / f"{self.name}-{key[:10]}"
 

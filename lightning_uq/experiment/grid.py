@@ -8,7 +8,13 @@ from itertools import product
 from typing import Any
 
 from lightning_uq.errors import InputError, nearest
-from lightning_uq.experiment.config import build_config, flat_settings, holds_list, read_settings
+from lightning_uq.experiment.config import (
+    build_config,
+    flat_settings,
+    holds_list,
+    is_own_task,
+    read_settings,
+)
 from lightning_uq.experiment.schema import Config
 from lightning_uq.experiment.settings_text import locate, parse_overrides, read_yaml
 
@@ -36,8 +42,10 @@ class Grid:
 
 
 def load_grid(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Grid:
-    path = locate(file, "sweeps")
+    path = locate("mpv" if is_own_task(file) else file, "sweeps")
     content = read_yaml(path)
+    if is_own_task(file):
+        content |= {"name": str(file), "command": ["--config", str(file)]}
     try:
         _check_keys(content)
         axes = _axes(content["parameters"])

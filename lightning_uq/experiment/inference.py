@@ -1,26 +1,25 @@
 """Trained weights, applied with one method to a stream of batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_uq import ranks
-from lightning_uq.errors import InputError
-from lightning_uq.experiment.assembly import module_class
 from lightning_uq.experiment.costs import Cost, Meter
 from lightning_uq.experiment.devices import this_device
+from lightning_uq.experiment.models import Model, build_module
 from lightning_uq.experiment.schema import Config
+from lightning_uq.metrics import significance
 from lightning_uq.prediction import Prediction
-from lightning_uq.strategies import STRATEGIES
 from lightning_uq.summary.rows import Rows
-from lightning_uq.tasks import TASKS
 
-Weights = Sequence[dict[str, Tensor]]
+Result = TypeVar("Result")
 
+_MOST_VALUES_FOR_SIGNIFICANCE = 2**25
 _HALF_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
@@ -40,7 +39,7 @@ class Answers:
         known = {"label": self.label, "item": self.item, "energy": self.energy}
         return known | {"file": file, "event": entry}
 
-    def rows(self) -> Rows:
+    def rows(self, *, with_energy: bool = True) -> Rows:
         prediction = self.prediction
         return Rows(
             prediction.probs.numpy(),
@@ -49,7 +48,7 @@ class Answers:
             self.event,
             prediction.aleatoric.numpy(),
             prediction.epistemic.numpy(),
-            self.energy,
+            self.energy if with_energy else None,
             {n: (e.probs.numpy(), e.predicted.numpy()) for n, e in prediction.earlier.items()},
         )
 
@@ -60,36 +59,58 @@ def reseed(*numbers: int) -> None:
 
 
 def infer(
-    config: Config, weights: Weights, batches: Iterable[Any], cost: Cost | None = None
+    config: Config,
+    model: Model,
+    batches: Iterable[Any],
+    cost: Cost | None = None,
+    *,
+    with_significance: bool = False,
 ) -> Iterator[Answers]:
-    """The answers to all ranks' batches, in order, on the first rank alone.
+    """The answers to all ranks' batches, in order, on the first rank alone."""
+    module = build_module(config, model)
+    if with_significance:
+        module.most_kept_values = _MOST_VALUES_FOR_SIGNIFICANCE
+    size, meter = config.data.test_batch_size or config.data.batch_size, Meter(module, cost)
+
+    def answer(batch: Any, device: torch.device) -> Answers:
+        known = [getattr(batch, name).numpy() for name in ("label", "event", "item", "energy")]
+        with meter.step(len(batch.event.unique_consecutive()) / size):
+            prediction = module.predict_step(batch.to(device))
+        prediction = prediction.cpu()
+        if with_significance and prediction.earlier:
+            prediction.extras["significance"] = _significance(prediction, config.duq.centre)
+        return Answers(replace(prediction, samples=None), *known)
+
+    return on_batches(config, module, batches, answer)
+
+
+def on_batches(
+    config: Config,
+    module: nn.Module,
+    batches: Iterable[Any],
+    work: Callable[[Any, torch.device], Result | None],
+) -> Iterator[Result]:
+    """What `work` makes of all ranks' batches, in order, on the first rank alone.
 
     Each rank gives its `InOrder` batches, or None for one with no item. Dropout is seeded by a
     batch's place among them all, so the number of ranks changes nothing.
     """
-    module = module_class(TASKS[config.task], STRATEGIES[config.method])(config, len(weights))
-    for network, state in zip(module.networks, weights, strict=True):
-        try:
-            network.load_state_dict(state)
-        except RuntimeError as error:
-            raise InputError("the saved weights do not fit the network of config.yaml") from error
     device, (rank, count) = this_device(config), ranks.place()
     module.to(device).eval()
     half = _HALF_TYPES.get(config.trainer.precision)
     # As in Lightning, a CPU takes bfloat16 for float16.
     half = torch.bfloat16 if half and device.type == "cpu" else half
-    size = config.data.test_batch_size or config.data.batch_size
-    meter = Meter(module, cost)
     for turn, batch in enumerate(batches):
-        answers = None
+        result = None
         if batch is not None and batch.event[0] >= 0:
-            known = [getattr(batch, name).numpy() for name in ("label", "event", "item", "energy")]
             reseed(config.seed, turn * count + rank)
-            with (
-                meter.step(len(batch.event.unique_consecutive()) / size),
-                torch.inference_mode(),
-                torch.autocast(device.type, half, enabled=bool(half)),
-            ):
-                prediction = module.predict_step(batch.to(device))
-            answers = Answers(prediction.cpu(), *known)
-        yield from filter(None, ranks.gather(answers))
+            with torch.inference_mode(), torch.autocast(device.type, half, enabled=bool(half)):
+                result = work(batch, device)
+        yield from (each for each in ranks.gather(result) if each is not None)
+
+
+def _significance(prediction: Prediction, centre: str) -> Tensor:
+    """Of each item's own answer. It is NaN where the samples were too many to keep."""
+    if prediction.samples is None:
+        return torch.full_like(prediction.entropy, torch.nan)
+    return torch.from_numpy(significance(prediction.samples, prediction.predicted, centre).z)

@@ -15,13 +15,21 @@ from lightning_uq.experiment.devices import rank_count
 from lightning_uq.experiment.schema import Config
 from lightning_uq.experiment.training import Epoch, Training, train
 from lightning_uq.files import RESUME, read_json, write_json
+from lightning_uq.report.saved import RUN_VERSION
+from lightning_uq.settings import in_effect, settings_at
 from lightning_uq.strategies.base import Member
 from lightning_uq.tasks import TASKS
 
 # Raise this whenever the same settings and data would train other weights.
 _TRAINING_REVISION = 1
 # The split itself counts, and not the settings that may have drawn it.
-_SPLIT_SETTINGS = ("val_fraction", "test_fraction", "min_val_events", "split_seed")
+_SPLIT_SETTINGS = (
+    "val_fraction",
+    "test_fraction",
+    "calibration_fraction",
+    "min_val_events",
+    "split_seed",
+)
 # The fingerprint covers what these choose.
 _READING_SETTINGS = ("path", "products", "num_workers", "cache", "cache_workers", "test_batch_size")
 _STILL_RISING = 0.01
@@ -41,7 +49,7 @@ class Network:
     def __init__(self, config: Config, member: Member, data: EventDataModule) -> None:
         self._config, self.member, self._data = config, member, data
         self.shared_settings = _shared_settings(config, data)
-        own = {name: asdict(config)[name] for name in member.trained_as.training_settings}
+        own = settings_at(config, member.trained_as.training_settings)
         own |= {"loss": member.trained_as.method, "seed": member.seed, "resample": member.resample}
         self._recipe = self.shared_settings | own
         self.key = digest_of(self._recipe)
@@ -61,6 +69,7 @@ class Network:
     def _save(self, folder: Path, training: Training) -> None:
         save_tensors(training.weights, folder / "weights.pt")
         record = {
+            "format_version": RUN_VERSION,
             "seconds": training.seconds,
             "cost": asdict(training.cost),
             "best_epoch": training.best_epoch,
@@ -79,10 +88,10 @@ class Network:
 
 def _shared_settings(config: Config, data: EventDataModule) -> dict[str, Any]:
     """What determines the weights, and is the same for all methods and seeds of a comparison."""
-    settings = asdict(config)
+    settings = in_effect(config)
     for section, names in _NEUTRAL.items():
         for name in names:
-            settings[section].pop(name, None)
+            settings.get(section, {}).pop(name, None)
     settings["trainer"]["precision"] = config.trainer.precision.removesuffix("-true")
     sections = ("data", "optim", "trainer", *TASKS[config.task].sections)
     return {

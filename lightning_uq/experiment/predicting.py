@@ -1,30 +1,29 @@
 """`predict`: a finished run's answers for new events, streamed from their files to another."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lightning_uq import ranks
-from lightning_uq.data.batches import Draw, InOrder, loader
-from lightning_uq.data.converter import convert_event, describe_notes, join_facts, warn_if_unlike
-from lightning_uq.data.readers.base import Notes
-from lightning_uq.data.readers.containers import check_replaceable, naming
-from lightning_uq.data.sources import Events, Location, find_files
+from lightning_uq.calibration.fitted import Calibration, event_noise
+from lightning_uq.data.readers.containers import check_replaceable
+from lightning_uq.data.sources import Location
 from lightning_uq.errors import InputError
+from lightning_uq.experiment.assembly import build_source
+from lightning_uq.experiment.calibrating import warn_of
 from lightning_uq.experiment.crew import on_devices
-from lightning_uq.experiment.inference import infer
-from lightning_uq.experiment.retesting import retest_config
-from lightning_uq.experiment.runs import Run, data_record, load_members
+from lightning_uq.experiment.inference import Answers, infer
+from lightning_uq.experiment.retesting import KIND_OF_SET, as_run, retest_config
+from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_model
 from lightning_uq.experiment.schema import Config
 from lightning_uq.experiment.settings_text import parse_overrides
+from lightning_uq.experiment.streams import open_stream
 from lightning_uq.prediction import FORMAT, write_predictions
-from lightning_uq.progress import progress
 from lightning_uq.tasks import TASKS
 
 _log = logging.getLogger(__name__)
@@ -47,81 +46,55 @@ def predict(
     Returns:
         The number of rows, one for each item.
     """
-    run = run if isinstance(run, Run) else Run(run)
-    changes, output = parse_overrides(overrides), Path(output).expanduser()
+    run, changes, output = as_run(run), parse_overrides(overrides), Path(output).expanduser()
     if "data.path" in changes:
         raise InputError("name the files to predict after the run, and not as data.path")
-    config = retest_config(run, {"data.path": None, "launch.threads": 0} | changes)
-    paths = find_files(path)
+    free = ("calibration.", "duq.centre", *KIND_OF_SET)
+    config = retest_config(run, {"data.path": None, "launch.threads": 0} | changes, free)
+    source = build_source(config)
+    paths = source.find(list(map(str, [path] if isinstance(path, str | os.PathLike) else path)))
     check_replaceable(output, paths, "format", FORMAT)
     if output.with_name("run.json").exists():
         raise InputError(f"{output} is inside a run's folder, which stays as it is. Go elsewhere.")
-    return on_devices(config, _predict, run, Events(paths, config.data.products), output)
+    if calibration := load_calibration(run):
+        warn_of(calibration, config)
+    else:
+        _log.info("Note: this run has no calibration to apply. `calibrate` gives it one.")
+    return on_devices(config, _predict, run, open_stream(source, paths), output)
 
 
-@dataclass
-class _Reading:
-    """What came of reading some events."""
-
-    events: list[int] = field(default_factory=list)
-    facts: list[np.ndarray] = field(default_factory=list)
-    notes: Notes = field(default_factory=Counter)
-    # A DataLoader would wrap an error in its traceback, so it travels as a value.
-    error: InputError | None = None
-
-
-class _Reader:
-    def __init__(self, config: Config, events: Events) -> None:
-        self.converter, self._collate = TASKS[config.task].build_inputs(config)
-        self._events = events
-
-    def __call__(self, draw: Draw) -> tuple[Any, _Reading]:
-        reading, filled = _Reading([] if draw.is_filler else draw.events), {}
-        try:
-            for index in reading.events:
-                event, (file, entry) = (
-                    self._events.read(index, reading.notes),
-                    self._events.locate(index),
-                )
-                with naming(self._events.files[file].path, entry):
-                    arrays, facts = convert_event(self.converter, event, reading.notes)
-                reading.facts.append(facts)
-                if len(arrays["label"]):
-                    filled[index] = arrays
-        except InputError as error:
-            return None, _Reading(error=error)
-        reading.notes["events have no item, and so no row"] += len(reading.events) - len(filled)
-        reading.facts = [join_facts(reading.facts)]
-        return self._collate(list(filled.values()), list(filled), None) if filled else None, reading
-
-
-def _predict(config: Config, run: Run, events: Events, output: Path) -> int:
-    reader, seen = _Reader(config, events), _Reading()
-    size = config.data.test_batch_size or config.data.batch_size
-    draws = InOrder(np.arange(len(events)), size, *ranks.place())
-
-    def batches() -> Iterator[Any]:
-        loaded = loader(draws, reader, config.data.num_workers)
-        for batch, reading in progress(loaded, label="predicting", unit="batch"):
-            if reading.error:
-                raise reading.error
-            seen.events += reading.events
-            seen.facts += reading.facts
-            seen.notes.update(reading.notes)
-            yield batch
-
-    paths, rows = [file.path for file in events.files], 0
-    writing = write_predictions(output, classes=TASKS[config.task].classes, files=paths)
+def _predict(config: Config, run: Run, stream: Any, output: Path) -> int:
+    calibration, rows, unknown = load_calibration(run), 0, 0
+    batches = stream.batches(config, data_record(run))
+    writing = write_predictions(output, classes=TASKS[config.task].classes, files=stream.paths)
     with writing if ranks.is_first() else nullcontext() as writer:
-        for answers in infer(config, load_members(run), batches()):
+        if writer and calibration:
+            writer.file.attrs.update(
+                scaling=config.calibration.scaling,
+                set_kind=config.conformal.kind,
+                set_level=calibration.level,
+                set_guaranteed=calibration.guaranteed,
+            )
+        for answers in infer(config, load_model(run), batches, with_significance=True):
             assert writer
-            writer.append(answers.prediction, **answers.columns(events.locate))
+            calibrated = _calibrated(answers, calibration, config) if calibration else {}
+            writer.append(answers.prediction, **answers.columns(stream.locate), **calibrated)
             rows += len(answers.label)
-    if readings := ranks.gather(seen):
-        facts = join_facts([part for reading in readings for part in reading.facts])
-        file, _ = events.locate(np.array([e for reading in readings for e in reading.events], int))
-        by_file = {path: facts[file == number] for number, path in enumerate(paths)}
-        warn_if_unlike(data_record(run), by_file, reader.converter.traits)
-        for line in describe_notes(sum((reading.notes for reading in readings), Counter())):
-            _log.info(f"Note: {line}.")
+            if "significance" in answers.prediction.extras:
+                unknown += int(answers.prediction.extras["significance"].isnan().sum())
+    if unknown:
+        _log.warning(
+            f"The significance of {unknown:,} rows is NaN, since their passes were too many to "
+            "hold at once. Lower data.test_batch_size, or the passes."
+        )
     return ranks.share(rows)
+
+
+def _calibrated(
+    answers: Answers, calibration: Calibration, config: Config
+) -> dict[str, np.ndarray]:
+    probs, sets = answers.prediction.probs.numpy(), calibration.sets[config.conformal.kind]
+    return {
+        "calibrated_probs": calibration.scalings[config.calibration.scaling](probs),
+        "prediction_set": sets(probs, event_noise(answers.event)),
+    }

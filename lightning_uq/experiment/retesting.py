@@ -1,16 +1,24 @@
-"""The settings with which a finished run is used again, here and perhaps on other data."""
+"""The settings and data with which a finished run is used again, here and perhaps elsewhere."""
 
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from lightning_uq.data.module import EventDataModule
 from lightning_uq.errors import InputError
+from lightning_uq.experiment.assembly import build_data
 from lightning_uq.experiment.config import build_config, flat_settings, read_settings
 from lightning_uq.experiment.devices import check_machine
-from lightning_uq.experiment.runs import Run
+from lightning_uq.experiment.runs import Run, data_record
 from lightning_uq.experiment.schema import Config
+from lightning_uq.experiment.settings_text import parse_overrides
 from lightning_uq.strategies import STRATEGIES
 
 # The machine of the training need not be that of the test, so these start from their defaults.
-_OF_THIS_MACHINE = (
+OF_THIS_MACHINE = (
     "data.cache",
     "data.cache_workers",
     "data.num_workers",
@@ -20,31 +28,90 @@ _OF_THIS_MACHINE = (
     "trainer.num_nodes",
     "trainer.strategy",
 )
-_TEST_TIME = (
-    "data.path",
+WHERE = ("data.path", "data.products.", "launch.threads", *OF_THIS_MACHINE)
+KIND_OF_SET = ("conformal.score", "conformal.per_class")
+PUBLISHING = ("wandb.", "report.")
+_INPUTS = (
     "data.batch_size",
     "data.test_batch_size",
-    "data.products.",
     "graph.scored",
     "graph.end_points",
     "image.always_cut_out",
     "image.min_voxels",
-    "launch.threads",
     "trainer.precision",
-    *_OF_THIS_MACHINE,
 )
+_LOST = "Give data.path, for where it is now"
 
 
-def retest_config(run: Run, changes: dict[str, Any]) -> Config:
-    stale = _OF_THIS_MACHINE + ("data.products.",) * ("data.path" in changes)
+def as_run(run: Run | str | os.PathLike[str]) -> Run:
+    return run if isinstance(run, Run) else Run(run)
+
+
+def changes_for(run: Run, overrides: Iterable[str]) -> dict[str, Any]:
+    overrides = list(overrides)
+    if another := [word for word in overrides if "=" not in word and Path(word).is_dir()]:
+        raise InputError(f"give one run at a time, and not both {run.path} and {another[0]}")
+    return parse_overrides(overrides)
+
+
+def retest_config(
+    run: Run, changes: dict[str, Any], free: Sequence[str] = (), *, as_saved: bool = False
+) -> Config:
+    """`free` adds to the keys that may change. With `as_saved`, none may change the answers."""
+    stale = OF_THIS_MACHINE + ("data.products.",) * ("data.path" in changes)
     stale += ("data.test_batch_size",) * ("data.batch_size" in changes)
-    saved = read_settings(run.path / "config.yaml")
+    saved = {"data.calibration_fraction": 0} | read_settings(run.path / "config.yaml")
     config = build_config({k: v for k, v in saved.items() if not k.startswith(stale)} | changes)
-    free = _TEST_TIME + STRATEGIES[config.method].testing_settings
-    allowed = [key for key in flat_settings(config) if key.startswith(free)]
+    own = () if as_saved else (*_INPUTS, *STRATEGIES[config.method].testing_settings)
+    allowed = [key for key in flat_settings(config) if key.startswith((*WHERE, *own, *free))]
     if fixed := [key for key in changes if key not in allowed]:
-        raise InputError(
-            f"{fixed[0]} is not a test-time setting of this run. You can set: {', '.join(allowed)}."
+        cure = (
+            "`calibrate` fits the sets for another level."
+            if fixed[0] == "conformal.level"
+            else f"You can set: {', '.join(allowed)}."
         )
+        raise InputError(f"{fixed[0]} is not a test-time setting of this run. {cure}")
     check_machine(config)
     return config
+
+
+@contextmanager
+def caching(config: Config, run: Run) -> Iterator[None]:
+    """Use the cache of the output folder that the run lies in, or else a temporary one."""
+    beside = run.path.absolute().parent / "cache"
+    with TemporaryDirectory() as scratch:
+        usable = str(beside) if os.access(beside / "inputs", os.W_OK) else scratch
+        config.data.cache = config.data.cache or usable
+        yield
+
+
+def data_to_test(config: Config, run: Run, *, is_saved: bool) -> EventDataModule:
+    """Its own data keeps its split. Other data is tested whole, or on its `test` folder."""
+    trained_on, lost = data_record(run), f"{_LOST} or for other data."
+    if is_saved:
+        _check_present(config, run, lost)
+    data = build_data(config, testing=True)
+    if data.fingerprint == trained_on["fingerprint"]:
+        return data
+    known = {file["sha256"] for file in trained_on["files"]}
+    if is_saved and not ("test" in data.roles and known >= {file.sha256 for file in data.files}):
+        raise InputError(f"the data of {run.path} has changed since it was trained. {lost}")
+    return data.for_testing_only()
+
+
+def own_data(config: Config, run: Run) -> EventDataModule:
+    """All that the run was trained and tested on, split as it was."""
+    _check_present(config, run, f"{_LOST}.")
+    data = build_data(config)
+    if data.fingerprint != data_record(run)["fingerprint"]:
+        raise InputError(
+            f"this needs the data that {run.path} was trained on, and {config.data.path} differs "
+            f"from it. {_LOST}."
+        )
+    return data
+
+
+def _check_present(config: Config, run: Run, cure: str) -> None:
+    saved = [file["path"] for file in data_record(run)["files"]]
+    if any(path in saved and not Path(path).exists() for path in config.data.path or ()):
+        raise InputError(f"the data of {run.path} is no longer at {config.data.path}. {cure}")

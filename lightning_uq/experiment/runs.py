@@ -4,7 +4,6 @@ import os
 import platform
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -13,16 +12,20 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.data.module import EventDataModule
+from lightning_uq.data.shifts import Shift
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.checkpoints import load_tensors
-from lightning_uq.experiment.config import save_config
+from lightning_uq.experiment.config import load_config, save_config
 from lightning_uq.experiment.devices import device_name
+from lightning_uq.experiment.models import Mixture, Model
 from lightning_uq.experiment.networks import Network
 from lightning_uq.experiment.schema import Config
 from lightning_uq.experiment.settings_text import flatten
 from lightning_uq.files import read_json, write_json
-from lightning_uq.report.saved import RUN_FORMAT, RUN_VERSION, read_record
+from lightning_uq.report.saved import CALIBRATION, RUN_FORMAT, RUN_VERSION, read_record
+from lightning_uq.settings import settings_at
 from lightning_uq.strategies import STRATEGIES
 
 
@@ -47,6 +50,16 @@ class Run:
         return f"Run({str(self.path)!r})"
 
 
+def record_of(run: Run) -> dict[str, Any]:
+    return run._record
+
+
+def home_of(run: Run) -> Path:
+    """The output folder that it lies in, or its own once it has been moved."""
+    parent = run.path.resolve().parent
+    return parent if (parent / "networks").is_dir() else run.path
+
+
 def data_record(run: Run) -> dict[str, Any]:
     return run._record["data"]
 
@@ -54,6 +67,20 @@ def data_record(run: Run) -> dict[str, Any]:
 def load_members(run: Run) -> list[dict[str, Tensor]]:
     members = range(len(run._record["networks"]))
     return [load_tensors(run.path / "members" / str(member) / "weights.pt") for member in members]
+
+
+def load_model(run: Run) -> Model:
+    weights = load_members(run)
+    if "architectures" not in run._record:
+        return weights
+    files = (run.path / "members" / str(member) / "config.yaml" for member in range(len(weights)))
+    return Mixture(list(map(load_config, files)), weights, run._record["architectures"])
+
+
+def load_calibration(run: Run) -> Calibration | None:
+    """A run of format 1 has none until `calibrate` gives it one."""
+    path = run.path / CALIBRATION
+    return Calibration.from_record(read_json(path)["fit"]) if path.exists() else None
 
 
 def load_seen_images(run: Run) -> np.ndarray:
@@ -71,20 +98,18 @@ def save_run(
     networks: Sequence[Network],
     test_cost: dict[str, Any],
 ) -> None:
-    strategy, settings = STRATEGIES[config.method], asdict(config)
+    strategy = STRATEGIES[config.method]
     own = (*networks[0].member.trained_as.training_settings, *strategy.testing_settings)
     for member, network in enumerate(networks):
         shutil.copytree(network.folder, folder / "members" / str(member))
     save_config(config, folder / "config.yaml")
     np.save(folder / "seen_images.npy", data.seen_images())
     record = {
-        "format": RUN_FORMAT,
-        "format_version": RUN_VERSION,
         "title": strategy.title,
         "is_ensemble": strategy.is_ensemble,
         "samples": strategy.sample_count(config),
         "shared_settings": flatten(networks[0].shared_settings),
-        "own_settings": flatten({name: settings[name] for name in own}),
+        "own_settings": flatten(settings_at(config, own)) | conditions_of(config),
         "networks": [network.key for network in networks],
         "data": {
             "fingerprint": data.fingerprint,
@@ -95,12 +120,30 @@ def save_run(
             "notes": data.notes(),
             **data.training_profile(),
         },
+    }
+    write_record(folder, config, record, test_cost)
+
+
+def write_record(
+    folder: Path, config: Config, record: dict[str, Any], test_cost: dict[str, Any]
+) -> None:
+    here = {
+        "format": RUN_FORMAT,
+        "format_version": RUN_VERSION,
         "testing": test_cost
         | {"batch_size": config.data.test_batch_size or config.data.batch_size},
         "device": device_name(config),
         "versions": _versions(),
     }
-    write_json(folder / "run.json", record)
+    write_json(folder / "run.json", record | here)
+
+
+def conditions_of(config: Config) -> dict[str, Any]:
+    """The shift and the calibration settings, where they are not the defaults."""
+    sections = settings_at(config, ("calibration", "conformal"))
+    if config.shift.strengths():
+        sections["shift"] = {k: v for k, v in vars(config.shift).items() if v != vars(Shift())[k]}
+    return flatten({name: values for name, values in sections.items() if values})
 
 
 @cache

@@ -1,18 +1,22 @@
 """Every setting, with its type, default and rule. Most sections live beside their code."""
 
 import re
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, make_dataclass
 from functools import cache
 from typing import Any
 
+from lightning_uq.calibration.fitted import CalibrationConfig, ConformalConfig
 from lightning_uq.data.module import DataConfig
-from lightning_uq.errors import InputError
+from lightning_uq.data.shifts import Shift
+from lightning_uq.errors import InputError, nearest
+from lightning_uq.metrics.working_point import background_weights
 from lightning_uq.report.building import TARGET_ACCURACY
 from lightning_uq.settings import at_least, between, choice, positive, ruled
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.strategies.base import MethodConfig
+from lightning_uq.summary.dropout import DuqConfig
 from lightning_uq.tasks import TASKS
-from lightning_uq.tasks.base import OptimConfig
+from lightning_uq.tasks.base import OptimConfig, Task
 
 ALL_DEVICES = ("auto", "-1")
 _MAX_DEVICES = 64
@@ -94,15 +98,26 @@ class ReportConfig:
 
 
 @dataclass
+class OodConfig:
+    path: list[str] | None = None
+    items: str = choice("auto", "auto", "all")
+
+
+@dataclass
 class Config(MethodConfig):
     """The settings that all tasks share. `schema_for` adds a task's own sections."""
 
-    task: str = choice("mpv", *TASKS)
+    task: str = "mpv"
     method: str = choice("deterministic", *STRATEGIES)
     output: str = ruled("runs", bool, "a folder's name")
     data: DataConfig = field(default_factory=DataConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    calibration: CalibrationConfig = field(default_factory=CalibrationConfig)
+    conformal: ConformalConfig = field(default_factory=ConformalConfig)
+    shift: Shift = field(default_factory=Shift)
+    ood: OodConfig = field(default_factory=OodConfig)
+    duq: DuqConfig = field(default_factory=DuqConfig)
     launch: LaunchConfig = field(default_factory=LaunchConfig)
     slurm: SlurmConfig = field(default_factory=SlurmConfig)
     report: ReportConfig = field(default_factory=ReportConfig)
@@ -110,27 +125,78 @@ class Config(MethodConfig):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A task's schema is made at run time, so another process cannot import it by name.
-        return _blank, (self.task,), vars(self)
+        return _restored, (self.task, asdict(self))
 
 
-def _blank(task: str) -> Config:
-    return schema_for(task)()
+def _restored(task: str, values: dict[str, Any], schema: Any = None) -> Any:
+    default = (schema or schema_for(task))()
+    for name, value in values.items():
+        section = getattr(default, name)
+        setattr(
+            default, name, _restored(task, value, type(section)) if is_dataclass(section) else value
+        )
+    return default
+
+
+def schema_for(task: str) -> type[Config]:
+    if task not in TASKS:
+        raise InputError(
+            f"the task {task} is not known in this process. If it is defined in a notebook, move "
+            "it to a file, or use launch.parallel=0 and one device."
+        )
+    return _schema(TASKS[task])
 
 
 @cache
-def schema_for(task: str) -> type[Config]:
-    sections = [
-        (name, kind, field(default_factory=kind)) for name, kind in TASKS[task].sections.items()
-    ]
+def _schema(task: type[Task]) -> type[Config]:
+    if taken := task.sections.keys() & {each.name for each in fields(Config)}:
+        raise InputError(f"{task.__name__}.sections has '{min(taken)}', which all tasks have")
+    sections = [(name, kind, field(default_factory=kind)) for name, kind in task.sections.items()]
     return make_dataclass("Config", sections, bases=(Config,))
 
 
 def check_together(config: Config) -> None:
     """Refuse values that are each possible, but not with one another."""
-    if config.data.val_fraction + config.data.test_fraction >= 1:
-        raise InputError("data.val_fraction and data.test_fraction must add up to less than 1")
+    data = config.data
+    if data.val_fraction + data.test_fraction + (data.calibration_fraction or 0) >= 1:
+        raise InputError(
+            "data.val_fraction and data.test_fraction must add up to less than 1, with any "
+            "data.calibration_fraction"
+        )
     size, seeds = config.ensemble.size, config.ensemble.seeds
     if size is not None and seeds is not None and size != len(seeds):
         raise InputError(f"ensemble.size is {size}, but ensemble.seeds is {seeds}. Set only one.")
-    if STRATEGIES[config.method].needs_dropout and not vars(config)["model"].dropout:
+    if STRATEGIES[config.method].needs_dropout and dropout_rate(config) == 0:
         raise InputError(f"method={config.method} needs model.dropout above 0")
+    config.shift.check()
+    _settle_classes(config)
+
+
+def dropout_rate(config: Config) -> float | None:
+    """None for a user's task with no such setting."""
+    return getattr(vars(config).get("model"), "dropout", None)
+
+
+def _settle_classes(config: Config) -> None:
+    """Check the classes that settings name, and spell and order them as the task does."""
+    classes, data, duq = TASKS[config.task].classes, config.data, config.duq
+
+    def spelt(key: str, name: str) -> str:
+        for each in classes:
+            if each.lower() == name.lower():
+                return each
+        raise InputError(
+            f"{key} must name a class of {config.task} ({', '.join(classes)}), not '{name}'. "
+            f"Did you mean '{nearest(name.lower(), classes)}'?"
+        )
+
+    left_out = {spelt("data.leave_out", name) for name in data.leave_out or ()}
+    data.leave_out = [name for name in classes if name in left_out] or None
+    if len(classes) - len(left_out) < 2:
+        raise InputError("data.leave_out must leave two or more classes to train on")
+    if duq.signal is not None:
+        duq.signal = spelt("duq.signal", duq.signal)
+        try:
+            background_weights(len(classes), classes.index(duq.signal), duq.fractions)
+        except InputError as error:
+            raise InputError(f"duq.fractions: {error}") from error

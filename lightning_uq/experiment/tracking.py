@@ -4,9 +4,10 @@ import logging
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -55,6 +56,7 @@ class Tracker:
         job_type: What W&B files it under.
         facts: More for its config there.
         resume: A folder that outlives a killed process, so that the next try is the same run.
+        steps: By a pattern of keys, the key that they are plotted against.
     """
 
     def __init__(
@@ -64,7 +66,9 @@ class Tracker:
         job_type: str,
         facts: Mapping[str, Any],
         resume: Path | None,
+        steps: Mapping[str, str] | None = None,
     ) -> None:
+        self._steps = steps or {"train/*": "epoch", "val/*": "epoch"}
         self._config, self._resume = config, resume
         self._about = {"name": name, "job_type": job_type, "config": asdict(config) | {**facts}}
         self._run: Any = None
@@ -91,6 +95,13 @@ class Tracker:
             for epoch in record:
                 self.log_epoch(member, epoch)
         self.log(lambda: charts.test_results(folder))
+
+    def log_records(
+        self, name: str, records: Sequence[Mapping[str, Any]], *, as_curves: bool
+    ) -> None:
+        self.log(lambda: {f"tables/{name}": charts.table(records)})
+        for record in records if as_curves or len(records) == 1 else ():
+            self.log(partial(dict, charts.numbers(record, f"{name}/")))
 
     def log(self, content: _Content) -> None:
         """`content` is called only if there is a run to log to."""
@@ -129,8 +140,8 @@ class Tracker:
         if self._resume:
             write_json(self._resume / _ID_NOTE, run_id)
         self._run = _init(self._config, self._about, mode, run_id)
-        for curve in ("train/*", "val/*"):
-            self._run.define_metric(curve, step_metric="epoch")
+        for curve, step in self._steps.items():
+            self._run.define_metric(curve, step_metric=step)
         for content in self._logged:
             self._run.log(content())
 
@@ -155,7 +166,7 @@ def log_table(config: Config, table: Table) -> None:
 
         def content() -> dict[str, Any]:
             write_json(note, records)
-            return charts.results_table(records)
+            return {charts.RESULTS_KEY: charts.table(records)}
 
         tracker.log(content)
 

@@ -45,7 +45,13 @@ class ProbabilityMetric(Metric):
         self.num_classes = num_classes
 
     def _add_sum(self, name: str, *shape: int, dtype: torch.dtype = torch.float64) -> None:
-        self.add_state(name, torch.zeros(shape, dtype=dtype), dist_reduce_fx="sum")
+        self._add_filled(name, torch.zeros((), dtype=dtype).expand(shape), "sum")
+
+    def _add_filled(self, name: str, default: Tensor, reduce: Any) -> None:
+        # torchmetrics keeps the default beside the state, where a broadcast value takes no room.
+        self.add_state(name, default.new_zeros(()), dist_reduce_fx=reduce)
+        self._defaults[name] = default
+        setattr(self, name, default.clone())
 
     def update(self, probs: Tensor, target: Tensor, predicted: Tensor | None = None) -> None:
         """Add some items.

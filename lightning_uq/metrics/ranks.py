@@ -43,8 +43,8 @@ class RankMetric(ProbabilityMetric):
         share = min(1, max(_FULL_SIZE_CURVES / curves, _SMALLEST_SHARE))
         self._add_sum("counts", curves, 2, int(share * _CELLS), dtype=torch.int64)
         self._add_sum("sums", curves, 2, int(share * _CELLS))
-        empty = torch.full((curves, 2, int(share * _KEPT)), _EMPTY, dtype=torch.float64)
-        self.add_state("kept", empty, dist_reduce_fx=_merge_kept)
+        empty = torch.tensor(_EMPTY, dtype=torch.float64).expand(curves, 2, int(share * _KEPT))
+        self._add_filled("kept", empty, _merge_kept)
 
     def _add(self, values: Tensor, hits: Tensor, curve: int = 0) -> None:
         counts, sums = self.counts[curve], self.sums[curve]

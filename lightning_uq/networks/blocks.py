@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from lightning_uq.networks.activations import activation, activation_choice
 from lightning_uq.settings import between, choice, fraction, positive, ruled
 from lightning_uq.sparse.engines import ENGINES
 from lightning_uq.sparse.layers import Convolution, DownConvolution, Dropout, Linear, NormActivation
@@ -27,6 +28,7 @@ class SparseConfig:
     dropout: float = fraction(0.1)
     residual_dropout: bool = True
     log_energy: bool = True
+    activation: str = activation_choice()
     slope: float = between(0.1, 0, 1)
     norm_eps: float = positive(1e-4)
     norm_momentum: float = ruled(0.1, lambda value: 0 < value <= 1, "above 0 and at most 1")
@@ -38,10 +40,9 @@ class SparseConfig:
         """Dropout is in the deeper half of the levels."""
         return level >= self.depth // 2
 
-    def norm(self, width: int) -> NormActivation:
-        return NormActivation(
-            width, slope=self.slope, eps=self.norm_eps, momentum=self.norm_momentum
-        )
+    def norm(self, width: int, *, activates: bool = True) -> NormActivation:
+        then = activation(self.activation, self.slope) if activates else nn.Identity()
+        return NormActivation(width, then, eps=self.norm_eps, momentum=self.norm_momentum)
 
 
 class ResidualBlock(nn.Module):

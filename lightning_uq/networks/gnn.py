@@ -7,9 +7,11 @@ from torch import Tensor, nn
 from torch_geometric.nn import BatchNorm
 from torch_geometric.utils import scatter
 
+from lightning_uq.networks.activations import activation, activation_choice
 from lightning_uq.settings import between, choice, fraction
+from lightning_uq.sparse.layers import Dropout
 
-SLOPE = 0.1
+_SLOPE = 0.1
 
 
 @dataclass
@@ -19,6 +21,10 @@ class GNNConfig:
     edge_width: int = between(32, 1, 4096)
     rounds: int = between(3, 0, 32)
     dropout: float = fraction(0.1)
+    activation: str = activation_choice()
+
+    def activate(self) -> nn.Module:
+        return activation(self.activation, _SLOPE)
 
 
 class ParticleGNN(nn.Module):
@@ -27,16 +33,11 @@ class ParticleGNN(nn.Module):
     def __init__(self, node_inputs: int, edge_inputs: int, classes: int, config: GNNConfig) -> None:
         super().__init__()
         nodes, edges = config.node_width, config.edge_width
-        self.embed_nodes = nn.Sequential(_norm(node_inputs), _mlp(node_inputs, nodes, 0.0))
-        self.embed_edges = nn.Sequential(_norm(edge_inputs), nn.Linear(edge_inputs, edges))
-        self.rounds = nn.ModuleList(
-            _Round(nodes, edges, config.dropout) for _ in range(config.rounds)
-        )
+        self.embed_nodes = nn.Sequential(_Norm(node_inputs), _mlp(node_inputs, config, 0.0))
+        self.embed_edges = nn.Sequential(_Norm(edge_inputs), nn.Linear(edge_inputs, edges))
+        self.rounds = nn.ModuleList(_Round(config) for _ in range(config.rounds))
         self.head = nn.Sequential(
-            _norm(nodes),
-            nn.LeakyReLU(SLOPE),
-            nn.Dropout(config.dropout),
-            nn.Linear(nodes, classes),
+            _Norm(nodes), config.activate(), _Dropout(config.dropout), nn.Linear(nodes, classes)
         )
 
     def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Tensor:
@@ -45,18 +46,31 @@ class ParticleGNN(nn.Module):
             nodes, edges = update(nodes, edge_index, edges)
         return self.head(nodes)
 
+    def passes(self, nodes: Tensor, edge_index: Tensor, edges: Tensor, count: int) -> Tensor:
+        """`[count, nodes, classes]`, each pass with dropout masks of its own.
+
+        Features are `[rows, passes, width]`, with one pass until the first dropout.
+        """
+        nodes, edges = self.embed_nodes(nodes)[:, None], self.embed_edges(edges)[:, None]
+        for update in self.rounds:
+            nodes, edges = update(nodes, edge_index, edges, count)
+        return self.head(nodes.expand(-1, count, -1)).transpose(0, 1)
+
 
 class _Round(nn.Module):
-    def __init__(self, node_width: int, edge_width: int, dropout: float) -> None:
+    def __init__(self, config: GNNConfig) -> None:
         super().__init__()
-        self.norm = _norm(node_width)
+        node_width, edge_width = config.node_width, config.edge_width
+        self.norm = _Norm(node_width)
         self.from_source = nn.Linear(node_width, edge_width, bias=False)
         self.from_target = nn.Linear(node_width, edge_width, bias=False)
         self.from_edge = nn.Linear(edge_width, edge_width)
-        self.to_edge = nn.Sequential(nn.LeakyReLU(SLOPE), nn.Linear(edge_width, edge_width))
-        self.to_node = _mlp(node_width + 2 * edge_width, node_width, dropout)
+        self.to_edge = nn.Sequential(config.activate(), nn.Linear(edge_width, edge_width))
+        self.to_node = _mlp(node_width + 2 * edge_width, config, config.dropout)
 
-    def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, nodes: Tensor, edge_index: Tensor, edges: Tensor, passes: int | None = None
+    ) -> tuple[Tensor, Tensor]:
         source, target = edge_index
         normed = self.norm(nodes)
         # One linear map of [source, target, edge], with the node parts done once for each node.
@@ -68,18 +82,33 @@ class _Round(nn.Module):
         )
         # The maximum lets one telling neighbour, such as a Michel electron, be heard in a crowd.
         heard = [scatter(edges, target, dim_size=len(nodes), reduce=how) for how in ("mean", "max")]
-        return nodes + self.to_node(torch.cat([normed, *heard], dim=1)), edges
+        joined = torch.cat([normed, *heard], dim=-1)
+        return nodes + self.to_node(joined.expand(-1, passes, -1) if passes else joined), edges
 
 
-def _norm(width: int) -> nn.Module:
-    return BatchNorm(width, allow_single_element=True)
+class _Norm(BatchNorm):
+    def __init__(self, width: int) -> None:
+        super().__init__(width, allow_single_element=True)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features.ndim == 2:
+            return super().forward(features)
+        return super().forward(features.flatten(0, 1)).view(features.shape)
 
 
-def _mlp(inputs: int, width: int, dropout: float) -> nn.Module:
+class _Dropout(Dropout):
+    """The quick mask is for many passes. In training it would give a seed other weights."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input) if input.ndim > 2 else nn.Dropout.forward(self, input)
+
+
+def _mlp(inputs: int, config: GNNConfig, dropout: float) -> nn.Module:
+    width = config.node_width
     return nn.Sequential(
         nn.Linear(inputs, width, bias=False),
-        _norm(width),
-        nn.LeakyReLU(SLOPE),
-        nn.Dropout(dropout),
+        _Norm(width),
+        config.activate(),
+        _Dropout(dropout),
         nn.Linear(width, width),
     )

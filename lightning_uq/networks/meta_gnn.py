@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import BatchNorm
 from torch_geometric.utils import scatter
 
-from lightning_uq.networks.gnn import SLOPE, GNNConfig
+from lightning_uq.networks.gnn import GNNConfig
 
 
 class MetaGNN(nn.Module):
@@ -20,18 +20,25 @@ class MetaGNN(nn.Module):
         self.head = nn.Sequential(nn.Dropout(config.dropout), nn.Linear(widths[-1][0], classes))
 
     def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Tensor:
+        return self.head(self._encode(nodes, edge_index, edges))
+
+    def passes(self, nodes: Tensor, edge_index: Tensor, edges: Tensor, count: int) -> Tensor:
+        """`[count, nodes, classes]`. Only the head drops units, so only it is repeated."""
+        return self.head(self._encode(nodes, edge_index, edges).expand(count, -1, -1))
+
+    def _encode(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Tensor:
         for update in self.rounds:
             nodes, edges = update(nodes, edge_index, edges)
-        return self.head(nodes)
+        return nodes
 
 
 class _Round(nn.Module):
     def __init__(self, node_inputs: int, edge_inputs: int, config: GNNConfig) -> None:
         super().__init__()
         self.norm = BatchNorm(node_inputs, allow_single_element=True)
-        self.to_edge = _mlp(2 * node_inputs + edge_inputs, config.edge_width)
-        self.to_message = _mlp(node_inputs + config.edge_width, config.node_width)
-        self.to_node = _mlp(node_inputs + config.node_width, config.node_width)
+        self.to_edge = _mlp(2 * node_inputs + edge_inputs, config.edge_width, config)
+        self.to_message = _mlp(node_inputs + config.edge_width, config.node_width, config)
+        self.to_node = _mlp(node_inputs + config.node_width, config.node_width, config)
 
     def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
         nodes = self.norm(nodes)
@@ -42,9 +49,9 @@ class _Round(nn.Module):
         return self.to_node(torch.cat([nodes, heard], dim=1)), edges
 
 
-def _mlp(inputs: int, width: int) -> nn.Module:
+def _mlp(inputs: int, width: int, config: GNNConfig) -> nn.Module:
     layers: list[nn.Module] = []
     for before in (inputs, width, width):
         norm = BatchNorm(before, allow_single_element=True)
-        layers += [norm, nn.Linear(before, width), nn.LeakyReLU(SLOPE)]
+        layers += [norm, nn.Linear(before, width), config.activate()]
     return nn.Sequential(*layers[:-1])

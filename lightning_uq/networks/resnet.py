@@ -1,6 +1,6 @@
 """The sparse ResNet: a class for each image."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +27,7 @@ class ResNet(SparseNetwork):
         self._every_level = config.pooling == "every_level"
         pooled = 2 * sum(widths) + 2 if self._every_level else widths[-1]
         self.head = nn.Sequential(
-            replace(config, slope=1).norm(pooled) if self._every_level else nn.ReLU(),
+            config.norm(pooled, activates=False) if self._every_level else nn.ReLU(),
             nn.Linear(pooled, config.head_width),
             nn.ReLU(),
             nn.Linear(config.head_width, classes),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from lightning_uq.errors import InputError
 from lightning_uq.files import atomic, read_json, write_json, write_text
+from lightning_uq.report.calibration_sheets import calibration_sheets
 from lightning_uq.report.comparison import Comparison, compare
 from lightning_uq.report.drawing import draw
 from lightning_uq.report.findings import findings
@@ -17,6 +18,7 @@ from lightning_uq.report.page import Section, render
 from lightning_uq.report.saved import MANIFEST, find_runs
 from lightning_uq.report.sheet import Sheet
 from lightning_uq.report.spreadsheet import as_csv
+from lightning_uq.report.study_sheets import study_sheets
 from lightning_uq.report.table import table_of
 from lightning_uq.report.usage_sheets import usage_sheets
 
@@ -72,7 +74,13 @@ def write_report(
             each,
             slug,
             list(findings(each)),
-            [main_sheet(each), *further_sheets(each), *usage_sheets(each, target_accuracy)],
+            [
+                main_sheet(each),
+                *further_sheets(each),
+                *calibration_sheets(each),
+                *study_sheets(each),
+                *usage_sheets(each, target_accuracy),
+            ],
         )
         for each, slug in zip(comparisons, _slugs(comparisons), strict=True)
     ]

@@ -39,6 +39,16 @@ class Entry:
     def values(self, metric: str) -> np.ndarray:
         return np.array([run.metrics[metric] for run in self.runs], float)
 
+    def study(self, name: str) -> dict[str, Any] | None:
+        """That of the first run that has one, with the folder's name as `run`."""
+        for run in self.runs:
+            if run.folder and (found := run.study(name)):
+                return found | {"run": run.folder.name}
+        return None
+
+    def studies(self, name: str) -> list[dict[str, Any]]:
+        return [found for run in self.runs if (found := run.study(name))]
+
     def has(self, key: str) -> bool:
         return all(run.summary.get(key) for run in self.runs)
 
@@ -128,7 +138,7 @@ def _differences(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
     varying = [
         key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)
     ]
-    return [{key: str(each.get(key)) for key in varying} for each in settings]
+    return [{key: str(each.get(key, "default")) for key in varying} for each in settings]
 
 
 def _grouped(things: Iterable[Any], key: Callable[[Any], Any]) -> list[list[Any]]:

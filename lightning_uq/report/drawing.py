@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from lightning_uq.processes import map_on_cores
 from lightning_uq.progress import progress
@@ -33,10 +34,10 @@ def draw(comparisons: Sequence[Comparison]) -> Iterator[list[Drawn]]:
         progress(map_on_cores(_draw, jobs), label="drawing", unit="figure", total=len(jobs))
     )
     for first in range(0, len(jobs), len(FIGURES)):
-        yield list(filter(None, done[first : first + len(FIGURES)]))
+        yield [each for part in done[first : first + len(FIGURES)] for each in part]
 
 
-def _draw(job: tuple[Comparison, int]) -> Drawn | None:
+def _draw(job: tuple[Comparison, int]) -> list[Drawn]:
     from matplotlib import style
 
     from lightning_uq.report.figures import FIGURES
@@ -45,13 +46,16 @@ def _draw(job: tuple[Comparison, int]) -> Drawn | None:
     comparison, figure = job
     with style.context(STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        if (plot := FIGURES[figure](comparison)) is None:
-            return None
-        files = {"csv": as_csv(plot.records).encode()}
-        for suffix, metadata in (("png", {"Software": None}), ("pdf", {"CreationDate": None})):
-            content = io.BytesIO()
-            plot.figure.savefig(content, format=suffix, dpi=_DPI, metadata=metadata)
-            files[suffix] = content.getvalue()
-            # Working the layout out takes as long as drawing.
-            plot.figure.set_layout_engine(None if suffix == "pdf" else "none")
+        made = FIGURES[figure](comparison)
+        return [_saved(plot) for plot in (made if isinstance(made, Iterator) else [made]) if plot]
+
+
+def _saved(plot: Any) -> Drawn:
+    files = {"csv": as_csv(plot.records).encode()}
+    for suffix, metadata in (("png", {"Software": None}), ("pdf", {"CreationDate": None})):
+        content = io.BytesIO()
+        plot.figure.savefig(content, format=suffix, dpi=_DPI, metadata=metadata)
+        files[suffix] = content.getvalue()
+        # Working the layout out takes as long as drawing.
+        plot.figure.set_layout_engine(None if suffix == "pdf" else "none")
     return Drawn(plot.name, plot.title, plot.caption, files)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from lightning_uq.report.calibration_sheets import scaling_against_ensemble
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.intervals import FEWEST_EVENTS, difference, leader, rivals
 from lightning_uq.report.quantities import QUANTITIES
@@ -23,6 +24,7 @@ def findings(comparison: Comparison) -> Iterator[str]:
         yield from (_ranking(entries, metric) for metric in _BEST)
     if baseline := comparison.baseline:
         yield from _against(baseline, entries)
+    yield from scaling_against_ensemble(comparison)
     if best := leader(entries, "ace"):
         ace, floor = best.values("ace").mean(), best.mean("if_calibrated", "ace")
         yield (

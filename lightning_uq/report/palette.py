@@ -8,6 +8,8 @@ _METHODS = {
     "edl_mll": ("#E69F00", "v"),
     "edl_br": ("#D55E00", "P"),
     "edl_brier": ("#CC79A7", "X"),
+    "variational": ("#882255", "p"),
+    "mixed_ensemble": ("#999933", "h"),
 }
 _OTHER_METHOD = ("#332288", "*")
 _CLASSES = ("#4477AA", "#EE6677", "#228833", "#CCBB44", "#AA3377", "#66CCEE")

@@ -10,12 +10,15 @@ from lightning_uq.files import read_json, write_json
 from lightning_uq.progress import progress
 
 RUN_FORMAT = "lightning_uq.run"
-RUN_VERSION = 1
+RUN_VERSION = 2
+CALIBRATION = "calibration.json"
+STUDIES = "studies"
+STUDY_VERSION = 1
 MANIFEST = "sweep.json"
 
 _SWEEP_FORMAT = "lightning_uq.sweep"
 _DEEPEST = 5
-_NO_RUNS = ("cache", "networks", "slurm", "wandb")
+_NO_RUNS = ("cache", "networks", "slurm", STUDIES, "wandb")
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -54,6 +57,20 @@ class Saved:
 
     def displays(self) -> list[dict[str, Any]]:
         return read_json(self.folder / "displays.json") if self.folder else []
+
+    def calibration(self) -> dict[str, Any] | None:
+        return self._optional(CALIBRATION)
+
+    def study(self, name: str) -> dict[str, Any] | None:
+        return self._optional(f"{STUDIES}/{name}.json")
+
+    def _optional(self, name: str) -> dict[str, Any] | None:
+        if not (self.folder and (self.folder / name).is_file()):
+            return None
+        content = read_json(self.folder / name)
+        if content.get("study_version", 1) > STUDY_VERSION:
+            raise InputError(f"{self.folder / name} is newer than this release reads; upgrade")
+        return content
 
 
 @dataclass

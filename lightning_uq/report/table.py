@@ -10,10 +10,18 @@ from tabulate import tabulate
 
 from lightning_uq.files import write_text
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.quantities import CLASS_SCORES, HEADLINE, QUANTITIES, quantity
+from lightning_uq.report.quantities import CLASS_SCORES, HEADLINE, QUANTITIES, Quantity, quantity
 from lightning_uq.report.spreadsheet import as_csv
 
 _PRINTED = (*HEADLINE, "ece")
+_CALIBRATED = {
+    "temperature_value": Quantity("Temperature", 0, decimals=2),
+    "temperature_ace": QUANTITIES["ace"],
+    "vector_ace": Quantity("Vector ACE", -1, "%", 2),
+    "conformal_coverage": Quantity("Set coverage", 1),
+    "conformal_size": Quantity("Set size", -1, decimals=2),
+}
+_MORE_CALIBRATED = ("temperature_nll", "vector_nll", "conformal_level")
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,9 @@ class Row:
 
     def summary(self, metric: str) -> tuple[float | None, float | None]:
         """The mean and the sample standard deviation. One undefined run leaves both undefined."""
-        values = [run[metric] for run in self.runs]
+        outer, _, inner = metric.partition("_")
+        is_nested = outer in ("temperature", "vector", "conformal")
+        values = [run.get(outer, {}).get(inner) if is_nested else run[metric] for run in self.runs]
         if None in values or not values:
             return None, None
         return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
@@ -57,6 +67,10 @@ class Table:
                 keys = rows[0].class_scores(prefix)
                 cells = [[_cell(row, key) for key in keys] for row in rows]
                 tables.append(_tabulate(title, rows, [k.removeprefix(prefix) for k in keys], cells))
+        if rows := [row for row in self.rows if row.summary("temperature_value")[0]]:
+            cells = [[_cell(row, key, shown) for key, shown in _CALIBRATED.items()] for row in rows]
+            headings = [shown.heading for shown in _CALIBRATED.values()]
+            tables.append(_tabulate("After calibration", rows, headings, cells))
         items = " or ".join(sorted({f"{run['items']:,}" for row in self.rows for run in row.runs}))
         notes = [
             f"Mean ± standard deviation over seeds, on {items or 0} test items.",
@@ -108,8 +122,8 @@ def _tabulate(title: str, rows: Sequence[Row], headings: list[str], cells: list[
     return tabulate(lines, [title, *rows[0].settings, *headings], disable_numparse=True)
 
 
-def _cell(row: Row, metric: str) -> str:
-    figures = [quantity(metric).format(x) for x in row.summary(metric) if x is not None]
+def _cell(row: Row, metric: str, shown: Quantity | None = None) -> str:
+    figures = [(shown or quantity(metric)).format(x) for x in row.summary(metric) if x is not None]
     return " ± ".join(figures) or "undefined" * bool(row.runs)
 
 
@@ -121,4 +135,7 @@ def _record(row: Row) -> dict[str, Any]:
     record |= {"members": first.get("members"), "items": first.get("items")}
     for metric in (*QUANTITIES, *row.class_scores(*CLASS_SCORES)):
         record[metric], record[f"{metric}_std"] = row.summary(metric)
-    return record | {"folders": " ".join(row.folders)}
+    record["folders"] = " ".join(row.folders)
+    for metric in (*_CALIBRATED, *_MORE_CALIBRATED):
+        record[metric], record[f"{metric}_std"] = row.summary(metric)
+    return record

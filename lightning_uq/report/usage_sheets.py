@@ -1,20 +1,18 @@
 """The tables on using a method: what its entropy keeps, and what it costs."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.report.comparison import Comparison
+from lightning_uq.report.plain_sheet import means, plain_sheet
 from lightning_uq.report.saved import Saved
-from lightning_uq.report.sheet import Cell, Sheet
+from lightning_uq.report.sheet import Sheet
 
 # A cut that keeps a handful of items reaches any accuracy by luck.
 _FEWEST_KEPT = 20
-
-# By its key in the records, each column's heading and format.
-Columns = Mapping[str, tuple[str, str]]
 
 
 def usage_sheets(comparison: Comparison, target_accuracy: float) -> Iterator[Sheet]:
@@ -48,7 +46,9 @@ def _categories(comparison: Comparison) -> Sheet:
         f"{comparison.first.summary['confident_entropy']} nats, that of a 90:10 split. Confident "
         "mistakes are those that no cut on the entropy removes cheaply."
     )
-    return _sheet("categories", "The four categories", caption, comparison.entries, columns, values)
+    return plain_sheet(
+        "categories", "The four categories", caption, comparison.entries, columns, values
+    )
 
 
 def _cuts(comparison: Comparison, target: float) -> Sheet:
@@ -62,7 +62,7 @@ def _cuts(comparison: Comparison, target: float) -> Sheet:
     values = []
     for entry in comparison.entries:
         cuts = [cut for run in entry.runs if (cut := chosen_cut(run.summary, target))]
-        values.append({"target_accuracy": target, "runs_reaching": len(cuts)} | _means(cuts))
+        values.append({"target_accuracy": target, "runs_reaching": len(cuts)} | means(cuts))
     caption = (
         "Keep an item if its entropy is at most the cut. Each run's cut is the loosest that "
         f"reaches the target on its validation events, with {_FEWEST_KEPT} items or more kept. The "
@@ -70,12 +70,12 @@ def _cuts(comparison: Comparison, target: float) -> Sheet:
         "the test accuracy can fall short."
     )
     title = f"The entropy cut for an accuracy of {target:g}"
-    return _sheet("entropy_cut", title, caption, comparison.entries, columns, values)
+    return plain_sheet("entropy_cut", title, caption, comparison.entries, columns, values)
 
 
 def _costs(comparison: Comparison) -> Iterator[Sheet]:
     entries, record = comparison.entries, comparison.first.record
-    values = [_means([_cost(run) for run in entry.runs]) for entry in entries]
+    values = [means([_cost(run) for run in entry.runs]) for entry in entries]
     devices = " or ".join(sorted({run.record["device"] for each in entries for run in each.runs}))
     sizes = record["shared_settings"]["data.batch_size"], record["testing"]["batch_size"]
     where = f"On {devices}, with batches of {sizes[0]} events to train and {sizes[1]} to test. "
@@ -91,7 +91,7 @@ def _costs(comparison: Comparison) -> Iterator[Sheet]:
         "Times are means over all steps but the first, as the runs were made, so other work on the "
         "machine shows in them. A network that several methods share counts for each."
     )
-    yield _sheet("table2", "Time", caption, entries, times, values)
+    yield plain_sheet("table2", "Time", caption, entries, times, values)
     memory = {
         "train_peak_mb": ("Training, one network (MB)", ",.1f"),
         "test_peak_mb": ("Testing, all networks and passes (MB)", ",.1f"),
@@ -100,7 +100,7 @@ def _costs(comparison: Comparison) -> Iterator[Sheet]:
         "The most that tensors held at once during the first batch, weights included, on the first "
         "device. Members train one at a time. Python and its libraries come on top."
     )
-    yield _sheet("table3", "Peak memory", caption, entries, memory, values)
+    yield plain_sheet("table3", "Peak memory", caption, entries, memory, values)
 
 
 def _cost(run: Saved) -> dict[str, float]:
@@ -119,25 +119,3 @@ def _cost(run: Saved) -> dict[str, float]:
         "train_peak_mb": peaks.mean() / 1e6,
         "test_peak_mb": (run.record["testing"]["peak_bytes"] or math.nan) / 1e6,
     }
-
-
-def _means(records: Sequence[Mapping[str, float]]) -> dict[str, Any]:
-    return {key: float(np.mean([each[key] for each in records])) for key in (*records, {})[0]}
-
-
-def _sheet(
-    name: str,
-    title: str,
-    caption: str,
-    entries: Sequence[Entry],
-    columns: Columns,
-    values: Sequence[Mapping[str, Any]],
-) -> Sheet:
-    rows, records = [], []
-    for entry, found in zip(entries, values, strict=True):
-        shown = {key: found.get(key, math.nan) for key in columns}
-        cells = [Cell("–" if math.isnan(v) else format(v, columns[k][1])) for k, v in shown.items()]
-        rows.append([Cell(entry.title), *cells])
-        records.append({"method": entry.method, "title": entry.title} | shown)
-    headings = ["Method", *(heading for heading, _ in columns.values())]
-    return Sheet(name, title, caption, headings, rows, records)

@@ -1,11 +1,12 @@
 """The particles that an image starts from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 PITCH_MM = 3.0
+DEUTERON = 1_000_010_020
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Primary:
     position: np.ndarray
     direction: np.ndarray
     interaction: int = 0
+    is_of_pair: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,13 @@ _SINGLE = (
     _Species((211, -211), (50, 1000)),
     _Species((2212,), (50, 400)),
 )
+# From 100 MeV, a deuteron crosses enough voxels to be a track.
+_STRANGERS = {
+    "kaon": _Species((321, -321), (50, 1000)),
+    "deuteron": _Species((DEUTERON,), (100, 600)),
+}
+STRANGERS = (*_STRANGERS, "pair")
+_WIDEST_PAIR_DEGREES = 5
 # Shares of the image's width, on each side, in which nothing starts.
 _MULTI_MARGIN = 0.05
 _SINGLE_MARGIN = 0.25
@@ -65,6 +74,22 @@ def single(rng: np.random.Generator, width: float) -> list[Primary]:
     """One particle. From a fixed start, position would give away a photon's conversion gap."""
     (kind,) = _pick(rng, _SINGLE, 1)
     return [_emit(rng, kind, _place(rng, width, _SINGLE_MARGIN), 0)]
+
+
+def with_stranger(
+    rng: np.random.Generator, primaries: list[Primary], species: str
+) -> list[Primary]:
+    """A lone particle makes way for one of `STRANGERS`, and a vertex gains one."""
+    vertex, kept = primaries[0].position, primaries * (len(primaries) > 1)
+    if species != "pair":
+        return [*kept, _emit(rng, _STRANGERS[species], vertex, 0)]
+    # Two charged particles of different classes. Two electrons would be a photon's conversion.
+    kinds = rng.choice(len(_SINGLE) - 1, 2, replace=False) + 1
+    first, second = (replace(_emit(rng, _SINGLE[n], vertex, 0), is_of_pair=True) for n in kinds)
+    across = np.cross(first.direction, second.direction)
+    angle = np.radians(rng.uniform(0, _WIDEST_PAIR_DEGREES))
+    direction = np.cos(angle) * first.direction + np.sin(angle) * across / np.linalg.norm(across)
+    return [*kept, first, replace(second, direction=direction)]
 
 
 @dataclass(frozen=True)

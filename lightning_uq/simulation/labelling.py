@@ -1,6 +1,7 @@
 """From Geant4's deposits to a labelled image, by the rules of PILArNet's labeller, Supera."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
     members = [families[index] for index in rows]
     founders = [history.tracks[each.founder] for each in members]
     particle = np.where(owner[winner] < 0, UNKNOWN, np.searchsorted(rows, owner[winner]))
-    return Event(
+    event = Event(
         coords=coords[voxel[winner]].astype(np.int32),
         # Eleven significant bits are far finer than any detector, and halve the file.
         energy=energy[voxel[winner]].astype(np.float16).astype(np.float32),
@@ -73,6 +74,26 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
             pdg=np.array([each.pdg for each in founders], np.int32),
             kinetic_energy=np.array([each.kinetic_energy for each in founders], np.float32),
         ),
+    )
+    is_of_pair = [
+        not t.parent and primaries[f.founder - 1].is_of_pair
+        for f, t in zip(members, founders, strict=True)
+    ]
+    return _as_one(event, np.flatnonzero(is_of_pair)) if any(is_of_pair) else event
+
+
+def _as_one(event: Event, pair: np.ndarray) -> Event:
+    """Two overlapping particles as the one that a clustering would see: of no class, with PDG 0."""
+    assert event.particles is not None
+    assert event.particle is not None
+    columns = {name: values.copy() for name, values in event.particles.columns().items()}
+    lesser, larger = sorted(pair, key=lambda row: np.count_nonzero(event.particle == row))
+    columns["pid"][larger], columns["pdg"][larger] = UNKNOWN, 0
+    columns["kinetic_energy"][larger] += columns["kinetic_energy"][lesser]
+    particle = np.where(event.particle == lesser, larger, event.particle)
+    truth = Particles(**{name: np.delete(each, lesser, axis=0) for name, each in columns.items()})
+    return replace(
+        event, particle=(particle - (particle > lesser)).astype(np.int32), particles=truth
     )
 
 

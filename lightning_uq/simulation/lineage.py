@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lightning_uq.data.event import Semantic
-from lightning_uq.simulation.generators import Primary
+from lightning_uq.simulation.generators import DEUTERON, Primary
 from lightning_uq.simulation.history import Track
 
 _ELECTROMAGNETIC = frozenset({11, -11, 22})
@@ -71,8 +71,10 @@ def _shape(track: Track, parent: Track | None) -> Semantic:
         return Semantic.LOW_ENERGY
     if track.pdg not in _ELECTROMAGNETIC:
         return Semantic.TRACK
-    if parent and track.process in _IONISATION and abs(parent.pdg) in _DELTA_PARENTS:
-        return Semantic.DELTA
+    if parent and track.process in _IONISATION:
+        is_generated_deuteron = parent.pdg == DEUTERON and not parent.parent
+        if abs(parent.pdg) in _DELTA_PARENTS or is_generated_deuteron:
+            return Semantic.DELTA
     return Semantic.SHOWER
 
 

@@ -18,7 +18,7 @@ from lightning_uq.errors import InputError
 from lightning_uq.processes import follow_parent
 from lightning_uq.progress import progress
 from lightning_uq.settings import MAX_SEED
-from lightning_uq.simulation.generators import GENERATORS, PITCH_MM
+from lightning_uq.simulation.generators import GENERATORS, PITCH_MM, STRANGERS, with_stranger
 from lightning_uq.simulation.labelling import label_image
 from lightning_uq.simulation.physics_data import check_installed
 
@@ -36,11 +36,12 @@ def simulate(
     seed: int,
     output: str | os.PathLike[str],
     workers: int | None = None,
+    species: str | None = None,
 ) -> None:
     """Write PILArNet-like Geant4 events to a new event store.
 
-    Event n depends only on `kind`, `seed` and n. The work runs in fresh processes, so a script
-    must call this under `if __name__ == "__main__":`.
+    Event n depends only on `kind`, `species`, `seed` and n. The work runs in fresh processes, so a
+    script must call this under `if __name__ == "__main__":`.
 
     Args:
         kind: `multi` for 768 px MPV+MPR images, or `single` for 1024 px single particles.
@@ -48,9 +49,13 @@ def simulate(
         seed: Different seeds share no event.
         output: The store to write. It must not exist.
         workers: Processes to use; by default, one for each available core.
+        species: `kaon`, `deuteron` or `pair`, for a particle of none of the five classes. It is
+            alone in a `single` event, and joins the vertex of a `multi` one.
     """
     if kind not in GENERATORS:
         raise InputError(f"the kind of event must be {' or '.join(GENERATORS)}, not '{kind}'")
+    if species not in (None, *STRANGERS):
+        raise InputError(f"species must be one of {', '.join(STRANGERS)}, not '{species}'")
     if not 1 <= events <= _MAX_EVENTS:
         raise InputError(f"events must be from 1 to {_MAX_EVENTS:,}, not {events}")
     if not 0 <= seed <= MAX_SEED:
@@ -60,22 +65,26 @@ def simulate(
     if Path(output).exists():
         raise InputError(f"{output} exists already. Remove it, or choose another output.")
     check_installed()
-    made = _in_parallel(kind, seed, events, min(workers or cpu_count(), events))
+    made = _in_parallel(kind, species, seed, events, min(workers or cpu_count(), events))
+    provenance: dict[str, str | int] = {"generator": kind, "seed": seed}
+    provenance["geant4_pybind"] = version("geant4_pybind")
     write_events(
         output,
         progress(made, label=f"simulating {kind}", unit="event", total=events),
-        provenance={"generator": kind, "seed": seed, "geant4_pybind": version("geant4_pybind")},
+        provenance=provenance | ({"species": species} if species else {}),
     )
 
 
-def _in_parallel(kind: str, seed: int, events: int, workers: int) -> Iterator[Event]:
+def _in_parallel(
+    kind: str, species: str | None, seed: int, events: int, workers: int
+) -> Iterator[Event]:
     pool = ProcessPoolExecutor(
         workers, get_context("spawn"), initializer=_prepare_worker, initargs=(os.getpid(),)
     )
     queued: deque[Future[Event]] = deque()
     try:
         for number in range(events):
-            queued.append(pool.submit(_simulate_event, kind, seed, number))
+            queued.append(pool.submit(_simulate_event, kind, species, seed, number))
             if len(queued) > _QUEUED_PER_WORKER * workers:
                 yield queued.popleft().result()
         while queued:
@@ -97,12 +106,14 @@ def _cube(width_mm: float) -> "ArgonCube":
     return ArgonCube(width_mm)
 
 
-def _simulate_event(kind: str, seed: int, number: int) -> Event:
+def _simulate_event(kind: str, species: str | None, seed: int, number: int) -> Event:
     generator = GENERATORS[kind]
     width = generator.pixels * PITCH_MM
-    rng = np.random.default_rng([generator.pixels, seed, number])
+    stream = [STRANGERS.index(species) + 1] if species else []
+    rng = np.random.default_rng([generator.pixels, seed, number, *stream])
     while True:
         primaries = generator.draw(rng, width)
+        primaries = with_stranger(rng, primaries, species) if species else primaries
         event = label_image(_cube(width).transport(primaries, rng), primaries, generator.pixels)
         # A lone photon can leave without converting, and such an image has nothing to classify.
         if event.particle is not None and (event.particle >= 0).any():

@@ -57,12 +57,12 @@ class Linear(nn.Module):
 
 
 class NormActivation(nn.Module):
-    """Batch norm, then a leaky ReLU."""
+    """Batch norm, then an activation."""
 
-    def __init__(self, width: int, *, slope: float, eps: float, momentum: float) -> None:
+    def __init__(self, width: int, activation: nn.Module, *, eps: float, momentum: float) -> None:
         super().__init__()
         self.bn = nn.BatchNorm1d(width, eps=eps, momentum=momentum)
-        self.slope = slope
+        self.activation = activation
 
     def forward(self, features: Tensor) -> Tensor:
         bn = self.bn
@@ -78,7 +78,7 @@ class NormActivation(nn.Module):
             bn.momentum or 0,
             bn.eps,
         )
-        return nn.functional.leaky_relu_(normed, self.slope)
+        return self.activation(normed)
 
 
 class Dropout(nn.Dropout):

@@ -5,6 +5,7 @@ from lightning_uq.strategies.deterministic import Deterministic
 from lightning_uq.strategies.ensembles import BootstrapEnsemble, NaiveEnsemble
 from lightning_uq.strategies.evidential import EvidentialBR, EvidentialBrier, EvidentialMLL
 from lightning_uq.strategies.mc_dropout import MCDropout
+from lightning_uq.strategies.variational import Variational
 
 __all__: list[str] = []
 
@@ -18,5 +19,6 @@ STRATEGIES: dict[str, type[Strategy]] = {
         EvidentialMLL,
         EvidentialBR,
         EvidentialBrier,
+        Variational,
     )
 }

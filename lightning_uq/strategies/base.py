@@ -1,16 +1,17 @@
 """What a strategy is: a loss, the networks it needs, and how they make a prediction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from lightning_uq.prediction import Prediction
+from lightning_uq.prediction import MOST_KEPT_VALUES, Prediction
 from lightning_uq.settings import MAX_SEED, at_least, between, choice, positive, ruled
 
 MAX_MEMBERS = 1000
+MAX_PASSES = 100_000
 
 
 @dataclass
@@ -28,7 +29,7 @@ class EnsembleConfig:
 
 @dataclass
 class DropoutConfig:
-    passes: int = between(20, 1, 100_000)
+    passes: int = between(20, 1, MAX_PASSES)
 
 
 @dataclass
@@ -36,6 +37,14 @@ class EvidentialConfig:
     kl_weight: float = at_least(1.0, 0)
     anneal_fraction: float = at_least(1.0, 0)
     logit_scale: float = positive(10.0)
+
+
+@dataclass
+class VariationalConfig:
+    prior_std: float = positive(1.0)
+    initial_std: float = positive(0.003)
+    kl_weight: float = at_least(1.0, 0)
+    passes: int = between(20, 1, MAX_PASSES)
 
 
 @dataclass
@@ -47,6 +56,7 @@ class MethodConfig:
     ensemble: EnsembleConfig = field(default_factory=EnsembleConfig)
     mc_dropout: DropoutConfig = field(default_factory=DropoutConfig)
     evidential: EvidentialConfig = field(default_factory=EvidentialConfig)
+    variational: VariationalConfig = field(default_factory=VariationalConfig)
 
 
 @dataclass(frozen=True)
@@ -67,10 +77,11 @@ class Strategy(ABC):
     Attributes:
         method: The value of the `method` setting.
         title: Its name in tables.
-        training_settings: The fields of `MethodConfig` that change its loss.
+        training_settings: The keys or sections of `MethodConfig` that change its loss.
         testing_settings: Those that change only its predictions.
         is_ensemble: Whether it spans seeds.
         needs_dropout: Whether it is meaningless at a dropout rate of 0.
+        has_fixed_weights: Whether each weight is one number, the same in all passes.
     """
 
     method: ClassVar[str]
@@ -79,11 +90,15 @@ class Strategy(ABC):
     testing_settings: ClassVar[tuple[str, ...]] = ()
     is_ensemble: ClassVar[bool] = False
     needs_dropout: ClassVar[bool] = False
+    has_fixed_weights: ClassVar[bool] = True
+
+    most_kept_values = MOST_KEPT_VALUES
 
     # The task provides these.
     config: Any
     networks: nn.ModuleList
     logits: Callable[[nn.Module, Any], Tensor]
+    pass_logits: Callable[[nn.Module, Any, int], Iterator[Tensor]]
 
     @classmethod
     def members(cls, config: MethodConfig) -> list[Member]:
@@ -93,6 +108,22 @@ class Strategy(ABC):
     def sample_count(cls, config: MethodConfig) -> int:
         """How many members or passes make one prediction."""
         return len(cls.members(config))
+
+    def adapt(self, network: nn.Module) -> nn.Module:
+        """The task's network, as this method needs it."""
+        return network
+
+    def penalty(self) -> Tensor | float:
+        """What is added, once, to the summed loss of all training items."""
+        return 0.0
+
+    def validate(self, batch: Any) -> Prediction:
+        """The prediction that chooses the weights, which no testing setting may change."""
+        return self.predict(batch)
+
+    def pooled(self, samples: Iterable[Tensor]) -> Prediction:
+        vote = self.config.aggregate == "vote"
+        return Prediction.from_samples(samples, vote=vote, most_kept=self.most_kept_values)
 
     @abstractmethod
     def item_losses(self, logits: Tensor, labels: Tensor, progress: float) -> Tensor:

@@ -35,8 +35,7 @@ class NaiveEnsemble(Deterministic):
         return [Member(Deterministic, seed, cls.resample) for seed in member_seeds(config)]
 
     def predict(self, batch: Any) -> Prediction:
-        samples = (self.softmax(network, batch) for network in self.networks)
-        return Prediction.from_samples(samples, vote=self.config.aggregate == "vote")
+        return self.pooled(self.softmax(network, batch) for network in self.networks)
 
 
 class BootstrapEnsemble(NaiveEnsemble):

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from lightning_uq.prediction import Prediction
@@ -29,7 +30,13 @@ class MCDropout(Deterministic):
     def predict(self, batch: Any) -> Prediction:
         with dropout_on(self.networks[0]) as network:
             passes = (self.softmax(network, batch) for _ in range(self.config.mc_dropout.passes))
-            return Prediction.from_samples(passes, vote=self.config.aggregate == "vote")
+            return self.pooled(passes)
+
+    def passes(self, batch: Any, count: int, rows: Tensor) -> Tensor:
+        """Probabilities `[count, rows, classes]` of some of the items, many passes at a time."""
+        with dropout_on(self.networks[0]) as network:
+            blocks = [block[:, rows] for block in self.pass_logits(network, batch, count)]
+        return torch.cat(blocks).double().softmax(dim=2)
 
 
 @contextmanager

@@ -46,12 +46,13 @@ class Highlights:
                     self._kept[kind].append(_Candidate(score[best], events[best], part, item[own]))
             self._kept[kind] = heapq.nlargest(_EVENTS_OF_A_KIND, self._kept[kind])
 
-    def result(self, picture_of: Callable[[int], Picture]) -> list[dict[str, Any]]:
+    def result(self, picture_of: Callable[[int], Picture | None]) -> list[dict[str, Any]]:
         """The content of `displays.json`."""
         return [
-            plain({"kind": kind} | _display(each, picture_of(int(each.event))), digits=3)
+            plain({"kind": kind} | _display(each, picture), digits=3)
             for kind, candidates in self._kept.items()
             for each in candidates
+            if (picture := picture_of(int(each.event)))
         ]
 
 

@@ -1,11 +1,8 @@
-"""The tasks, each a LightningModule that lacks only a strategy."""
+"""The tasks, each a LightningModule that lacks only a strategy, and the way to add one."""
 
-from lightning_uq.tasks.base import Task
-from lightning_uq.tasks.images import Segmentation, SingleParticle
-from lightning_uq.tasks.mpv import MultiParticle
+from lightning_uq.data.array_dataset import Items
+from lightning_uq.tasks.arrays import ArrayTask
+from lightning_uq.tasks.registry import TASKS as TASKS
+from lightning_uq.tasks.registry import register_task
 
-__all__: list[str] = []
-
-TASKS: dict[str, type[Task]] = {
-    task.task: task for task in (MultiParticle, SingleParticle, Segmentation)
-}
+__all__ = ["ArrayTask", "Items", "register_task"]

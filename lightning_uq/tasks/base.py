@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -11,12 +12,13 @@ from lightning import LightningModule
 from torch import Tensor, nn
 
 from lightning_uq import ranks
-from lightning_uq.data.converter import Converter
-from lightning_uq.data.dataset import Collate
+from lightning_uq.data.dataset import Source
 from lightning_uq.errors import DivergedError
 from lightning_uq.metrics import Accuracy, NegativeLogLikelihood
 from lightning_uq.prediction import Prediction
 from lightning_uq.settings import at_least, fraction, positive
+
+DEPOSITED_ENERGY = "Deposited energy (MeV)"
 
 
 @dataclass
@@ -36,25 +38,33 @@ class Task(LightningModule, ABC):
     Attributes:
         task: The value of the `task` setting.
         classes: The names of the classes.
-        sample: The kind of bundled sample that it runs on by default.
         sections: The config sections that are its own, with their dataclasses.
         reports_each_class: Whether its results include each class's recall and IoU.
+        variable: What a batch's `energy` holds, as the label of an axis.
+        defaults: Settings whose default is another for this task, by their dotted keys.
+        architectures: By name, the settings of each network that the DUQ study compares.
     """
 
     task: ClassVar[str]
     classes: ClassVar[tuple[str, ...]]
-    sample: ClassVar[str]
-    sections: ClassVar[dict[str, type]]
+    sections: ClassVar[Mapping[str, type]] = {}
     reports_each_class: ClassVar[bool] = False
+    variable: ClassVar[str] = DEPOSITED_ENERGY
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    architectures: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     # The strategy provides these.
     item_losses: Callable[[Tensor, Tensor, float], Tensor]
     predict: Callable[[Any], Prediction]
+    validate: Callable[[Any], Prediction]
+    adapt: Callable[[nn.Module], nn.Module]
+    penalty: Callable[[], Tensor | float]
+    has_fixed_weights: ClassVar[bool]
 
     def __init__(self, config: Any, members: int = 1) -> None:
         super().__init__()
         self.config = config
-        self.networks = nn.ModuleList(self.build_network() for _ in range(members))
+        self.networks = nn.ModuleList(self.adapt(self.build_network()) for _ in range(members))
         self.val_accuracy = Accuracy(len(self.classes))
         self.val_nll = NegativeLogLikelihood(len(self.classes))
 
@@ -64,8 +74,11 @@ class Task(LightningModule, ABC):
 
     @classmethod
     @abstractmethod
-    def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
-        """What turns an event into arrays, and what turns those into a batch."""
+    def source(cls, config: Any, cache: Path) -> Source: ...
+
+    @classmethod
+    def left_out(cls, config: Any) -> list[int]:
+        return [cls.classes.index(name) for name in config.data.leave_out or ()]
 
     @abstractmethod
     def build_network(self) -> nn.Module: ...
@@ -74,6 +87,10 @@ class Task(LightningModule, ABC):
     def logits(self, network: nn.Module, batch: Any) -> Tensor:
         """`[items, classes]`."""
 
+    def pass_logits(self, network: nn.Module, batch: Any, count: int) -> Iterator[Tensor]:
+        """`count` passes of a network that drops units, as blocks `[passes, items, classes]`."""
+        return (self.logits(network, batch)[None] for _ in range(count))
+
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         """The mean loss over the scored items of all ranks, however few this one has."""
         scored = batch.label >= 0
@@ -81,16 +98,19 @@ class Task(LightningModule, ABC):
         progress = self.global_step / self.trainer.estimated_stepping_batches
         loss = self.item_losses(logits, batch.label[scored], progress).sum()
         total, items = ranks.total(loss.item(), len(logits))
-        self._check_finite(torch.tensor(total))
-        self.log("train/loss", total / items, on_step=False, on_epoch=True, batch_size=int(items))
+        penalty = self.penalty() / self.trainer.datamodule.training_items  # type: ignore[attr-defined]
+        mean = total / items + torch.as_tensor(penalty).item()
+        self._check_finite(torch.tensor(mean))
+        self.log("train/loss", mean, on_step=False, on_epoch=True, batch_size=int(items))
         # DDP divides the summed gradients by the number of ranks.
-        return loss * (ranks.seat().ranks / items)
+        return loss * (ranks.seat().ranks / items) + penalty
 
     def on_validation_start(self) -> None:
         ranks.copy_buffers(self.networks)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
-        probs = self.predict_step(batch).probs
+        probs = self.validate(batch).probs
+        self._check_finite(probs)
         for name, metric in (("val/accuracy", self.val_accuracy), ("val/nll", self.val_nll)):
             metric.update(probs, batch.label)
             self.log(name, metric, batch_size=len(probs))
@@ -111,7 +131,8 @@ class Task(LightningModule, ABC):
         optimizer = torch.optim.AdamW(
             self.parameters(),
             lr=settings.lr,
-            weight_decay=settings.weight_decay,
+            # A distribution over weights has its prior instead.
+            weight_decay=settings.weight_decay * self.has_fixed_weights,
             # Lightning cannot clip a fused optimiser's gradients in mixed precision.
             fused=not self.trainer.gradient_clip_val,
         )

@@ -16,15 +16,23 @@ from lightning_uq.data.images.converters import (
     ParticleImageConfig,
     VoxelConverter,
 )
+from lightning_uq.networks.activations import ACTIVATIONS
 from lightning_uq.networks.blocks import SparseConfig, SparseNetwork
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
 from lightning_uq.networks.uresnet import UResNet
 from lightning_uq.sparse.engines import engine_for
 from lightning_uq.sparse.tensor import sparse_tensor
-from lightning_uq.tasks.base import Task
+from lightning_uq.tasks.events import EventTask
 
 
-class _ImageTask(Task):
+class _ImageTask(EventTask):
+    architectures: ClassVar = {
+        "2 levels": {"model.depth": 2},
+        "4 levels": {"model.depth": 4},
+        "no shortcuts": {"model.residual_dropout": False},
+        **ACTIVATIONS,
+    }
+
     @classmethod
     def check_runnable(cls, config: Any, device: torch.device) -> None:
         engine_for(config.model.engine, device)
@@ -45,7 +53,7 @@ class _ImageTask(Task):
                 engine=self.config.model.engine,
             )
         images, sparse = batch.memo["images"], cast(SparseNetwork, network)
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or not self.has_fixed_weights:
             return sparse(images)
         # Passes of one network also share the levels that have no dropout.
         if batch.memo.get("network") is not network:
@@ -58,6 +66,7 @@ class SingleParticle(_ImageTask):
     classes = PARTICLE_CLASSES
     sample = "single"
     sections: ClassVar[dict[str, type]] = {"image": ParticleImageConfig, "model": ResNetConfig}
+    defaults: ClassVar = {"duq.signal": "electron", "duq.passes": 300}
 
     @classmethod
     def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
@@ -73,6 +82,12 @@ class Segmentation(_ImageTask):
     sample = "multi"
     sections: ClassVar[dict[str, type]] = {"image": ImageConfig, "model": SparseConfig}
     reports_each_class = True
+    defaults: ClassVar = {
+        "duq.signal": "shower",
+        "duq.passes": 300,
+        "duq.items": 10_000,
+        "duq.events": 20,
+    }
 
     @classmethod
     def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:

@@ -1,5 +1,6 @@
 """Multi-particle classification: the class of each particle, seen among the others."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -12,18 +13,28 @@ from lightning_uq.data.graphs.batches import GraphCollator
 from lightning_uq.data.graphs.build import GraphConfig
 from lightning_uq.data.graphs.converter import GraphConverter
 from lightning_uq.data.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Kind, Layout
+from lightning_uq.networks.activations import ACTIVATIONS
 from lightning_uq.networks.gnn import GNNConfig, ParticleGNN
 from lightning_uq.networks.meta_gnn import MetaGNN
-from lightning_uq.tasks.base import Task
+from lightning_uq.tasks.events import EventTask
 
 _LOG_OFFSET = 0.3
+# Few enough nodes and edges, over all passes, to stay in the processor's cache.
+_ROWS_AT_A_TIME = 2**14
 
 
-class MultiParticle(Task):
+class MultiParticle(EventTask):
     task = "mpv"
     classes = PARTICLE_CLASSES
     sample = "multi"
     sections: ClassVar[dict[str, type]] = {"graph": GraphConfig, "model": GNNConfig}
+    defaults: ClassVar = {"duq.signal": "electron"}
+    architectures: ClassVar = {
+        "1 round": {"model.rounds": 1},
+        "wide": {"model.node_width": 192},
+        "the paper's": {"model.architecture": "paper"},
+        **ACTIVATIONS,
+    }
 
     @classmethod
     def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
@@ -39,13 +50,22 @@ class MultiParticle(Task):
         )
 
     def logits(self, network: nn.Module, batch: Any) -> Tensor:
+        return network(*self._inputs(network, batch))
+
+    def pass_logits(self, network: Any, batch: Any, count: int) -> Iterator[Tensor]:
+        nodes, edge_index, edges = self._inputs(network, batch)
+        step = max(1, _ROWS_AT_A_TIME // (len(nodes) + len(edges))) if nodes.is_cpu else 64
+        for first in range(0, count, step):
+            yield network.passes(nodes, edge_index, edges, min(step, count - first))
+
+    def _inputs(self, network: nn.Module, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
         if isinstance(network, MetaGNN):
-            return network(batch.x, batch.edge_index, batch.edge_attr)
+            return batch.x, batch.edge_index, batch.edge_attr
         features = self.config.graph.features
         shape = batch.x[:, NODE_LAYOUTS[features].columns(Kind.CODE)]
         is_shape = shape == torch.arange(len(SEMANTIC_CLASSES), device=shape.device)
         nodes = torch.cat([_compress(batch.x, NODE_LAYOUTS[features]), is_shape], dim=1)
-        return network(nodes, batch.edge_index, _compress(batch.edge_attr, EDGE_LAYOUTS[features]))
+        return nodes, batch.edge_index, _compress(batch.edge_attr, EDGE_LAYOUTS[features])
 
 
 def _compress(features: Tensor, layout: Layout) -> Tensor:

@@ -51,7 +51,7 @@ def test_weights_load_into_minkowski_engines_own_layers():
         [
             layers.Convolution(2, 3),
             layers.DownConvolution(3, 4),
-            layers.NormActivation(4, slope=1, eps=1e-5, momentum=0.1),
+            layers.NormActivation(4, torch.nn.Identity(), eps=1e-5, momentum=0.1),
             layers.UpConvolution(4, 5),
             layers.Linear(5, 2),
         ]

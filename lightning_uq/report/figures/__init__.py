@@ -1,6 +1,13 @@
-"""The figures. Each makes a `Plot` of a comparison, or None where it has no data."""
+"""The figures. Each makes a `Plot` of a comparison, several, or None where it has no data."""
 
-from lightning_uq.report.figures import calibration, entropy, outcomes
+from lightning_uq.report.figures import (
+    calibration,
+    dropout,
+    dropout_studies,
+    entropy,
+    outcomes,
+    shifts,
+)
 
 FIGURES = (
     outcomes.overview,
@@ -14,4 +21,10 @@ FIGURES = (
     outcomes.confusion,
     outcomes.by_energy,
     outcomes.by_sample_count,
+    shifts.curves,
+    dropout.closure,
+    dropout.convergence,
+    dropout.efficiency,
+    dropout_studies.sweeps,
+    dropout_studies.class_counts,
 )

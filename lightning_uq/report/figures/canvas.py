@@ -62,7 +62,7 @@ class Plot:
             shared = {axis: self.axes[0] for axis, on in sharing.items() if on and self.axes}
             self.axes.append(self.figure.add_subplot(rows, columns, place + 1, **shared))
 
-    def record(self, entry: Entry, **columns: Any) -> None:
+    def record(self, entry: Entry, /, **columns: Any) -> None:
         """A row for each element of the columns. A single value is repeated."""
         arrays = np.broadcast_arrays(*(np.atleast_1d(values) for values in columns.values()))
         for row in zip(*(array.ravel().tolist() for array in arrays), strict=True):

@@ -1,0 +1,91 @@
+"""Handwritten digits, the first data set of Dong's talk, as a task of one's own.
+
+    python examples/digits.py fit --config digits method=mc_dropout
+    python examples/digits.py duq runs/digits/digits-mc_dropout-seed0-*
+
+It uses scikit-learn's 8 × 8 digits, unless `data.path` names a folder of MNIST's four IDX files.
+"""
+
+import gzip
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import ndimage
+from torch import nn
+
+from lightning_uq import InputError
+from lightning_uq.cli import main
+from lightning_uq.tasks import ArrayTask, Items, register_task
+
+ACTIVATIONS = {"relu": nn.ReLU, "elu": nn.ELU, "tanh": nn.Tanh}
+
+
+@dataclass
+class CNNConfig:
+    filters: int = 8
+    kernel: int = 3
+    activation: str = "relu"
+    dropout: float = 0.2
+
+
+@register_task
+class Digits(ArrayTask):
+    task = "digits"
+    classes = tuple("0123456789")
+    sections: ClassVar = {"model": CNNConfig}
+    defaults: ClassVar = {"trainer.max_epochs": 15, "data.min_val_events": 150}
+    architectures: ClassVar = {
+        "2 × 2 kernels": {"model.kernel": 2},
+        "2 filters": {"model.filters": 2},
+        "elu": {"model.activation": "elu"},
+        "tanh": {"model.activation": "tanh"},
+    }
+    pattern = "*images*"
+    example_name = "scikit-learn's 8 × 8 digits, from the UCI repository"
+
+    @classmethod
+    def read(cls, path: Path, config: Any) -> Items:
+        labels = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
+        return Items(
+            inputs=read_idx(path, axes=3)[:, None] / np.float32(255),
+            label=read_idx(labels, axes=1) if labels != path and labels.exists() else None,
+            part="test" if path.name.startswith("t10k") else None,
+        )
+
+    @classmethod
+    def example(cls, config: Any) -> Items:
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        return Items(digits.images[:, None] / 16, digits.target)
+
+    @classmethod
+    def rotate(cls, inputs: np.ndarray, degrees: float) -> np.ndarray:
+        return ndimage.rotate(inputs, degrees, (2, 3), reshape=False, order=1, mode="grid-constant")
+
+    def build_network(self) -> nn.Module:
+        model = self.config.model
+        if model.activation not in ACTIVATIONS:
+            raise InputError(f"model.activation must be one of {', '.join(ACTIVATIONS)}")
+        layers: list[nn.Module] = []
+        for inputs in (1, model.filters):
+            convolution = nn.Conv2d(inputs, model.filters, model.kernel)
+            layers += [convolution, ACTIVATIONS[model.activation](), nn.Dropout(model.dropout)]
+        head = nn.Linear(16 * model.filters, len(self.classes))
+        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), head)
+
+
+def read_idx(path: Path, axes: int) -> np.ndarray:
+    """Two zero bytes, 8 for unsigned bytes, the number of axes, their sizes, and the values."""
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    if content[:4] != bytes([0, 0, 8, axes]):
+        raise InputError(f"{path.name} is not an IDX file of {'images' if axes > 1 else 'labels'}")
+    shape = np.frombuffer(content, ">u4", axes, offset=4)
+    return np.frombuffer(content, np.uint8, offset=4 + 4 * axes).reshape(shape)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,68 @@
+"""All that a run fits after its training, as `calibration.json` keeps it."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from lightning_uq.calibration.conformal import SCORES, PredictionSets
+from lightning_uq.calibration.scaling import Scaling
+from lightning_uq.settings import choice, optional, share
+
+KINDS = {
+    score + "_per_class" * per_class: (score, per_class)
+    for score in SCORES
+    for per_class in (False, True)
+}
+
+
+@dataclass
+class CalibrationConfig:
+    scaling: str = optional(choice("temperature", "temperature", "vector"))
+
+
+@dataclass
+class ConformalConfig:
+    level: float = optional(share(0.9))
+    score: str = optional(choice("lac", *SCORES))
+    per_class: bool = optional(field(default=False))
+
+    @property
+    def kind(self) -> str:
+        return self.score + "_per_class" * self.per_class
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`scalings` has `temperature` and `vector`, and `sets` each of `KINDS`.
+
+    Attributes:
+        level: The coverage that the sets aim at.
+        events: How many events chose their thresholds.
+        guaranteed: Whether those events neither trained the model nor chose its weights.
+        notes: What a user must know of the fit, in words.
+    """
+
+    scalings: dict[str, Scaling]
+    sets: dict[str, PredictionSets]
+    level: float
+    events: int
+    guaranteed: bool
+    notes: list[str]
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        scalings = {name: Scaling(**each) for name, each in record["scalings"].items()}
+        sets = {name: PredictionSets(**each) for name, each in record["sets"].items()}
+        return replace(cls(**record), scalings=scalings, sets=sets)
+
+
+def event_noise(event: np.ndarray) -> np.ndarray:
+    """A uniform random number for each item, from its event's number and its place there."""
+    starts = np.flatnonzero(np.diff(event, prepend=-1))
+    sizes = np.diff(starts, append=len(event))
+    parts = (np.random.default_rng(e).random(n) for e, n in zip(event[starts], sizes, strict=True))
+    return np.concatenate([np.zeros(0), *parts])

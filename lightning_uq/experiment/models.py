@@ -1,0 +1,100 @@
+"""Trained weights as one module that predicts: a method's networks, or a mixture of runs'."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_uq.errors import InputError
+from lightning_uq.experiment.assembly import module_class
+from lightning_uq.experiment.schema import Config
+from lightning_uq.prediction import MOST_KEPT_VALUES, Prediction
+from lightning_uq.strategies import STRATEGIES
+from lightning_uq.tasks import TASKS
+
+MIXED = "mixed_ensemble"
+DISAGREEMENTS = ("architecture_entropy", "seed_entropy", "architecture_variance", "seed_variance")
+
+Weights = Sequence[dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """For each member, its settings, its weights and the number of its architecture."""
+
+    configs: Sequence[Config]
+    weights: Weights
+    architectures: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+
+Model = Weights | Mixture
+
+
+def build_module(config: Config, model: Model) -> Any:
+    """It has `predict_step`."""
+    if isinstance(model, Mixture):
+        return _Mixed(config, model)
+    module = module_class(TASKS[config.task], STRATEGIES[config.method])(config, len(model))
+    for network, state in zip(module.networks, model, strict=True):
+        try:
+            network.load_state_dict(state)
+        except RuntimeError as error:
+            raise InputError("the saved weights do not fit the network of config.yaml") from error
+    return module
+
+
+class _Mixed(nn.Module):
+    most_kept_values = MOST_KEPT_VALUES
+
+    def __init__(self, config: Config, mixture: Mixture) -> None:
+        super().__init__()
+        configs = deepcopy(mixture.configs)
+        if engine := getattr(vars(config).get("model"), "engine", None):
+            for each in configs:
+                vars(each)["model"].engine = engine
+        self.members: Any = nn.ModuleList(
+            build_module(each, [state])
+            for each, state in zip(configs, mixture.weights, strict=True)
+        )
+        self._architectures = torch.tensor(mixture.architectures)
+
+    def predict_step(self, batch: Any) -> Prediction:
+        parts = [member.predict_step(batch) for member in self.members]
+        samples = torch.stack([part.probs for part in parts])
+        whole = Prediction.from_samples(samples, most_kept=self.most_kept_values)
+        # A member that samples, or has a Dirichlet, brings an epistemic part of its own.
+        aleatoric = torch.stack([part.aleatoric for part in parts]).mean(dim=0)
+        return replace(
+            whole,
+            aleatoric=aleatoric,
+            epistemic=(whole.entropy - aleatoric).clamp(min=0),
+            extras=disagreement(samples, self._architectures.to(samples.device)),
+        )
+
+
+def disagreement(samples: Tensor, architectures: Tensor) -> dict[str, Tensor]:
+    """For each item, what of the members' disagreement lies between architectures, and within.
+
+    The two entropies add up to the members' mutual information. But with few seeds, part of their
+    scatter shows between architectures. The variances, of one-way analysis of variance, correct
+    for that, and are NaN unless there are two architectures and one has two seeds.
+    """
+    sizes = architectures.bincount().to(samples)
+    members, groups = len(samples), len(sizes)
+    sums = samples.new_zeros(groups, *samples.shape[1:]).index_add(0, architectures, samples)
+    own, mean = (sums / sizes[:, None, None])[architectures], samples.mean(dim=0)
+    each, of_own, whole = (torch.special.entr(p).sum(dim=-1) for p in (samples, own, mean))
+    within = between = torch.full_like(whole, torch.nan)
+    if members > groups:
+        within = (samples - own).square().sum(dim=(0, 2)) / (members - groups)
+    if groups > 1:
+        square = (own - mean).square().sum(dim=(0, 2))
+        between = (square - (groups - 1) * within) / (members - sizes.square().sum() / members)
+    parts = whole - of_own.mean(dim=0), (of_own - each).mean(dim=0), between, within
+    return dict(zip(DISAGREEMENTS, parts, strict=True))

@@ -1,0 +1,107 @@
+"""The content of `metrics.json`, from a stream of answers."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_uq.calibration.coverage import Coverage
+from lightning_uq.calibration.fitted import Calibration, event_noise
+from lightning_uq.experiment.inference import Answers
+from lightning_uq.experiment.models import DISAGREEMENTS, MIXED, Mixture, Model
+from lightning_uq.experiment.schema import Config
+from lightning_uq.metrics.collection import Scorecard
+from lightning_uq.summary.resampling import Resampler
+from lightning_uq.summary.summariser import plain
+from lightning_uq.tasks import TASKS
+
+_ALL_DIGITS = 17
+
+
+class Results:
+    """With `in_full`, it also tallies what `calibration.json` has for the report."""
+
+    def __init__(
+        self,
+        config: Config,
+        model: Model,
+        calibration: Calibration | None,
+        *,
+        in_full: bool = False,
+    ) -> None:
+        task = TASKS[config.task]
+        self._config, self._model, self._calibration = config, model, calibration
+        self._card = Scorecard(task.classes, each_class=task.reports_each_class)
+        self._scalings = calibration.scalings if calibration else {}
+        self._scaled = {name: Scorecard(task.classes) for name in self._scalings}
+        kinds = calibration.sets if calibration else ()
+        self._coverage = {
+            kind: Coverage(task.classes)
+            for kind in kinds
+            if in_full or kind == config.conformal.kind
+        }
+        self._resampler = Resampler(task.classes) if in_full else None
+        self._sums = dict.fromkeys(["entropy", *DISAGREEMENTS * isinstance(model, Mixture)], 0.0)
+
+    def add(self, answers: Answers) -> None:
+        prediction, scored = answers.prediction, answers.label >= 0
+        self._card.update(prediction.probs, torch.from_numpy(answers.label), prediction.predicted)
+        for name in self._sums:
+            values = prediction.extras.get(name, prediction.entropy)
+            self._sums[name] += values.numpy()[scored].sum()
+        if not self._calibration:
+            return
+        rows = replace(answers.rows(with_energy=False), earlier={}).where(scored)
+        for name, scaling in self._scalings.items():
+            probs = scaling(rows.probs)
+            # A temperature changes no answer, and so leaves a vote standing.
+            answer = rows.predicted if name == "temperature" else probs.argmax(axis=1)
+            self._scaled[name].update(*map(torch.from_numpy, (probs, rows.label, answer)))
+            if self._resampler and name == "temperature":
+                self._resampler.add(replace(rows, probs=probs))
+        noise = event_noise(answers.event)[scored]
+        for kind, coverage in self._coverage.items():
+            coverage.add(self._calibration.sets[kind](rows.probs, noise), rows.label, rows.event)
+
+    @property
+    def mean_entropy(self) -> float:
+        return float(self._sums["entropy"] / self._card.items)
+
+    def metrics(self) -> dict[str, Any]:
+        config, calibration = self._config, self._calibration
+        method = MIXED if isinstance(self._model, Mixture) else config.method
+        run: dict[str, Any] = {"task": config.task, "method": method, "seed": config.seed}
+        metrics: dict[str, Any] = run | {"members": len(self._model)} | self._card.compute()
+        if calibration:
+            metrics |= {name: card.compute() for name, card in self._scaled.items()}
+            metrics["temperature"]["value"] = self._scalings["temperature"].temperature
+            metrics["conformal"] = {
+                "level": calibration.level,
+                "score": config.conformal.score,
+                "per_class": config.conformal.per_class,
+                "guaranteed": calibration.guaranteed,
+                "events": calibration.events,
+            } | self._coverage[config.conformal.kind].result()
+        if isinstance(self._model, Mixture):
+            metrics["structure"] = self._structure(self._model)
+        return metrics
+
+    def calibration_record(self) -> dict[str, Any]:
+        assert self._calibration
+        assert self._resampler
+        with np.errstate(invalid="ignore", divide="ignore"):
+            resampled = self._resampler.result()
+        kept = ("deviations", "independent_groups", "if_calibrated")
+        return {
+            "fit": self._calibration.record(),
+            "sets": {kind: coverage.result() for kind, coverage in self._coverage.items()},
+            "temperature": plain({name: resampled[name] for name in kept}),
+        }
+
+    def _structure(self, mixture: Mixture) -> dict[str, Any]:
+        means = {name: np.float64(self._sums[name]) / self._card.items for name in DISAGREEMENTS}
+        between = np.maximum(means["architecture_variance"], 0)
+        with np.errstate(invalid="ignore"):
+            means["architecture_share"] = between / (between + means["seed_variance"])
+        return {"architectures": len(set(mixture.architectures))} | plain(means, _ALL_DIGITS)

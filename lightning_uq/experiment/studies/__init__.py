@@ -1,0 +1,1 @@
+"""What is done with finished runs. Each saves its results with them, for the report."""

@@ -1,0 +1,86 @@
+"""`calibrate`: a finished run's scalings and sets, fitted again with no training."""
+
+import os
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from lightning_uq import ranks
+from lightning_uq.data.module import EventDataModule
+from lightning_uq.errors import InputError
+from lightning_uq.experiment.assembly import build_data
+from lightning_uq.experiment.calibrating import fit_calibration, warn_of
+from lightning_uq.experiment.crew import on_devices
+from lightning_uq.experiment.results import Results
+from lightning_uq.experiment.retesting import PUBLISHING, caching, own_data, retest_config
+from lightning_uq.experiment.runs import Run, data_record, load_model
+from lightning_uq.experiment.schema import Config
+from lightning_uq.experiment.settings_text import parse_overrides
+from lightning_uq.experiment.studies.publishing import Folder, log_study, refresh_report, runs_under
+from lightning_uq.experiment.testing import run_test
+from lightning_uq.files import write_json
+from lightning_uq.progress import progress
+from lightning_uq.report.saved import CALIBRATION
+
+_NESTED = ("temperature", "vector", "conformal")
+
+
+def calibrate(
+    folder: Folder, path: Sequence[str | os.PathLike[str]] = (), overrides: Iterable[str] = ()
+) -> list[Run]:
+    """Replace the calibration of runs, and its part of their `metrics.json`.
+
+    Args:
+        folder: A sweep's output, or one run.
+        path: Labelled events that the runs have never seen. By default, their own held-out ones.
+        overrides: `conformal.level`, and where and on what to work, as `key=value`.
+
+    Returns:
+        The runs.
+    """
+    changes, done = parse_overrides(overrides), []
+    paths = [str(path)] if isinstance(path, str | os.PathLike) else list(map(str, path))
+    groups, home = runs_under(folder)
+    for run in progress([run for runs in groups for run in runs], label="calibrating", unit="run"):
+        config = retest_config(run, changes, ("conformal.level", *PUBLISHING), as_saved=True)
+        with caching(config, run):
+            data = own_data(config, run)
+            new = _new_data(config, run, data, paths) if paths else None
+            on_devices(config, _calibrate, run, data, new)
+        done.append(Run(run.path))
+        tables = {f"test/{name}": (None, [done[-1].metrics[name]]) for name in _NESTED}
+        log_study(run, config, "calibrate", tables)
+    refresh_report(home, config)
+    return done
+
+
+def _new_data(config: Config, run: Run, own: EventDataModule, paths: list[str]) -> EventDataModule:
+    config = deepcopy(config)
+    config.data.path = paths
+    data = build_data(config)
+    data = data.testing_on(np.arange(len(data.dataset.scored)))
+    data.check_testable()
+    data.compare_with(data_record(run))
+    used = np.concatenate([own.seen_images(), own.dataset.images[own.split.test]])
+    if seen := data.count_seen(used):
+        raise InputError(
+            f"{seen:,} events of {', '.join(paths)} trained or tested {run.path}, or chose its "
+            "weights. Calibrate on events that are new to it."
+        )
+    return data
+
+
+def _calibrate(
+    config: Config, run: Run, data: EventDataModule, new: EventDataModule | None
+) -> None:
+    model = load_model(run)
+    calibration = fit_calibration(config, model, new or data, run.path, is_new_data=bool(new))
+    results = Results(config, model, calibration, in_full=True)
+    run_test(config, model, data.shifted(config.shift), results.add)
+    if ranks.is_first():
+        warn_of(calibration, config)
+        metrics: dict[str, Any] = results.metrics()
+        write_json(run.path / CALIBRATION, results.calibration_record(), indent=None)
+        write_json(run.path / "metrics.json", run.metrics | {n: metrics[n] for n in _NESTED})

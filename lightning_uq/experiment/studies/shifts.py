@@ -1,0 +1,191 @@
+"""`scan`: finished runs, tested under each detector shift at rising strengths."""
+
+import math
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from lightning_uq import ranks
+from lightning_uq.calibration.fitted import Calibration
+from lightning_uq.data.fingerprint import digest_of
+from lightning_uq.data.module import EventDataModule
+from lightning_uq.data.shifts import STRENGTHS, Shift
+from lightning_uq.errors import InputError
+from lightning_uq.experiment.crew import on_devices
+from lightning_uq.experiment.devices import gpu_count, rank_count
+from lightning_uq.experiment.models import Model
+from lightning_uq.experiment.results import Results
+from lightning_uq.experiment.retesting import PUBLISHING, caching, own_data, retest_config
+from lightning_uq.experiment.runs import Run, load_calibration, load_model
+from lightning_uq.experiment.schema import Config
+from lightning_uq.experiment.settings_text import parse_overrides
+from lightning_uq.experiment.studies.publishing import (
+    Folder,
+    log_study,
+    refresh_report,
+    runs_under,
+    save_study,
+)
+from lightning_uq.experiment.testing import run_test
+from lightning_uq.processes import map_on_cores
+from lightning_uq.progress import progress
+from lightning_uq.report.saved import Saved
+from lightning_uq.tasks import TASKS, ArrayTask
+
+# From what a good detector has, to what a poor one would.
+_STRENGTHS = {
+    "rotation_deg": (15, 45, 90),
+    "recombination_cm_per_mev": (0.02, 0.07, 0.15),
+    "lifetime_ms": (10, 3, 1),
+    "diffusion_mm": (0.1, 0.5, 1.5),
+    "energy_scale": (0.8, 0.9, 1.1, 1.2),
+    "noise_mev": (0.02, 0.05, 0.15),
+    "threshold_mev": (0.03, 0.1, 0.25),
+    "dead_fraction": (0.02, 0.05, 0.15),
+}
+_MOST_STRENGTHS = 100
+
+
+def scan(folder: Folder, overrides: Iterable[str] = (), *, seeds: int = 1) -> list[dict[str, Any]]:
+    """Test runs on their own test events under each shift, and draw the curves in the report.
+
+    Each finished shift is saved in the runs' `studies` folders, and is not done again.
+
+    Args:
+        folder: A sweep's output, or one run.
+        overrides: `shift.energy_scale=[0.9,1.1]` and the like choose the shifts and strengths.
+        seeds: How many runs of each method to test.
+
+    Returns:
+        A row for each run, shift and strength.
+    """
+    changes = parse_overrides(overrides)
+    given = {n: changes.pop(f"shift.{n}") for n in STRENGTHS if f"shift.{n}" in changes}
+    groups, home = runs_under(folder, seeds)
+    free, rows = ("shift.seed", "shift.pitch_mm", *PUBLISHING), []
+    for runs in groups:
+        configs = {run: retest_config(run, changes, free, as_saved=True) for run in runs}
+        if configs := {run: each for run, each in configs.items() if not each.shift.strengths()}:
+            rows += _scan_alike(configs, _shifts(*next(iter(configs.items())), given))
+            config = next(iter(configs.values()))
+    if not rows:
+        raise InputError(f"every run in {home} was tested under a shift. Scan unshifted ones.")
+    refresh_report(home, config)
+    return rows
+
+
+def _shifts(run: Run, config: Config, given: dict[str, Any]) -> dict[str, list[Shift]]:
+    """For each name, from the weakest to the strongest, with the unshifted one among them."""
+    names = ["rotation_deg"] if issubclass(TASKS[config.task], ArrayTask) else _STRENGTHS
+    shifts = {}
+    for name, values in (given or {name: list(_STRENGTHS[name]) for name in names}).items():
+        values = values if isinstance(values, list) else [values]
+        if not 0 < len(values) <= _MOST_STRENGTHS:
+            raise InputError(f"shift.{name} needs from 1 to {_MOST_STRENGTHS} values")
+        fixed = {"shift.seed": config.shift.seed, "shift.pitch_mm": config.shift.pitch_mm}
+        typed = [
+            retest_config(run, fixed | {f"shift.{name}": v}, ("shift.",)).shift for v in values
+        ]
+        by_strength = {_strength(name, shift): shift for shift in [*typed, config.shift]}
+        shifts[name] = [by_strength[strength] for strength in sorted(by_strength)]
+    return shifts
+
+
+def _strength(name: str, shift: Shift) -> float:
+    value = getattr(shift, name)
+    return 1 / (value or math.inf) if name == "lifetime_ms" else value
+
+
+@dataclass(frozen=True)
+class _Point:
+    """One shift, and the runs to test under it. They share its inputs."""
+
+    shift: Shift
+    data: EventDataModule
+    configs: dict[Run, Config]
+    scratch: Path
+
+    def test(self) -> list[dict[str, Any]]:
+        # The inputs of every strength would fill the cache.
+        with TemporaryDirectory(dir=self.scratch, prefix=".partial-") as cache:
+            data = self.data.shifted(self.shift, Path(cache))
+            return [
+                on_devices(config, _measure, load_model(run), data, load_calibration(run))
+                for run, config in self.configs.items()
+            ]
+
+
+def _scan_alike(configs: dict[Run, Config], shifts: dict[str, list[Shift]]) -> list[dict[str, Any]]:
+    first, config = next(iter(configs)), deepcopy(next(iter(configs.values())))
+    # On the CPU, the strengths share out the cores.
+    workers = 1 if gpu_count(config) or rank_count(config) > 1 else None
+    changed: dict[Run, dict[str, Any]] = {run: {} for run in configs}
+    rows = []
+    with caching(config, first):
+        data, scratch = own_data(config, first), Path(str(config.data.cache)).expanduser()
+        scratch.mkdir(parents=True, exist_ok=True)
+        todo = {
+            name: {r: c for r, c in configs.items() if not _saved(r, name, strengths)}
+            for name, strengths in shifts.items()
+        }
+        lacking = {run: each for runs in todo.values() for run, each in runs.items()}
+        points = [_Point(config.shift, data, lacking, scratch)] * bool(lacking) + [
+            _Point(shift, data, todo[name], scratch)
+            for name, strengths in shifts.items()
+            for shift in strengths
+            if todo[name] and shift.strengths()
+        ]
+        tested = map_on_cores(_Point.test, points, workers)
+        results = iter(progress(tested, label="scanning", unit="strength", total=len(points)))
+        unshifted = dict(zip(lacking, next(results, ()), strict=True))
+        for name, strengths in shifts.items():
+            found = [
+                dict(zip(todo[name], next(results), strict=True)) if each.strengths() else unshifted
+                for each in (strengths if todo[name] else ())
+            ]
+            for run in todo[name]:
+                curve = [
+                    {"strength": _strength(name, shift)} | each[run]
+                    for shift, each in zip(strengths, found, strict=True)
+                ]
+                save_study(run, f"shift_{name}", {"for": _purpose(run, strengths), "rows": curve})
+                changed[run][name] = ("strength", curve)
+            for run in configs:
+                about = {"run": run.path.name, "method": run.metrics["method"], "shift": name}
+                rows += [about | row for row in _saved(run, name, strengths)]
+    for run, tables in changed.items():
+        if tables:
+            log_study(run, configs[run], "scan", tables)
+    return rows
+
+
+def _purpose(run: Run, strengths: Sequence[Shift]) -> str:
+    """All that a saved curve depends on."""
+    return digest_of([list(map(repr, strengths)), run.metrics])
+
+
+def _saved(run: Run, name: str, strengths: Sequence[Shift]) -> list[dict[str, Any]]:
+    study = Saved(run.metrics, {}, run.path).study(f"shift_{name}")
+    return study["rows"] if study and study["for"] == _purpose(run, strengths) else []
+
+
+def _measure(
+    config: Config, model: Model, data: EventDataModule, calibration: Calibration | None
+) -> dict[str, Any]:
+    if calibration:
+        only = {"temperature": calibration.scalings["temperature"]}
+        calibration = replace(calibration, scalings=only)
+    results = Results(config, model, calibration)
+    run_test(config, model, data, results.add)
+    if not ranks.is_first():
+        return ranks.share(None)
+    metrics = results.metrics()
+    sets = metrics.get("conformal", {})
+    return ranks.share(
+        {name: metrics[name] for name in ("items", "accuracy", "auroc", "ace", "nll")}
+        | {"entropy": results.mean_entropy, "scaled_ace": metrics.get("temperature", {}).get("ace")}
+        | {name: sets.get(name) for name in ("level", "coverage", "size")}
+    )

@@ -1,0 +1,73 @@
+"""`ood`: how well each method of a sweep flags particles that it was not trained on."""
+
+import os
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from typing import Any
+
+from lightning_uq.errors import InputError
+from lightning_uq.experiment.crew import on_devices
+from lightning_uq.experiment.retesting import PUBLISHING, caching, data_to_test, retest_config
+from lightning_uq.experiment.runs import Run, load_model
+from lightning_uq.experiment.settings_text import parse_overrides
+from lightning_uq.experiment.strangers import Strangers, find_strangers, separate
+from lightning_uq.experiment.studies.publishing import (
+    Folder,
+    log_study,
+    refresh_report,
+    runs_under,
+    save_study,
+)
+from lightning_uq.progress import progress
+from lightning_uq.report.saved import Saved
+
+
+def ood(
+    folder: Folder, sets: Sequence[str | os.PathLike[str]] = (), overrides: Iterable[str] = ()
+) -> list[dict[str, Any]]:
+    """Set each run's test items against unknown ones, and add the table to the report.
+
+    Args:
+        folder: A sweep's output, or one run.
+        sets: Files, folders or globs, each one set. Classes in `data.leave_out` are another.
+        overrides: `ood.items`, and where and on what to work, as `key=value`.
+
+    Returns:
+        A row for each run and set.
+    """
+    changes, rows = parse_overrides(overrides), []
+    paths = [str(sets)] if isinstance(sets, str | os.PathLike) else list(map(str, sets))
+    groups, home = runs_under(folder)
+    for run in progress([run for runs in groups for run in runs], label="testing", unit="run"):
+        config = retest_config(run, changes, ("ood.", *PUBLISHING), as_saved=True)
+        with caching(config, run):
+            data = data_to_test(config, run, is_saved="data.path" not in changes)
+            found: list[Strangers] = []
+            named = [[path] for path in paths] + [config.ood.path] * bool(config.ood.path)
+            for path in (None, *named):
+                each = deepcopy(config)
+                each.ood.path = path
+                found += filter(None, [find_strangers(each, data)])
+            if not found:
+                continue
+            if len({each.name for each in found}) < len(found):
+                raise InputError("two of the sets have the same name. Rename one.")
+            results = on_devices(
+                config, separate, load_model(run), data.shifted(config.shift), found
+            )
+        _save(run, results)
+        log_study(run, config, "ood", {f"ood/{each['set']}": (None, [each]) for each in results})
+        rows += [{"run": run.path.name, "method": run.metrics["method"]} | each for each in results]
+    if not rows:
+        raise InputError(
+            "there is nothing unknown to flag. Name files of such events, as `simulate --species` "
+            "makes them, or train with data.leave_out."
+        )
+    refresh_report(home, config)
+    return rows
+
+
+def _save(run: Run, rows: list[dict[str, Any]]) -> None:
+    """Sets of other names that were tested earlier stay."""
+    earlier = (Saved(run.metrics, {}, run.path).study("ood") or {}).get("rows", [])
+    save_study(run, "ood", {"rows": list({row["set"]: row for row in earlier + rows}.values())})

@@ -1,0 +1,114 @@
+"""Dong's significance at a working point: a cut on a discriminant, and its efficiency."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lightning_uq.errors import InputError
+from lightning_uq.metrics.dropout import (
+    Significance,
+    as_array,
+    as_samples,
+    in_widths,
+    interval,
+)
+
+_SMALLEST = np.finfo(np.float64).tiny
+
+
+def discriminant(samples: Any, signal: int, fractions: Sequence[float] | None = None) -> np.ndarray:
+    """`[passes, items]`: ln(p_signal / Σ f p), summed over the other classes.
+
+    Args:
+        samples: Probabilities `[passes, items, classes]`.
+        signal: The class to select.
+        fractions: The weight f of each other class, in their order. By default they are equal.
+
+    Example:
+        >>> round(float(discriminant([[[0.1, 0.3, 0.6]]], 2, [0.9, 0.1])[0, 0]), 4)  # ln 5
+        1.6094
+    """
+    samples = as_samples(samples)
+    weights = background_weights(samples.shape[2], signal, fractions)
+    signal_part, background = samples[..., signal], samples @ weights
+    return np.log(signal_part.clip(min=_SMALLEST)) - np.log(background.clip(min=_SMALLEST))
+
+
+def background_weights(classes: int, signal: int, fractions: Sequence[float] | None) -> np.ndarray:
+    if signal not in range(classes):
+        raise InputError(f"signal must be a class from 0 to {classes - 1}, not {signal!r}")
+    weights = np.full(classes - 1, 1 / (classes - 1)) if fractions is None else as_array(fractions)
+    if weights.shape != (classes - 1,) or weights.min() < 0 or not abs(weights.sum() - 1) < 0.011:
+        raise InputError(
+            f"the background fractions must be {classes - 1} numbers that add up to 1, one for "
+            f"each class but the signal, not {weights.tolist()}"
+        )
+    return np.insert(weights, signal, 0)
+
+
+def cut_for_efficiency(scores: Any, efficiency: float) -> float:
+    """The cut that the share `efficiency` of the signal's scores `[items]` lie above."""
+    scores = as_array(scores)
+    if not 0 < efficiency < 1:
+        raise InputError(f"an efficiency is a fraction such as 0.77, not {efficiency!r}")
+    if scores.ndim != 1 or not len(scores):
+        raise InputError(f"scores must be one for each signal item, not {list(scores.shape)}")
+    # With these plotting positions, the efficiency on new items is unbiased.
+    return float(np.quantile(scores, 1 - efficiency, method="weibull"))
+
+
+def cut_significance(scores: Any, cut: float, centre: str = "median") -> Significance:
+    """How far each item's scores `[passes, items]` lie above a cut. It needs no label."""
+    scores = as_array(scores)
+    found = interval(scores, centre)
+    gap = found.centre - cut
+    width = np.abs(found.centre - np.where(gap > 0, found.low, found.high))
+    # An item that sits on the cut in all its passes is not above it.
+    z = np.where((gap == 0) & (width == 0), -np.inf, in_widths(gap, width))
+    return Significance(z, (scores > cut).mean(axis=0))
+
+
+class EfficiencyBands:
+    """The share of items above a cut, in bins of any variable. Items may come in several parts.
+
+    Args:
+        cut: On the score.
+        edges: Of the bins. Each holds its lower edge, and items outside all are left out.
+        centre: `median`, `mean` or `mode`.
+    """
+
+    def __init__(self, cut: float, edges: Sequence[float], centre: str = "median") -> None:
+        self._cut, self._edges, self._centre = cut, as_array(edges), centre
+        if self._edges.ndim != 1 or len(edges) < 2 or not (np.diff(self._edges) > 0).all():
+            raise InputError(f"edges must be two or more rising numbers, not {edges}")
+        self._sums: Any = 0
+
+    def update(self, scores: Any, variable: Any) -> None:
+        """Add the scores `[passes, items]` of signal items, with their `variable` `[items]`."""
+        scores, variable = as_array(scores), as_array(variable)
+        if scores.ndim != 2 or variable.shape != scores.shape[1:] or np.isnan(variable).any():
+            raise InputError("scores must be [passes, items], with a number for each as variable")
+        found = interval(scores, self._centre)
+        is_above = np.vstack([found.centre, found.low, found.high, scores]) > self._cut
+        bins = np.digitize(variable, self._edges)[:, None] == np.arange(1, len(self._edges))
+        self._sums = self._sums + np.vstack([np.ones_like(variable), variable, is_above]) @ bins
+
+    def compute(self) -> dict[str, np.ndarray]:
+        """For each bin, with NaN in an empty one:
+
+        `efficiency` takes each item at its centre. `correlated_low` and `correlated_high` move
+        all items to the same end of their intervals at once. `pass_median`, `pass_low` and
+        `pass_high` are the median and the 68% interval of the efficiency of one pass.
+        """
+        if not np.ndim(self._sums):
+            raise InputError("no items have been added")
+        items = self._sums[0]
+        means = self._sums[1:] / items.clip(min=1)
+        passes = interval(means[4:])
+        names = ("variable", "efficiency", "correlated_low", "correlated_high")
+        columns = dict(zip(names, means, strict=False))
+        columns |= {"pass_median": passes.centre, "pass_low": passes.low, "pass_high": passes.high}
+        bins = {"low": self._edges[:-1], "high": self._edges[1:], "items": items.astype(int)}
+        return bins | {name: np.where(items, each, math.nan) for name, each in columns.items()}

@@ -1,0 +1,153 @@
+"""The dropout significance of a run: its closure, its convergence and its efficiency bands."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lightning_uq.metrics.dropout import CENTRES
+from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.report.figures.canvas import GUIDE, Plot, literal
+
+BLUE, RED, GREEN = "#0072B2", "#D55E00", "#009E73"
+
+_CENTRE_COLOURS = dict(zip(CENTRES, (BLUE, RED, GREEN), strict=True))
+_WIDE: dict[str, Any] = {"color": "#A6CEE8", "linewidth": 11, "zorder": 1}
+_NARROW: dict[str, Any] = {"color": "#E69F00", "linewidth": 5, "zorder": 1.5}
+_RESIDUAL_EDGES = np.linspace(-0.205, 0.205, 42).tolist()
+
+
+def studied(comparison: Comparison, name: str) -> Iterator[tuple[Entry, dict[str, Any], str]]:
+    """Each method that has the study, and the ending of its figures' names."""
+    for entry in comparison.entries:
+        if study := entry.study(name):
+            yield entry, study, f"{entry.method}_{entry.variant + 1}".removesuffix("_1")
+
+
+def column(rows: Sequence[Mapping[str, Any]], key: str) -> np.ndarray:
+    return np.array([row[key] for row in rows], float)
+
+
+def source(study: Mapping[str, Any]) -> str:
+    passes = (study.get("rows") or [study])[0]["passes"]
+    return (
+        f" From {study['run']}, with {passes:,} passes over {study['subset']} of {study['data']}."
+    )
+
+
+def closure(comparison: Comparison) -> Iterator[Plot]:
+    caption = (
+        "Left and centre: each item's calculated probability, Φ of its significance, against the "
+        "share of its passes that succeed. Both come from the same passes, so they test a Gaussian "
+        "approximation and not calibration. Residuals past ±0.2 are in the outer bins. Right: true "
+        "calibration, against the labels, of the mean probability and of the label-free form."
+    )
+    for entry, study, ending in studied(comparison, "duq"):
+        title = f"Dropout significance: closure and calibration, {entry.title}"
+        plot = Plot(f"duq_closure_{ending}", title, caption + source(study), 3, height=3.5)
+        scatter, residuals, truth = plot.axes
+        forms = {"": ("True class against its rival", BLUE, study)}
+        for point in study["working_points"][len(study["working_points"]) // 3 :][:1]:
+            name = f"{point['signal']} at {point['target']:.0%}"
+            forms[f"_{point['target']:g}"] = (name, RED, point)
+        handles: list[Any] = []
+        for key, (name, colour, figures) in forms.items():
+            x, y = (np.array(study["points"][kind + key]) for kind in ("observed", "calculated"))
+            handles += scatter.plot(x, y, ".", color=colour, markersize=3, alpha=0.6)
+            label = f"Width {figures['residual_width']:.1%}"
+            gaps = (y - x).clip(-0.2, 0.2)
+            residuals.hist(gaps, _RESIDUAL_EDGES, histtype="step", color=colour, label=label)
+            plot.record(entry, curve=name, calculated=y, observed=x)
+        names = [name for name, *_ in forms.values()]
+        for key, name, colour in (
+            ("confidence", "Mean probability", "black"),
+            ("stability", "Label-free Φ(Z)", GREEN),
+        ):
+            stated, right, items = (
+                column(study["reliability"][key], each) for each in ("stated", "accuracy", "items")
+            )
+            # Laplace's rule gives a bin with no mistake an error too.
+            error = np.sqrt((right * items + 1) * ((1 - right) * items + 1) / (items + 2) ** 3)
+            handles.append(truth.errorbar(stated, right, error, color=colour, marker="o", lw=0.9))
+            names.append(name)
+            plot.record(entry, curve=name, stated=stated, accuracy=right, items=items)
+        for axes in (scatter, truth):
+            axes.axline((0, 0), slope=1, **GUIDE)
+            axes.set(xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
+        sample = f"{study['calculated']:.1%} calculated, {study['observed']:.1%} observed"
+        scatter.set(xlabel="Observed share of passes", ylabel="Calculated", title=sample)
+        residuals.set(xlabel="Calculated − observed", ylabel="Items", yscale="log", title="Closure")
+        residuals.legend(loc="upper left", handlelength=1)
+        calibration = f"True calibration: ACE {study['ace']:.1%}"
+        truth.set(xlabel="Stated probability", ylabel="Accuracy", title=calibration)
+        plot.legend(handles, names)
+        yield plot
+
+
+def convergence(comparison: Comparison) -> Iterator[Plot]:
+    caption = (
+        "From only the first so many passes, for each choice of centre. Left: how far an item's "
+        "centre for its true class still is from its final value, as a root mean square. Centre: "
+        "the closure's width. Right: the calculated accuracy of the sample, and the observed one."
+    )
+    panels = {
+        "drift": "Distance from the final centre",
+        "residual_width": "Residual width",
+        "calculated": "Sample accuracy",
+    }
+    for entry, study, ending in studied(comparison, "duq"):
+        title = f"Dropout significance: passes, and median against mean, {entry.title}"
+        plot = Plot(f"duq_passes_{ending}", title, caption + source(study), 3, height=3.0)
+        handles = []
+        for centre, colour in _CENTRE_COLOURS.items():
+            rows = [row for row in study["convergence"] if row["centre"] == centre]
+            values = {key: column(rows, key) for key in ("passes", "observed", *panels)}
+            for axes, (key, label) in zip(plot.axes, panels.items(), strict=True):
+                # The last distance is 0 by its definition.
+                shown = slice(-1 if key == "drift" else None)
+                line = axes.plot(values["passes"][shown], values[key][shown], "o-", color=colour)
+                axes.set(xscale="log", xlabel="Passes", ylabel=label)
+                axes.set_xlim(values["passes"][0] / 1.5, values["passes"][-1] * 1.5)
+            handles += line
+            plot.record(entry, centre=centre, **values)
+        handles += plot.axes[2].plot(values["passes"], values["observed"], "--", color="black")
+        for axes in plot.axes[:2]:
+            axes.set_ylim(bottom=0)
+        plot.legend(handles, [*map(str.capitalize, CENTRES), "Observed"])
+        yield plot
+
+
+def efficiency(comparison: Comparison) -> Iterator[Plot]:
+    caption = (
+        "The share of true signal above a cut that was chosen on validation events, with each item "
+        "at its centre, and its binomial error. The correlated band moves every item to the same "
+        "end of its 68% interval: it does not shrink with more items, and is the cautious "
+        "systematic. The per-pass band is the 68% interval of one pass's efficiency. Dropout masks "
+        "are independent between items, so it shrinks as 1/√N, unless the weights themselves vary."
+    )
+    for entry, study, ending in studied(comparison, "duq"):
+        points = study["working_points"]
+        if not points or not any(next(iter(study["bands"].values()))["items"]):
+            continue
+        title = f"Efficiency for {points[0]['signal']}, {entry.title}"
+        name, text = f"duq_efficiency_{ending}", caption + source(study)
+        plot = Plot(name, title, text, len(points), height=3.0, sharey=True)
+        for axes, point in zip(plot.axes, points, strict=True):
+            bins = {
+                k: np.array(v, float) for k, v in study["bands"][f"{point['target']:g}"].items()
+            }
+            plot.record(entry, target=point["target"], cut=point["cut"], **bins)
+            bins = {key: values[bins["items"] > 0] for key, values in bins.items()}
+            x, y, items = bins["variable"], bins["efficiency"], bins["items"]
+            error = np.sqrt((y * items + 1) * ((1 - y) * items + 1) / (items + 2) ** 3)
+            handles = [
+                axes.errorbar(x, y, error, color="black", marker="o", linestyle="", lw=0.9),
+                axes.vlines(x, bins["correlated_low"], bins["correlated_high"], **_WIDE),
+                axes.vlines(x, bins["pass_low"], bins["pass_high"], **_NARROW),
+            ]
+            axes.axhline(point["target"], **GUIDE)
+            axes.set(xlabel=literal(study["variable"]), ylim=(-0.03, 1.03), xmargin=0.1)
+            axes.set(title=f"{point['target']:.0%}: D > {point['cut']:.2f}")
+        plot.axes[0].set_ylabel("Efficiency")
+        plot.legend(handles, ["Efficiency", "Fully correlated band", "Per-pass band"])
+        yield plot

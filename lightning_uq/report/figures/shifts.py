@@ -1,0 +1,63 @@
+"""Each method's results against the strength of a detector shift."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lightning_uq.report.comparison import Comparison
+from lightning_uq.report.figures.canvas import GUIDE, Plot, look, say_empty
+
+_AXES = {
+    "energy_scale": "Energy scale",
+    "lifetime_ms": "1 / electron lifetime (1/ms)",
+    "recombination_cm_per_mev": "Birks' constant (cm/MeV)",
+    "diffusion_mm": "Diffusion at full drift (mm)",
+    "noise_mev": "Noise (MeV)",
+    "threshold_mev": "Threshold (MeV)",
+    "dead_fraction": "Dead share of the wires",
+    "rotation_deg": "Rotation (degrees)",
+}
+_PANELS = {
+    "accuracy": ("Accuracy", 1),
+    "ace": ("ACE (%)", 100),
+    "entropy": ("Mean entropy (nats)", 1),
+    "coverage": ("Conformal coverage", 1),
+}
+_RECORDED = ("strength", "items", *_PANELS, "auroc", "nll", "scaled_ace", "level", "size")
+_SHIFTS_A_FIGURE = 4
+
+
+def curves(comparison: Comparison) -> Iterator[Plot]:
+    caption = (
+        "The test events under one shift at a time, with the networks and their calibration "
+        "fixed. A method that knows its limits gains entropy as it loses accuracy, and keeps its "
+        "ACE. The dotted line is the level of the sets, which is guaranteed only with no shift. "
+        "Curves are means over the seeds that were scanned."
+    )
+    entries = comparison.entries
+    found = {name: [(e, e.studies(f"shift_{name}")) for e in entries] for name in _AXES}
+    names = [name for name in _AXES if any(studies for _, studies in found[name])]
+    for number, first in enumerate(range(0, len(names), _SHIFTS_A_FIGURE), start=1):
+        shown = names[first : first + _SHIFTS_A_FIGURE]
+        title = "Detector shifts" + ", continued" * (number > 1)
+        plot = Plot(f"shifts_{number}", title, caption, len(shown) * len(_PANELS), height=2.2)
+        for line, name in enumerate(shown):
+            panels = plot.axes[line * len(_PANELS) :]
+            for entry, studies in found[name]:
+                if not studies:
+                    continue
+                tables = [
+                    np.array([[r[k] for k in _RECORDED] for r in s["rows"]], float) for s in studies
+                ]
+                alike = [each for each in tables if np.array_equal(each[:, 0], tables[0][:, 0])]
+                columns = dict(zip(_RECORDED, np.mean(alike, axis=0).T, strict=True))
+                plot.record(entry, shift=name, seeds=len(alike), **columns)
+                for axes, (key, (label, scale)) in zip(panels, _PANELS.items(), strict=False):
+                    axes.plot(columns["strength"], scale * columns[key], **look(entry))
+                    axes.set(xlabel=_AXES[name], ylabel=label)
+                    axes.locator_params(nbins=5)
+                panels[len(_PANELS) - 1].axhline(columns["level"][0], **GUIDE)
+        if all(np.isnan(record["coverage"]) for record in plot.records):
+            say_empty(plot.axes[len(_PANELS) - 1], "Not calibrated")
+        plot.method_legend([e for e in entries if any(e.study(f"shift_{n}") for n in shown)])
+        yield plot
