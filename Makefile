@@ -1,4 +1,5 @@
 # make sweep TASK=mpv|single|segmentation [DATA=path] [ARGS="key=value ..."]
+# make study [SIZE=cpu|paper] [ARGS="key=value ..."]
 # make test
 
 PYTHON ?= python3
@@ -7,6 +8,7 @@ VENV ?= .venv
 TASK := mpv
 DATA :=
 ARGS :=
+SIZE := cpu
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
@@ -14,13 +16,16 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: sweep test test-slow test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
+.PHONY: sweep study test test-slow test-install test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
 
 # The path travels in the environment, so the shell never reads it as code or as a glob.
 sweep: export SWEEP_DATA := $(value DATA)
 sweep: $(VENV)/.installed
 	@set -f; $(BIN)/python -m lightning_uq sweep sweeps/$(TASK).yaml \
 		$${SWEEP_DATA:+"data.path=$$SWEEP_DATA"} $(ARGS)
+
+study: geant4
+	@set -f; $(BIN)/python -m scripts.study --size $(SIZE) $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(PYTEST) -m "not slow and not slurm" $(ARGS)
@@ -31,6 +36,9 @@ test-slow: $(VENV)/.installed-dev
 test-slurm: $(VENV)/.installed-dev
 	scripts/with-slurm $(BIN)/python -m pytest tests/experiment/launchers -m slurm $(ARGS)
 
+test-install: $(VENV)/.installed-dev
+	scripts/check-install $(BIN)/python
+
 test-kills: $(VENV)/.installed-dev
 	$(BIN)/python -m scripts.kill_sweeps $(ARGS)
 
@@ -38,6 +46,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 geant4: $(VENV)/.installed-geant4
 	$(BIN)/python -m lightning_uq fetch-geant4-data
@@ -61,6 +70,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.graph_features
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.passes
 	$(BIN)/python -m benchmarks.metric_error
 
 $(VENV)/.installed: pyproject.toml constraints.txt

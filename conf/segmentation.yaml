@@ -6,7 +6,8 @@ output: runs/segmentation
 data:
   batch_size: 2
 model:
-  depth: 3
+  depth: 5
+  dropout: 0.05
 optim:
   lr: 0.01
 trainer:

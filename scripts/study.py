@@ -17,16 +17,27 @@ METHODS = (
 KINDS = {"mpv": "multi", "single": "single", "segmentation": "multi"}
 SPECIES = ("kaon", "deuteron", "pair")
 SIMULATION_SEED = 1
+# The overrides that still apply to finished runs.
+WHERE = ("trainer.accelerator", "trainer.devices", "wandb.")
 
 
 @dataclass(frozen=True)
 class Size:
-    """The events of each kind, each task's settings, and the steps of the learning curve."""
+    """How large a study is.
+
+    Attributes:
+        events: Of each kind.
+        shifted_events: Those tested under each shift, and simulated of each unknown species.
+        settings: For each task.
+        curve: The steps of segmentation's learning curve.
+        scan: The shifts, if not all.
+    """
 
     events: dict[str, int]
-    unknown_events: int
+    shifted_events: int
     settings: dict[str, str]
     curve: str
+    scan: str = ""
 
 
 SIZES = {
@@ -38,10 +49,10 @@ SIZES = {
             "single": "data.val_fraction=0.05 data.test_fraction=0.15 data.test_batch_size=16 "
             "trainer.max_epochs=2",
             "segmentation": "data.val_fraction=0.01 data.test_fraction=0.1667 "
-            "data.calibration_fraction=0.01 model.depth=5 trainer.max_steps=1500 "
+            "data.calibration_fraction=0.01 trainer.max_steps=1500 "
             "mc_dropout.passes=10 variational.passes=5",
         },
-        "[375,1500,6000]",
+        "[375,1500,4500]",
     ),
     # 80,000 events to train, 2,000 to validate, 18,000 to test, and 2,000 more for the sets.
     "paper": Size(
@@ -53,7 +64,7 @@ SIZES = {
             for task, own in {
                 "mpv": "data.batch_size=128 trainer.max_epochs=40",
                 "single": "data.batch_size=256 model.depth=5 model.blocks=2 trainer.max_epochs=40",
-                "segmentation": "data.batch_size=64 model.depth=5 model.blocks=2 "
+                "segmentation": "data.batch_size=64 model.blocks=2 "
                 "model.filters=32 optim.lr=0.005 trainer.max_epochs=24",
             }.items()
         },
@@ -69,6 +80,7 @@ SIZES = {
             "launch.parallel=0",
         ),
         "[1,2]",
+        "shift.energy_scale=0.9",
     ),
 }
 
@@ -83,7 +95,9 @@ def simulated(folder: Path, kind: str, events: int, species: str | None = None) 
     path = folder / "events" / kind / f"{species or events}.h5"
     if not path.exists():
         more = ["--species", species] if species else []
-        run("simulate", kind, "--events", events, "--seed", SIMULATION_SEED, "--output", path, *more)
+        run(
+            "simulate", kind, "--events", events, "--seed", SIMULATION_SEED, "--output", path, *more
+        )
     return path
 
 
@@ -100,9 +114,17 @@ def study(task: str, size: Size, folder: Path, overrides: list[str]) -> None:
     def aside(name: str, *changes: str) -> None:
         run("sweep", task, *settings, "method=deterministic", *changes, f"output={folder / name}")
 
+    if task != "segmentation":
+        quiet = ["report.enabled=false", *(each for each in overrides if each.startswith(WHERE))]
+        sets = [simulated(folder, kind, size.shifted_events, species) for species in SPECIES]
+        run("ood", output, *sets, *quiet, "--seeds", 1)
+        run("scan", output, *quiet, *size.scan.split(), "--events", size.shifted_events)
     if task == "mpv":
         aside("paper_features", "graph.features=paper")
         aside("no_context", "model.rounds=0")
+        patterns = ("methods/mpv/mpv-det*", "methods/mpv/mpv-edl_mll*", "no_context/mpv-*")
+        members = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+        run("combine", *members, "--output", folder / "mixed")
     if task == "segmentation":
         aside("learning_curve", "seed=0", f"trainer.max_steps={size.curve}")
 

@@ -64,3 +64,21 @@ def quick(small_store, tmp_path):
         "launch.parallel=0",
         "report.enabled=false",
     ]
+
+
+@pytest.fixture
+def own_tasks(monkeypatch, tmp_path):
+    """Work in an empty folder, and forget the tasks that the test registers."""
+    # Imported late, so that Triton's interpreter is chosen first.
+    from lightning_uq.tasks import TASKS
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(TASKS, "known", dict(TASKS.known))
+    monkeypatch.setattr(TASKS, "files", set())
+    monkeypatch.setenv("LIGHTNING_UQ_TASKS", "")
+
+
+@pytest.fixture
+def examples(own_tasks, monkeypatch):
+    files = (Path(__file__).parents[1] / "examples").glob("*.py")
+    monkeypatch.setenv("LIGHTNING_UQ_TASKS", os.pathsep.join(map(str, files)))

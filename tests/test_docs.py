@@ -1,34 +1,131 @@
+import os
 import re
+import shlex
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
+from lightning_uq.cli import main
+from lightning_uq.cli.parser import build_parser
+from lightning_uq.data import write_events
+from lightning_uq.experiment import fit, load_config
 from lightning_uq.experiment.config import build_config, flat_settings
-from lightning_uq.tasks import TASKS
+from lightning_uq.experiment.settings_text import parse_overrides
+from lightning_uq.tasks.registry import BUILT_IN
+from tests.commands import run
+from tests.extras import needs
 
-DOCS = Path(__file__).parents[1] / "docs"
-SNIPPETS = {
-    page.name: snippets
-    for page in sorted(DOCS.glob("*.md"))
-    if (snippets := re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    p.name: p.read_text("utf-8") for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+TRAINING = [
+    "trainer.max_steps=2",
+    "mc_dropout.passes=2",
+    "launch.parallel=0",
+    "report.enabled=false",
+]
+SMALL = {
+    "fit": TRAINING,
+    "sweep": TRAINING,
+    "duq": ["duq.passes=4", "duq.items=50"],
+    "simulate": ["--events", "3"],
+    "scan": ["--events", "3"],
 }
 
 
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+def commands(page, language):
+    """As words. `make sweep` gives the command that it wraps, and other programs are left out."""
+    for line in "".join(blocks(page, language)).replace("\\\n", " ").splitlines():
+        match shlex.split(line, comments=True):
+            case ["lightning-uq", *words]:
+                yield words
+            case ["make", "sweep", *variables]:
+                given = dict(each.split("=", 1) for each in variables)
+                data = [f"data.path={given['DATA']}"] if "DATA" in given else []
+                yield ["sweep", given["TASK"], *data, *given.get("ARGS", "").split()]
+            case ["python", script, *words] if script.startswith("examples/"):
+                yield words
+
+
 def test_every_setting_is_listed_with_its_default():
-    page = (DOCS / "configuration.md").read_text(encoding="utf-8")
-    listed = dict(re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", page, re.MULTILINE))
+    listed = dict(
+        re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", PAGES["configuration.md"], re.MULTILINE)
+    )
     defaults = {}
-    for task in reversed(TASKS):
+    for task in reversed(BUILT_IN):
         defaults |= flat_settings(build_config({"task": task}))
     assert listed == {
         key: str(value).lower().replace("none", "null") for key, value in defaults.items()
     }
 
 
-@pytest.mark.parametrize("page", SNIPPETS)
-def test_python_snippets_run_and_print(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_pages_and_headings_that_exist(page):
+    home = ROOT if page == "README.md" else ROOT / "docs"
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        assert (home / file).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[Path(file).name or page], re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python_snippets_run_and_print(page, own_tasks, monkeypatch, capsys):
     monkeypatch.setenv("WANDB_MODE", "disabled")
-    for snippet in SNIPPETS[page]:
-        exec(snippet, {})
+    monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
+    for snippet in blocks(page, "python"):
+        exec(snippet, {"__name__": "__main__"})
         assert capsys.readouterr().out
+
+
+def test_commands_for_a_cluster_or_a_server_have_real_flags_and_keys():
+    found = [words for page in PAGES for words in commands(page, "bash")]
+    assert len(found) > 5
+    for words in found:
+        _, unknown = build_parser().parse_known_args(words)
+        assert not [word for word in unknown if word.startswith("-")]
+        build_config(parse_overrides(word for word in words if "=" in word))
+
+
+@pytest.mark.slow
+@needs("geant4_pybind")
+@pytest.mark.parametrize("page", [page for page in PAGES if list(commands(page, "sh"))])
+def test_commands_run_at_a_small_size(page, examples, multi_events, monkeypatch, capsys):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    for folder in ("conf", "sweeps"):
+        shutil.copytree(ROOT / folder, folder)
+    write_events("events.h5", multi_events[:40])
+    write_events("other.h5", multi_events[40:50])
+    Path("predictions.csv").write_text(blocks("predictions.md", "text")[0])
+    first = fit(load_config("mpv", [*TRAINING, "method=mc_dropout", "data.path=events.h5"]))
+    for words in commands(page, "sh"):
+        words = [re.sub("^RUN", os.fspath(first.path), word) for word in words]
+        words = [str(next(Path().glob(word))) if "*" in word else word for word in words]
+        more = SMALL.get(words[0], [])
+        if words[0] in ("fit", "sweep") and not {"digits", "btagging"} & set(words):
+            more = [*more, "data.path=events.h5"]
+        if words[0] == "sweep" and not any(word.startswith("seed=") for word in words):
+            more = [*more, "seed=0"]
+        assert main([*words, *more]) == 0, (words, capsys.readouterr().err)
+
+
+@pytest.mark.slow
+@needs("geant4_pybind")
+def test_the_study_runs_at_a_small_size(tmp_path):
+    words = ["--size", "check", "--output", tmp_path, "wandb.mode=disabled", "report.enabled=false"]
+    run(*words, program=[sys.executable, "-m", "scripts.study"], cwd=ROOT)
+    assert len((tmp_path / "methods/results.csv").read_text().splitlines()) == 1 + 3 * 8
+    assert (tmp_path / "methods/report/single/shifts_1.png").exists()
+
+
+def test_help_waits_for_no_heavy_import():
+    imported = run("--help", program=[sys.executable, "-X", "importtime", "-m", "lightning_uq"])
+    assert "usage: lightning-uq" in imported
+    assert not re.search(r"\| +(torch|scipy|h5py|wandb|matplotlib)$", imported, re.MULTILINE)

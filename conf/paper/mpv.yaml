@@ -2,6 +2,7 @@
 task: mpv
 output: runs/paper/mpv
 data:
+  calibration_fraction: 0  # the paper keeps no events for prediction sets
   batch_size: 128
   augment: false
 optim:

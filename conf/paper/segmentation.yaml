@@ -2,6 +2,7 @@
 task: segmentation
 output: runs/paper/segmentation
 data:
+  calibration_fraction: 0  # the paper keeps no events for prediction sets
   batch_size: 64
   augment: false
 optim:

@@ -2,6 +2,7 @@
 task: single
 output: runs/paper/single
 data:
+  calibration_fraction: 0  # the paper keeps no events for prediction sets
   batch_size: 256
   augment: false
 optim:

@@ -91,7 +91,9 @@ def scan(arguments: Namespace) -> str:
     """Test a finished sweep under detector shifts of rising strength."""
     from lightning_uq import experiment
 
-    rows = experiment.scan(arguments.folder, arguments.words, seeds=arguments.seeds)
+    rows = experiment.scan(
+        arguments.folder, arguments.words, seeds=arguments.seeds, events=arguments.events
+    )
     shown = ["shift", "run", "strength", "items", "accuracy", "ace", "entropy", "coverage"]
     return _table(rows, shown, arguments.json)
 
@@ -100,7 +102,7 @@ def ood(arguments: Namespace) -> str:
     """Say how well each method of a finished sweep flags particles that it does not know."""
     from lightning_uq import experiment
 
-    rows = experiment.ood(arguments.folder, *_split(arguments.words))
+    rows = experiment.ood(arguments.folder, *_split(arguments.words), seeds=arguments.seeds)
     aurocs = [name for name in rows[0] if name.startswith("auroc")]
     return _table(rows, ["set", "run", "unknown_items", *aurocs], arguments.json)
 

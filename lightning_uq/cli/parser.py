@@ -94,11 +94,13 @@ def build_parser() -> ArgumentParser:
     add_runs(scan)
     add_overrides(scan, "shift.energy_scale=[0.9,1.1], to scan only that")
     scan.add_argument("--seeds", type=int, default=1, help="runs of each method (default: 1)")
+    scan.add_argument("--events", type=int, help="test events to use (default: all)")
 
     ood = add("ood", commands.ood)
     add_runs(ood)
     help = "sets of unknown particles, and any key=value such as ood.items=all"
     ood.add_argument("words", nargs="*", default=[], metavar="FILE", help=help)
+    ood.add_argument("--seeds", type=int, help="runs of each method (default: all)")
 
     combine = add("combine", commands.combine)
     help = "runs or folders of runs, and any key=value"

@@ -13,7 +13,8 @@ from lightning_uq.experiment.models import DISAGREEMENTS, MIXED, Mixture, Model
 from lightning_uq.experiment.schema import Config
 from lightning_uq.metrics.collection import Scorecard
 from lightning_uq.summary.resampling import Resampler
-from lightning_uq.summary.summariser import plain
+from lightning_uq.summary.rows import Rows
+from lightning_uq.summary.summariser import ROWS_AT_A_TIME, plain
 from lightning_uq.tasks import TASKS
 
 _ALL_DIGITS = 17
@@ -43,16 +44,29 @@ class Results:
         }
         self._resampler = Resampler(task.classes) if in_full else None
         self._sums = dict.fromkeys(["entropy", *DISAGREEMENTS * isinstance(model, Mixture)], 0.0)
+        self._waiting: list[tuple[Rows, np.ndarray]] = []
+        self._rows = 0
 
     def add(self, answers: Answers) -> None:
         prediction, scored = answers.prediction, answers.label >= 0
-        self._card.update(prediction.probs, torch.from_numpy(answers.label), prediction.predicted)
         for name in self._sums:
             values = prediction.extras.get(name, prediction.entropy)
             self._sums[name] += values.numpy()[scored].sum()
+        columns = prediction.probs.numpy(), answers.label, prediction.predicted.numpy()
+        noise = event_noise(answers.event)
+        self._waiting.append((Rows(*columns, answers.event).where(scored), noise[scored]))
+        self._rows += len(noise)
+        if self._rows >= ROWS_AT_A_TIME:
+            self._flush()
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        parts, noises = zip(*self._waiting, strict=True)
+        rows, noise, self._waiting, self._rows = Rows.joined(parts), np.concatenate(noises), [], 0
+        self._card.update(*map(torch.from_numpy, (rows.probs, rows.label, rows.predicted)))
         if not self._calibration:
             return
-        rows = replace(answers.rows(with_energy=False), earlier={}).where(scored)
         for name, scaling in self._scalings.items():
             probs = scaling(rows.probs)
             # A temperature changes no answer, and so leaves a vote standing.
@@ -60,15 +74,16 @@ class Results:
             self._scaled[name].update(*map(torch.from_numpy, (probs, rows.label, answer)))
             if self._resampler and name == "temperature":
                 self._resampler.add(replace(rows, probs=probs))
-        noise = event_noise(answers.event)[scored]
         for kind, coverage in self._coverage.items():
             coverage.add(self._calibration.sets[kind](rows.probs, noise), rows.label, rows.event)
 
     @property
     def mean_entropy(self) -> float:
+        self._flush()
         return float(self._sums["entropy"] / self._card.items)
 
     def metrics(self) -> dict[str, Any]:
+        self._flush()
         config, calibration = self._config, self._calibration
         method = MIXED if isinstance(self._model, Mixture) else config.method
         run: dict[str, Any] = {"task": config.task, "method": method, "seed": config.seed}
@@ -88,6 +103,7 @@ class Results:
         return metrics
 
     def calibration_record(self) -> dict[str, Any]:
+        self._flush()
         assert self._calibration
         assert self._resampler
         with np.errstate(invalid="ignore", divide="ignore"):

@@ -12,8 +12,8 @@ from lightning_uq.summary.resampling import Resampler
 from lightning_uq.summary.rows import Rows
 
 _MAX_CLASSES = 20
-# Each addition to the resamples has a fixed cost, so small batches wait for more.
-_ROWS_AT_A_TIME = 2**16
+# Each addition to a tally has a fixed cost, so small batches wait for more.
+ROWS_AT_A_TIME = 2**16
 
 
 class Summariser:
@@ -30,7 +30,7 @@ class Summariser:
         self._waiting.append(rows.labelled())
         self._curves.add_earlier(self._waiting[-1])
         self._rows += len(rows)
-        if self._rows >= _ROWS_AT_A_TIME:
+        if self._rows >= ROWS_AT_A_TIME:
             self._flush()
 
     def result(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 
@@ -63,8 +64,9 @@ def test_split_folders_are_used(quick, multi_events, tmp_path):
     for part, events in (("train", slice(0, 9)), ("val", slice(9, 11)), ("test", slice(11, 14))):
         write_pilarnet_m(tmp_path / "m" / part / "f.h5", multi_events[events])
     data = _data(*quick, f"data.path={tmp_path / 'm'}")
+    parts = vars(data.split) | {"train": np.union1d(data.split.train, data.split.calibration)}
     for part, size in (("train", 9), ("val", 2), ("test", 3)):
-        files, entries = data.dataset.locate(getattr(data.split, part))
+        files, entries = data.dataset.locate(parts[part])
         assert {data.files[file].path.parent.name for file in files} == {part}
         assert entries.tolist() == list(range(size))
 

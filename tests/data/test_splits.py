@@ -25,7 +25,22 @@ def _split(roles, seed=0):
     ],
 )
 def test_the_papers_shares_with_a_floor_on_validation(events, sizes):
-    assert [len(part) for part in vars(_split(["train"] * events)).values()] == sizes
+    assert [len(part) for part in vars(_split(["train"] * events)).values()] == [*sizes, 0]
+
+
+@pytest.mark.parametrize(("events", "size"), [(100_000, 2000), (600, 60), (3, 0)])
+def test_calibration_events_come_out_of_the_training_ones_alone(events, size):
+    shares = {"val_fraction": 0.02, "test_fraction": 0.18, "min_val": 60, "seed": 0}
+    without, split = (
+        split_events(np.array(["train"] * events), **shares, calibration_fraction=each)
+        for each in (0, 0.02)
+    )
+    assert len(split.calibration) == size
+    assert sorted([*split.train, *split.calibration]) == without.train.tolist()
+    assert (split.val.tolist(), split.test.tolist()) == (
+        without.val.tolist(),
+        without.test.tolist(),
+    )
 
 
 @given(st.lists(st.sampled_from(["train", "val", "test"]), min_size=1), st.integers(0, 2**32 - 1))

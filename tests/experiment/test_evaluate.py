@@ -40,8 +40,8 @@ def test_real_events_are_tested_whole(run, real_samples, caplog, revision):
 
 def test_events_that_trained_the_run_are_counted_in_any_format(run, multi_events, tmp_path, caplog):
     path = write_pilarnet_m(tmp_path / "overlap.h5", multi_events[:80])
-    assert evaluate(run, [f"data.path={path}"])["seen_events"] == 49
-    assert "49 of these events trained the run" in caplog.text
+    assert evaluate(run, [f"data.path={path}"])["seen_events"] == 43
+    assert "43 of these events trained the run" in caplog.text
 
 
 def test_other_data_with_split_folders_is_tested_on_its_test_folder(run, multi_events, tmp_path):

@@ -146,7 +146,7 @@ def test_trainer_settings(quick, settings, epochs):
 def test_a_run_records_how_it_was_made(quick, small_store):
     finished = run(*quick, "seed=4")
     record = json.loads((finished.path / "run.json").read_text())
-    assert record["format_version"] == 1
+    assert record["format_version"] == 2
     assert torch.__version__.startswith(record["versions"]["torch"])
     assert (
         record["data"]["files"][0]["sha256"] == hashlib.sha256(small_store.read_bytes()).hexdigest()

@@ -82,8 +82,10 @@ def test_a_bad_event_keeps_the_earlier_output(segmenter, multi_events, tmp_path,
     command = ["predict", str(segmenter.path), str(good), "--output", str(tmp_path / "p.h5")]
     assert main(command) == 0
     before = (tmp_path / "p.h5").read_bytes()
+    capsys.readouterr()
     assert main([*command, str(tmp_path / "bad.npz"), f"data.num_workers={workers}"]) == 2
-    (line,) = capsys.readouterr().err.splitlines()
+    warning, line = capsys.readouterr().err.splitlines()
+    assert "6 events are too few for sets" in warning
     assert "bad.npz, entry 0: voxel 0 has energy nan" in line
     assert (tmp_path / "p.h5").read_bytes() == before
     assert len(list(tmp_path.iterdir())) == 3

@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from inspect import isgeneratorfunction
 from itertools import pairwise
 
 import numpy as np
@@ -138,7 +139,10 @@ def test_the_lines_that_are_drawn_are_the_numbers_that_are_saved(swept, comparis
         assert line.get_color() == curve.get_color()
 
 
-@pytest.mark.parametrize("figure", FIGURES, ids=lambda figure: figure.__name__)
+OF_EVERY_SWEEP = [figure for figure in FIGURES if not isgeneratorfunction(figure)]
+
+
+@pytest.mark.parametrize("figure", OF_EVERY_SWEEP, ids=lambda figure: figure.__name__)
 def test_every_panel_has_content_and_labels_and_is_saved_three_ways(swept, comparison, figure):
     plot = figure(comparison)
     for axes in plot.axes:

@@ -108,3 +108,17 @@ def test_the_command_makes_the_bundled_sample(tmp_path, capfd, kind):
     for new, bundled in zip(open_events(output), open_events(sample_path(kind))[:4], strict=True):
         assert new.grid == bundled.grid
         assert new.particles.kinetic_energy[0] == bundled.particles.kinetic_energy[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "species", "pdg"),
+    [("single", "kaon", 321), ("multi", "deuteron", 1_000_010_020), ("single", "pair", 0)],
+)
+def test_an_unknown_species_is_one_primary_of_no_class(tmp_path, kind, species, pdg):
+    simulate(kind, events=4, seed=0, output=tmp_path / "odd.h5", workers=1, species=species)
+    for event in open_events(tmp_path / "odd.h5"):
+        truth = event.particles
+        (row,) = np.flatnonzero(truth.primary & (truth.pid < 0))
+        assert (abs(truth.pdg[row]), truth.interaction[row]) == (pdg, 0)
+        assert (event.particle == row).sum() > 5
+        assert (truth.primary.sum() == 1) == (kind == "single")

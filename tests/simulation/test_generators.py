@@ -1,9 +1,10 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 from scipy import stats
 
-from lightning_uq.simulation.generators import multi, single
+from lightning_uq.simulation.generators import multi, single, with_stranger
 
 
 def test_multi_follows_the_mpv_and_mpr_tables():
@@ -32,3 +33,13 @@ def test_single_particles_are_balanced_and_isotropic():
     assert stats.chisquare(list(species.values())).pvalue > 0.001
     for cosines in np.transpose([each.direction for each in particles]):
         assert stats.kstest(cosines, stats.uniform(-1, 2).cdf).pvalue > 0.001
+
+
+def test_a_pair_is_two_unlike_charged_particles_from_one_point_within_five_degrees():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        first, second = with_stranger(rng, single(rng, 100.0), "pair")
+        assert len({abs(first.pdg), abs(second.pdg)} - {22}) == 2
+        assert (first.position == second.position).all()
+        assert np.linalg.norm(second.direction) == pytest.approx(1)
+        assert first.direction @ second.direction >= np.cos(np.radians(5))

@@ -49,9 +49,11 @@ def module_and_batch(task, method, settings, members=1):
 
 @pytest.mark.parametrize("task", ["single", "segmentation"])
 def test_every_method_works_on_the_task(small, task):
-    table = sweep(task, [*small, "seed=[0,1]"])
+    table = sweep(
+        task, [*small, "seed=[0,1]", f"method=[{','.join(STRATEGIES)}]", "variational.passes=2"]
+    )
     assert [row.runs[0]["method"] for row in table.rows] == list(STRATEGIES)
-    assert len({row.runs[0]["nll"] for row in table.rows}) == 7
+    assert len({row.runs[0]["nll"] for row in table.rows}) == 8
     assert (
         ("michel" in str(table)) == ("iou_michel" in table.path.read_text()) == (task != "single")
     )

@@ -8,12 +8,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from lightning_uq import ranks
 from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.data.fingerprint import digest_of
 from lightning_uq.data.module import EventDataModule
 from lightning_uq.data.shifts import STRENGTHS, Shift
 from lightning_uq.errors import InputError
+from lightning_uq.experiment.assembly import cache_folder
 from lightning_uq.experiment.crew import on_devices
 from lightning_uq.experiment.devices import gpu_count, rank_count
 from lightning_uq.experiment.models import Model
@@ -49,7 +52,9 @@ _STRENGTHS = {
 _MOST_STRENGTHS = 100
 
 
-def scan(folder: Folder, overrides: Iterable[str] = (), *, seeds: int = 1) -> list[dict[str, Any]]:
+def scan(
+    folder: Folder, overrides: Iterable[str] = (), *, seeds: int = 1, events: int | None = None
+) -> list[dict[str, Any]]:
     """Test runs on their own test events under each shift, and draw the curves in the report.
 
     Each finished shift is saved in the runs' `studies` folders, and is not done again.
@@ -58,10 +63,13 @@ def scan(folder: Folder, overrides: Iterable[str] = (), *, seeds: int = 1) -> li
         folder: A sweep's output, or one run.
         overrides: `shift.energy_scale=[0.9,1.1]` and the like choose the shifts and strengths.
         seeds: How many runs of each method to test.
+        events: How many of the test events to use, drawn at random. By default, all.
 
     Returns:
         A row for each run, shift and strength.
     """
+    if events is not None and events < 1:
+        raise InputError(f"events must be at least 1, not {events}")
     changes = parse_overrides(overrides)
     given = {n: changes.pop(f"shift.{n}") for n in STRENGTHS if f"shift.{n}" in changes}
     groups, home = runs_under(folder, seeds)
@@ -69,7 +77,7 @@ def scan(folder: Folder, overrides: Iterable[str] = (), *, seeds: int = 1) -> li
     for runs in groups:
         configs = {run: retest_config(run, changes, free, as_saved=True) for run in runs}
         if configs := {run: each for run, each in configs.items() if not each.shift.strengths()}:
-            rows += _scan_alike(configs, _shifts(*next(iter(configs.items())), given))
+            rows += _scan_alike(configs, _shifts(*next(iter(configs.items())), given), events)
             config = next(iter(configs.values()))
     if not rows:
         raise InputError(f"every run in {home} was tested under a shift. Scan unshifted ones.")
@@ -118,58 +126,82 @@ class _Point:
             ]
 
 
-def _scan_alike(configs: dict[Run, Config], shifts: dict[str, list[Shift]]) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class _Curve:
+    """One shift's strengths, on so many events."""
+
+    name: str
+    shifts: Sequence[Shift]
+    events: int
+
+    def saved(self, run: Run) -> list[dict[str, Any]]:
+        study = Saved(run.metrics, {}, run.path).study(f"shift_{self.name}")
+        return study["rows"] if study and study["for"] == self._purpose(run) else []
+
+    def save(self, run: Run, results: Sequence[dict[str, Any]]) -> None:
+        rows = [
+            {"strength": _strength(self.name, shift)} | result
+            for shift, result in zip(self.shifts, results, strict=True)
+        ]
+        content = {"for": self._purpose(run), "events": self.events, "rows": rows}
+        save_study(run, f"shift_{self.name}", content)
+
+    def _purpose(self, run: Run) -> str:
+        return digest_of([repr(self), run.metrics])
+
+
+def _scan_alike(
+    configs: dict[Run, Config], shifts: dict[str, list[Shift]], events: int | None
+) -> list[dict[str, Any]]:
+    """Runs with the same data."""
     first, config = next(iter(configs)), deepcopy(next(iter(configs.values())))
+    with caching(config, first):
+        data = own_data(config, first)
+        data = data.testing_on(
+            np.sort(np.random.RandomState(0).permutation(data.split.test)[:events])
+        )
+        curves = [_Curve(name, each, len(data.split.test)) for name, each in shifts.items()]
+        lacking = [{r: c for r, c in configs.items() if not curve.saved(r)} for curve in curves]
+        todo = [(curve, runs) for curve, runs in zip(curves, lacking, strict=True) if runs]
+        changed = {run: each for _, runs in todo for run, each in runs.items()}
+        if todo:
+            _test_curves(config, data, todo, changed)
+    for run, own in changed.items():
+        log_study(run, own, "scan", {each.name: ("strength", each.saved(run)) for each in curves})
+    return [
+        {"run": run.path.name, "method": run.metrics["method"], "shift": curve.name} | row
+        for curve in curves
+        for run in configs
+        for row in curve.saved(run)
+    ]
+
+
+def _test_curves(
+    config: Config,
+    data: EventDataModule,
+    todo: Sequence[tuple[_Curve, dict[Run, Config]]],
+    all_runs: dict[Run, Config],
+) -> None:
+    scratch = cache_folder(config)
+    scratch.mkdir(parents=True, exist_ok=True)
+    points = [_Point(config.shift, data, all_runs, scratch)] + [
+        _Point(shift, data, runs, scratch)
+        for curve, runs in todo
+        for shift in curve.shifts
+        if shift.strengths()
+    ]
     # On the CPU, the strengths share out the cores.
     workers = 1 if gpu_count(config) or rank_count(config) > 1 else None
-    changed: dict[Run, dict[str, Any]] = {run: {} for run in configs}
-    rows = []
-    with caching(config, first):
-        data, scratch = own_data(config, first), Path(str(config.data.cache)).expanduser()
-        scratch.mkdir(parents=True, exist_ok=True)
-        todo = {
-            name: {r: c for r, c in configs.items() if not _saved(r, name, strengths)}
-            for name, strengths in shifts.items()
-        }
-        lacking = {run: each for runs in todo.values() for run, each in runs.items()}
-        points = [_Point(config.shift, data, lacking, scratch)] * bool(lacking) + [
-            _Point(shift, data, todo[name], scratch)
-            for name, strengths in shifts.items()
-            for shift in strengths
-            if todo[name] and shift.strengths()
+    tested = map_on_cores(_Point.test, points, workers)
+    results = iter(progress(tested, label="scanning", unit="strength", total=len(points)))
+    unshifted = dict(zip(all_runs, next(results), strict=True))
+    for curve, runs in todo:
+        found = [
+            dict(zip(runs, next(results), strict=True)) if shift.strengths() else unshifted
+            for shift in curve.shifts
         ]
-        tested = map_on_cores(_Point.test, points, workers)
-        results = iter(progress(tested, label="scanning", unit="strength", total=len(points)))
-        unshifted = dict(zip(lacking, next(results, ()), strict=True))
-        for name, strengths in shifts.items():
-            found = [
-                dict(zip(todo[name], next(results), strict=True)) if each.strengths() else unshifted
-                for each in (strengths if todo[name] else ())
-            ]
-            for run in todo[name]:
-                curve = [
-                    {"strength": _strength(name, shift)} | each[run]
-                    for shift, each in zip(strengths, found, strict=True)
-                ]
-                save_study(run, f"shift_{name}", {"for": _purpose(run, strengths), "rows": curve})
-                changed[run][name] = ("strength", curve)
-            for run in configs:
-                about = {"run": run.path.name, "method": run.metrics["method"], "shift": name}
-                rows += [about | row for row in _saved(run, name, strengths)]
-    for run, tables in changed.items():
-        if tables:
-            log_study(run, configs[run], "scan", tables)
-    return rows
-
-
-def _purpose(run: Run, strengths: Sequence[Shift]) -> str:
-    """All that a saved curve depends on."""
-    return digest_of([list(map(repr, strengths)), run.metrics])
-
-
-def _saved(run: Run, name: str, strengths: Sequence[Shift]) -> list[dict[str, Any]]:
-    study = Saved(run.metrics, {}, run.path).study(f"shift_{name}")
-    return study["rows"] if study and study["for"] == _purpose(run, strengths) else []
+        for run in runs:
+            curve.save(run, [each[run] for each in found])
 
 
 def _measure(

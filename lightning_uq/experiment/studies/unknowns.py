@@ -23,7 +23,11 @@ from lightning_uq.report.saved import Saved
 
 
 def ood(
-    folder: Folder, sets: Sequence[str | os.PathLike[str]] = (), overrides: Iterable[str] = ()
+    folder: Folder,
+    sets: Sequence[str | os.PathLike[str]] = (),
+    overrides: Iterable[str] = (),
+    *,
+    seeds: int | None = None,
 ) -> list[dict[str, Any]]:
     """Set each run's test items against unknown ones, and add the table to the report.
 
@@ -31,13 +35,14 @@ def ood(
         folder: A sweep's output, or one run.
         sets: Files, folders or globs, each one set. Classes in `data.leave_out` are another.
         overrides: `ood.items`, and where and on what to work, as `key=value`.
+        seeds: How many runs of each method to test. By default, all.
 
     Returns:
         A row for each run and set.
     """
     changes, rows = parse_overrides(overrides), []
     paths = [str(sets)] if isinstance(sets, str | os.PathLike) else list(map(str, sets))
-    groups, home = runs_under(folder)
+    groups, home = runs_under(folder, seeds)
     for run in progress([run for runs in groups for run in runs], label="testing", unit="run"):
         config = retest_config(run, changes, ("ood.", *PUBLISHING), as_saved=True)
         with caching(config, run):

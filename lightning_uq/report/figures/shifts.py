@@ -57,6 +57,8 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
                     axes.set(xlabel=_AXES[name], ylabel=label)
                     axes.locator_params(nbins=5)
                 panels[len(_PANELS) - 1].axhline(columns["level"][0], **GUIDE)
+        counts = {each["events"] for n in shown for _, studies in found[n] for each in studies}
+        plot.caption += f" Test events: {' or '.join(f'{n:,}' for n in sorted(counts))}."
         if all(np.isnan(record["coverage"]) for record in plot.records):
             say_empty(plot.axes[len(_PANELS) - 1], "Not calibrated")
         plot.method_legend([e for e in entries if any(e.study(f"shift_{n}") for n in shown)])

@@ -1,0 +1,50 @@
+"""The time and memory of `duq` with 10,000 passes over 1,000 particles, against passes one by one.
+
+python -m benchmarks.passes
+"""
+
+import resource
+import subprocess
+import sys
+import time
+from tempfile import TemporaryDirectory
+
+import torch
+from tabulate import tabulate
+
+from lightning_uq.experiment import fit, load_config
+from lightning_uq.experiment.assembly import build_data
+from lightning_uq.experiment.models import build_module
+from lightning_uq.experiment.runs import load_model
+
+PASSES, ITEMS, SERIAL_PASSES = 10_000, 1000, 200
+
+
+def main() -> None:
+    with TemporaryDirectory() as output:
+        settings = [f"output={output}", "method=mc_dropout", f"mc_dropout.passes={SERIAL_PASSES}"]
+        config = load_config("mpv", [*settings, "wandb.mode=disabled", "trainer.accelerator=cpu"])
+        run, data = fit(config), build_data(config)
+
+        module, began = build_module(config, load_model(run)).eval(), time.perf_counter()
+        with torch.inference_mode():
+            for batch in data.test_dataloader():
+                module.predict(batch)
+        serial = (
+            (time.perf_counter() - began) * PASSES / SERIAL_PASSES * ITEMS / run.metrics["items"]
+        )
+
+        command = [sys.executable, "-m", "lightning_uq", "duq", run.path, "trainer.accelerator=cpu"]
+        began = time.perf_counter()
+        subprocess.run([*command, f"duq.passes={PASSES}", f"duq.items={ITEMS}"], check=True)
+        whole = time.perf_counter() - began
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+    rows = [
+        ["Passes one by one, extrapolated", serial, 1, None],
+        ["The whole command, with its report", whole, serial / whole, peak],
+    ]
+    print(tabulate(rows, ["Work", "Seconds", "Speed", "Largest process (GB)"], floatfmt=".1f"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+import h5py
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.metrics import log_loss
+
+from lightning_uq import InputError
+from lightning_uq.calibration import fit_conformal, fit_temperature
+from lightning_uq.data import write_events
+from lightning_uq.experiment import calibrate, evaluate, fit, load_config, predict
+from lightning_uq.experiment.assembly import build_data
+from tests.factories import read_predictions
+
+
+@pytest.fixture
+def settings(quick):
+    return [*quick, "data.calibration_fraction=0.25", "trainer.max_epochs=8", "data.batch_size=8"]
+
+
+def test_each_fit_sees_only_its_own_events_and_predict_applies_it(settings, small_store, tmp_path):
+    config = load_config("mpv", settings)
+    run, split = fit(config), build_data(config).split
+    assert len(np.unique(np.concatenate(list(vars(split).values())))) == 60
+    predict(run, small_store, tmp_path / "all.h5")
+    rows = read_predictions(tmp_path / "all.h5")
+    probs, label, event = rows["probs"], rows["label"], rows["event"]
+    val, held, test = (
+        np.isin(event, p) & (label >= 0) for p in (split.val, split.calibration, split.test)
+    )
+
+    temperature = fit_temperature(probs[val], label[val]).temperature
+    assert run.metrics["temperature"]["value"] == pytest.approx(temperature, rel=1e-4)
+    scaled = softmax(np.log(probs) / temperature, axis=1)
+    np.testing.assert_allclose(rows["calibrated_probs"], scaled, atol=1e-4)
+    nll = log_loss(label[test], scaled[test], labels=range(5))
+    assert run.metrics["temperature"]["nll"] == pytest.approx(nll, rel=1e-4)
+
+    sets = fit_conformal(probs[held], label[held], event=event[held])(probs)
+    assert (rows["prediction_set"] != sets).sum() <= 1  # the item that sits on the threshold
+    is_held = sets[np.arange(len(label)), label]
+    coverage = np.mean([is_held[test & (event == each)].mean() for each in split.test])
+    assert run.metrics["conformal"]["coverage"] == pytest.approx(coverage)
+    assert run.metrics["conformal"]["guaranteed"]
+
+
+def test_predict_and_evaluate_choose_among_the_saved_kinds(settings, small_store, tmp_path):
+    run = fit(load_config("mpv", settings))
+    kind = ["conformal.score=aps", "conformal.per_class=true"]
+    predict(run, small_store, tmp_path / "a.h5", [*kind, "calibration.scaling=vector"])
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert (file.attrs["scaling"], file.attrs["set_kind"]) == ("vector", "aps_per_class")
+        tested = np.isin(file["event"][:], read_predictions(run.path / "predictions.h5")["event"])
+        tested &= file["label"][:] >= 0
+        label, sets = file["label"][tested], file["prediction_set"][:][tested]
+        nll = log_loss(label, file["calibrated_probs"][:][tested], labels=range(5))
+    assert nll == pytest.approx(run.metrics["vector"]["nll"], rel=1e-4)
+    again = evaluate(run, kind)["conformal"]
+    assert again["item_coverage"] == pytest.approx(sets[np.arange(len(label)), label].mean())
+    with pytest.raises(InputError, match="`calibrate` fits the sets"):
+        evaluate(run, ["conformal.level=0.8"])
+
+
+def test_another_level_is_another_run_of_the_same_network(settings, trainings, caplog):
+    runs = [fit(load_config("mpv", [*settings, f"conformal.level={x}"])) for x in (0.9, 0.5, 0.99)]
+    assert len(trainings) == 1
+    sizes = [run.metrics["conformal"]["size"] for run in runs]
+    assert sizes[1] < sizes[0] < sizes[2] == 5
+    assert "15 events are too few for sets at a level of 0.99, which need 99" in caplog.text
+
+
+def test_calibrate_takes_new_events_and_refuses_used_ones(quick, multi_events, tmp_path, caplog):
+    run = fit(load_config("mpv", [*quick, "data.calibration_fraction=0"]))
+    assert not run.metrics["conformal"]["guaranteed"]
+    assert "not guaranteed" in caplog.text
+    write_events(tmp_path / "new.h5", multi_events[60:100])
+    (again,) = calibrate(run, [tmp_path / "new.h5"], ["conformal.level=0.8"])
+    sets = again.metrics["conformal"]
+    assert (sets["guaranteed"], sets["events"], sets["level"]) == (True, 40, 0.8)
+    assert evaluate(again) == again.metrics | {"seen_events": 0}
+    tested = read_predictions(run.path / "predictions.h5")["event"][0]
+    write_events(tmp_path / "leaky.h5", [multi_events[tested], *multi_events[60:70]])
+    with pytest.raises(InputError, match=r"1 events of .* trained or tested"):
+        calibrate(run, [tmp_path / "leaky.h5"])

@@ -1,0 +1,151 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import ndtr
+
+from lightning_uq import InputError
+from lightning_uq.cli import main
+from lightning_uq.data import sample_path
+from lightning_uq.experiment import duq, fit, load_config, predict
+from lightning_uq.experiment.assembly import build_data, module_class
+from lightning_uq.strategies import STRATEGIES
+from lightning_uq.strategies.mc_dropout import dropout_on
+from lightning_uq.tasks import TASKS
+from tests.factories import read_predictions
+
+FEW = ["duq.passes=40", "duq.signal=proton", "launch.threads=1"]
+
+
+@pytest.fixture
+def run(quick):
+    return fit(load_config("mpv", [*quick, "data.val_fraction=0.2", "trainer.max_epochs=6"]))
+
+
+def item_rows(run):
+    with (run.path / "studies/duq_items.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    return {name: np.array([row[name] for row in rows], float) for name in rows[0]}
+
+
+def test_the_json_agrees_with_the_items_and_those_with_the_runs_own(run, capsys):
+    assert main(["duq", str(run.path), *FEW, "--json"]) == 0
+    result, items = json.loads(capsys.readouterr().out), item_rows(run)
+    residual = ndtr(items["z"]) - items["observed"]
+    expected = [ndtr(items["z"]).mean(), items["observed"].mean(), residual.std()]
+    assert [result[k] for k in ("calculated", "observed", "residual_width")] == pytest.approx(
+        expected
+    )
+    assert 0 < result["residual_width"] < 0.1
+    own = read_predictions(run.path / "predictions.h5")
+    for name, column in (
+        ("event", "event"),
+        ("item", "item"),
+        ("label", "label"),
+        ("variable", "energy"),
+    ):
+        np.testing.assert_allclose(items[name], own[column][own["label"] >= 0])
+    assert sum(each["true"] for each in result["class_counts"]) == run.metrics["items"]
+    for point in result["working_points"]:
+        passing = items["discriminant_centre"][items["label"] == 4] > point["cut"]
+        assert point["efficiency"] == pytest.approx(passing.mean())
+        assert point["correlated_low"] <= point["efficiency"] <= point["correlated_high"]
+    assert duq(run, FEW) == result
+
+
+def test_cuts_come_from_the_validation_events_whatever_is_tested(run):
+    def cuts(*more):
+        return [point["cut"] for point in duq(run, [*FEW, *more])["working_points"]]
+
+    assert len(cuts()) == 4
+    assert cuts() == cuts("shift.energy_scale=0.5")
+    assert cuts() == cuts(f"data.path={sample_path('multi')}")
+
+
+def test_too_few_signal_items_give_no_working_point(run, caplog):
+    assert not duq(run, [*FEW, "duq.items=8"])["working_points"]
+    assert "too few for a cut" in caplog.text
+
+
+@pytest.mark.parametrize("architecture", ["residual", "paper"])
+def test_passes_in_a_batch_are_distributed_as_passes_one_by_one(quick, architecture):
+    config = load_config("mpv", [*quick, f"model.architecture={architecture}", "model.dropout=0.3"])
+    torch.manual_seed(0)
+    module = module_class(TASKS["mpv"], STRATEGIES["mc_dropout"])(config).eval()
+    batch = build_data(config).dataset.batch([0])
+    with torch.no_grad():
+        plain = next(module.pass_logits(module.networks[0], batch, 2))
+        torch.testing.assert_close(plain[1], module.logits(module.networks[0], batch))
+        with dropout_on(module.networks[0]) as network:
+            together = torch.cat(list(module.pass_logits(network, batch, 600)))
+            alone = torch.stack([module.logits(network, batch) for _ in range(600)])
+    assert ((together.mean(0) - alone.mean(0)).abs() < 0.3 * alone.std(0)).all()
+    torch.testing.assert_close(together.std(0), alone.std(0), rtol=0.3, atol=0)
+
+
+@pytest.mark.parametrize("method", ["mc_dropout", "variational"])
+def test_voxels_are_a_stated_subset(quick, method):
+    small = [each for each in quick if "_width" not in each]
+    small += ["model.filters=4", "model.depth=2", "trainer.max_steps=2", "data.batch_size=2"]
+    run = fit(
+        load_config(
+            "segmentation",
+            [*small, f"method={method}", "mc_dropout.passes=2", "variational.passes=2"],
+        )
+    )
+    result = duq(run, ["duq.passes=5", "duq.items=300", "duq.events=3", "launch.threads=1"])
+    assert result["subset"].startswith(f"300 of the {run.metrics['items']:,} test items")
+    items, own = item_rows(run), read_predictions(run.path / "predictions.h5")
+    assert len(set(items["event"])) == 3
+    label_of = dict(zip(zip(own["event"], own["item"], strict=True), own["label"], strict=True))
+    assert [label_of[key] for key in zip(items["event"], items["item"], strict=True)] == list(
+        items["label"]
+    )
+    # Every layer of a variational network varies, even those before any dropout.
+    assert (items["high"] > items["low"]).all()
+
+
+def test_the_studies_train_only_what_they_lack(run, trainings):
+    closure = duq(run, FEW)
+    rates = duq(run, [*FEW, "duq.rates=[0.5,0.1]"], study="dropout")["rows"]
+    assert len(trainings) == 1
+    widths = [row["true_class_high"] - row["true_class_low"] for row in rates]
+    assert widths[1] > 2 * widths[0]
+    turned = duq(run, [*FEW, "duq.angles=[0,45]"], study="rotation")["rows"]
+    assert (
+        rates[0]["observed"]
+        == turned[0]["observed"]
+        == closure["observed"]
+        != turned[1]["observed"]
+    )
+    duq(run, FEW, study="variational")
+    assert trainings[1:] == [("variational", 0, False)]
+    networks = duq(run, FEW, study="architecture")["rows"]
+    assert len({row["observed"] for row in networks}) == len(networks) == 7
+
+
+@pytest.mark.parametrize(
+    ("trained", "asked", "words"),
+    [
+        ("method=edl_br", "duq.passes=5", "Give a run of one of"),
+        ("model.dropout=0", "duq.passes=5", "model.dropout=0"),
+        ("seed=0", "duq.signal=electon", "Did you mean 'electron'"),
+        ("seed=0", "duq.fractions=[0.5,0.5]", "duq.fractions: .* 4 numbers"),
+        ("seed=0", "duq.efficiencies=[77]", "between 0 and 1"),
+    ],
+)
+def test_what_cannot_be_sampled_is_refused(quick, trained, asked, words):
+    with pytest.raises(InputError, match=words):
+        duq(fit(load_config("mpv", [*quick, trained])), [asked])
+
+
+def test_predict_gives_the_label_free_significance(run, quick, small_store, tmp_path):
+    sampling = fit(load_config("mpv", [*quick, "method=mc_dropout", "mc_dropout.passes=100"]))
+    predict(sampling, small_store, tmp_path / "a.h5", ["launch.threads=1"])
+    rows = read_predictions(tmp_path / "a.h5")
+    first, second = np.sort(rows["probs"])[:, :-3:-1].T
+    assert np.corrcoef(rows["significance"].argsort().argsort(), first - second)[0, 1] > 0.7
+    predict(run, small_store, tmp_path / "b.h5")
+    assert "significance" not in read_predictions(tmp_path / "b.h5")

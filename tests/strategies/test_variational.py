@@ -1,0 +1,92 @@
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from pyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO
+from pyro.infer.autoguide import AutoNormal
+from torch import nn
+
+from lightning_uq.strategies.base import MethodConfig, VariationalConfig
+from lightning_uq.strategies.variational import Variational, _posteriors
+
+ITEMS, PRIOR = 60, 0.7
+
+
+def bayesian(network, **settings):
+    strategy = Variational()
+    strategy.config = MethodConfig(variational=VariationalConfig(prior_std=PRIOR, **settings))
+    strategy.networks = nn.ModuleList([strategy.adapt(network)])
+    strategy.logits = lambda network, batch: network(batch)
+    return strategy
+
+
+@pytest.fixture
+def problem():
+    torch.manual_seed(0)
+    x = torch.randn(ITEMS, 2)
+    y = dist.Categorical(logits=x @ torch.tensor([[2.0, -1, 0], [0, 1, -2]])).sample()
+
+    def model():
+        weight = pyro.sample("weight", dist.Normal(0, PRIOR).expand([3, 2]).to_event(2))
+        bias = pyro.sample("bias", dist.Normal(0, PRIOR).expand([3]).to_event(1))
+        with pyro.plate("items", ITEMS):
+            logits = (x[:, None] * weight).sum(-1) + bias
+            pyro.sample("label", dist.Categorical(logits=logits), obs=y)
+
+    def negative_elbo(strategy):
+        return strategy.item_losses(strategy.networks[0](x), y, 0).sum() + strategy.penalty()
+
+    pyro.clear_param_store()
+    return model, negative_elbo
+
+
+def test_the_elbo_is_pyros_for_the_same_draw(problem):
+    model, negative_elbo = problem
+    strategy = bayesian(nn.Linear(2, 3), initial_std=0.3)
+
+    def guide():
+        for name, (mean, each) in zip(
+            ("weight", "bias"), _posteriors(strategy.networks[0]), strict=True
+        ):
+            pyro.sample(name, dist.Normal(mean, each.log_std.exp()).to_event(mean.ndim))
+
+    torch.manual_seed(1)
+    theirs = TraceMeanField_ELBO().loss(model, guide)
+    torch.manual_seed(1)
+    assert negative_elbo(strategy).item() == pytest.approx(theirs, rel=1e-5)
+
+
+def test_the_posterior_is_the_one_that_pyro_finds(problem):
+    model, negative_elbo = problem
+    steps, strategy, guide = 1500, bayesian(nn.Linear(2, 3), initial_std=0.1), AutoNormal(model)
+    decay = 0.02 ** (1 / steps)
+    svi = SVI(
+        model,
+        guide,
+        pyro.optim.ClippedAdam({"lr": 0.05, "lrd": decay, "clip_norm": 1e9}),
+        Trace_ELBO(),
+    )
+    optimiser = torch.optim.Adam(strategy.networks.parameters(), 0.05)
+    for _ in range(steps):
+        svi.step()
+        optimiser.zero_grad()
+        negative_elbo(strategy).backward()
+        optimiser.step()
+        optimiser.param_groups[0]["lr"] *= decay
+    for name, (mean, each) in zip(
+        ("weight", "bias"), _posteriors(strategy.networks[0]), strict=True
+    ):
+        torch.testing.assert_close(mean, getattr(guide.locs, name), atol=0.08, rtol=0)
+        torch.testing.assert_close(
+            each.log_std.exp(), getattr(guide.scales, name), atol=0, rtol=0.2
+        )
+
+
+def test_a_pass_is_one_network_for_every_batch_and_norms_stay_fixed():
+    network = nn.Sequential(nn.Linear(2, 8), nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Linear(8, 3))
+    strategy, x = bayesian(network, initial_std=0.2), torch.randn(10, 2)
+    strategy.networks.eval()
+    whole, parts = strategy.predict(x), [strategy.predict(part) for part in x.split(4)]
+    torch.testing.assert_close(whole.samples, torch.cat([part.samples for part in parts], dim=1))
+    assert (whole.epistemic > 1e-3).all()
+    assert sum(mean.numel() for mean, _ in _posteriors(network)) == 24 + 27

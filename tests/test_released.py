@@ -1,0 +1,67 @@
+"""What each release offered and stored. The files are named after its commit."""
+
+import inspect
+import pkgutil
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lightning_uq.cli import main
+from lightning_uq.data import open_events
+from lightning_uq.experiment import Run, calibrate, evaluate, fit, load_config, networks, predict
+from lightning_uq.experiment.config import build_config, flat_settings
+from lightning_uq.report import report
+from lightning_uq.scoring import score
+
+RELEASED = Path(__file__).parent / "released"
+DATA = {"mpv": "multi.h5", "single": "single.h5", "segmentation": "multi.h5"}
+
+
+@pytest.fixture(params=sorted(RELEASED.glob("stored-*.zip")), ids=lambda path: path.stem)
+def stored(request, tmp_path, monkeypatch):
+    shutil.unpack_archive(request.param, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("surface-*.yaml")), ids=lambda p: p.stem)
+def test_names_arguments_flags_and_keys_are_all_still_there(path, capsys):
+    surface = yaml.safe_load(path.read_bytes())
+    for name, arguments in surface["names"].items():
+        found = pkgutil.resolve_name(name)
+        if arguments:
+            assert list(inspect.signature(found).parameters)[: len(arguments)] == arguments, name
+    for command, flags in surface["commands"].items():
+        with pytest.raises(SystemExit, match="0"):
+            main([command, "--help"])
+        assert set(flags) <= set(
+            capsys.readouterr().out.replace("[", " ").replace("]", " ").split()
+        )
+    for task, keys in surface["settings"].items():
+        assert set(keys) <= flat_settings(build_config({"task": task})).keys()
+
+
+@pytest.mark.parametrize("task", DATA)
+def test_a_stored_run_gives_its_results_again_and_can_be_calibrated(stored, task):
+    run, where = Run(next(stored.glob(f"runs/{task}-*"))), [f"data.path={DATA[task]}"]
+    again = evaluate(run, where)
+    assert again.keys() == {*run.metrics, "seen_events"}
+    assert (again["items"], again["seen_events"]) == (run.metrics["items"], 0)
+    for name in ("accuracy", "nll", "brier"):
+        assert again[name] == pytest.approx(run.metrics[name], rel=1e-3)
+    assert score(run.path / "predictions.h5")["nll"] == pytest.approx(run.metrics["nll"])
+    assert predict(run, DATA[task], "new.h5") >= len(open_events(DATA[task])) == 14
+    (calibrated,) = calibrate(run, overrides=[*where, "report.enabled=false"])
+    assert calibrated.metrics.items() >= run.metrics.items()
+    assert not calibrated.metrics["conformal"]["guaranteed"]
+
+
+def test_a_stored_output_folder_trains_nothing_again_and_is_reported(stored, monkeypatch):
+    monkeypatch.setattr(networks, "train", None)
+    for task, data in DATA.items():
+        folder = next(stored.glob(f"runs/{task}-*"))
+        config = load_config(folder / "config.yaml", [f"data.path={data}", "data.cache=null"])
+        assert fit(config).path.samefile(folder)
+    assert "partial" not in report(next(stored.glob("runs/mpv-*"))).read_text().split("<script>")[0]
