@@ -44,9 +44,7 @@ def main(path: str) -> None:
     logits = np.log(probs.clip(min=1e-15))
     drawn = ((logits + rng.gumbel(size=logits.shape)).argmax(axis=1) for _ in range(SPLITS))
     found = [fit_temperature(softmax(PLANTED * logits, axis=1), each).temperature for each in drawn]
-    print(
-        f"Planted {PLANTED}, found {np.mean(found):.3f} on average, with a spread of {np.std(found):.3f}"
-    )
+    print(f"Planted {PLANTED}, found {np.mean(found):.3f} ± {np.std(found):.3f} over the draws")
 
 
 if __name__ == "__main__":

@@ -75,11 +75,9 @@ class _Round(nn.Module):
         normed = self.norm(nodes)
         # One linear map of [source, target, edge], with the node parts done once for each node.
         # Unlike plain indexing, index_select has a repeatable gradient on the CPU.
-        edges = edges + self.to_edge(
-            self.from_source(normed).index_select(0, source)
-            + self.from_target(normed).index_select(0, target)
-            + self.from_edge(edges)
-        )
+        hidden = self.from_source(normed).index_select(0, source)
+        hidden += self.from_target(normed).index_select(0, target)
+        edges = self.to_edge(hidden.add_(self.from_edge(edges))).add_(edges)
         # The maximum lets one telling neighbour, such as a Michel electron, be heard in a crowd.
         heard = [scatter(edges, target, dim_size=len(nodes), reduce=how) for how in ("mean", "max")]
         joined = torch.cat([normed, *heard], dim=-1)

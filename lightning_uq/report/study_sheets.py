@@ -87,6 +87,9 @@ def _closure(entries: Sequence[Entry]) -> Iterator[Sheet]:
         "item 5% to 95% of the passes are right, and the others close trivially. The closure says "
         "nothing of calibration, which the last column gives."
     )
+    caption += "".join(
+        dict.fromkeys(f" Sampled: {each['subset']} of {each['data']}." for _, each in rows)
+    )
     return _sheet("duq", "Dropout significance", caption, columns, rows)
 
 

@@ -1,3 +1,5 @@
+import math
+
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -6,8 +8,15 @@ from pyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO
 from pyro.infer.autoguide import AutoNormal
 from torch import nn
 
+from lightning_uq.experiment import fit, load_config
+from lightning_uq.experiment.assembly import build_data
+from lightning_uq.experiment.runs import load_members
+from lightning_uq.files import read_json
+from lightning_uq.networks.blocks import SparseConfig
+from lightning_uq.networks.uresnet import UResNet
 from lightning_uq.strategies.base import MethodConfig, VariationalConfig
 from lightning_uq.strategies.variational import Variational, _posteriors
+from tests.sparse.engines import ALL, assert_close_in_scale, scattered, tensor_on
 
 ITEMS, PRIOR = 60, 0.7
 
@@ -90,3 +99,32 @@ def test_a_pass_is_one_network_for_every_batch_and_norms_stay_fixed():
     torch.testing.assert_close(whole.samples, torch.cat([part.samples for part in parts], dim=1))
     assert (whole.epistemic > 1e-3).all()
     assert sum(mean.numel() for mean, _ in _posteriors(network)) == 24 + 27
+
+
+@pytest.mark.parametrize("engine", ALL[1:])
+def test_every_engine_gives_the_same_draws_and_gradients(engine):
+    results = []
+    for each in (("torch", "cpu"), engine):
+        torch.manual_seed(0)
+        network = UResNet(3, SparseConfig(depth=2, filters=2, slope=1))
+        strategy = bayesian(network, initial_std=0.05, passes=2)
+        strategy.networks.to(each[1]).eval()
+        samples = strategy.predict(tensor_on(each, *scattered(20), torch.rand(20, 1))).samples
+        widths = [gaussian.log_std for _, gaussian in _posteriors(network)]
+        results.append([samples, *torch.autograd.grad(samples.square().sum(), widths)])
+    for expected, found in zip(*results, strict=True):
+        assert_close_in_scale(found, expected, 1e-3)
+
+
+def test_training_adds_the_kl_once_for_all_the_training_items(quick):
+    losses = []
+    for weight in (0, 1):
+        words = ["method=variational", "optim.lr=1e-12", f"variational.kl_weight={weight}"]
+        config = load_config("mpv", [*quick, *words, "trainer.max_epochs=1"])
+        run = fit(config)
+        losses.append(read_json(run.path / "members/0/network.json")["history"][0]["train/loss"])
+    (state,), data = load_members(run), build_data(config)
+    means = torch.cat([each.flatten() for name, each in state.items() if name.endswith("original")])
+    kl = ((0.003**2 + means.double().square()) / 2 - 0.5 - math.log(0.003)).sum()
+    items = (data.dataset.batch(data.split.train.tolist()).label >= 0).sum()
+    assert losses[1] - losses[0] == pytest.approx(float(kl / items), rel=1e-4)

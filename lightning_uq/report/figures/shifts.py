@@ -49,7 +49,8 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
                 tables = [
                     np.array([[r[k] for k in _RECORDED] for r in s["rows"]], float) for s in studies
                 ]
-                alike = [each for each in tables if np.array_equal(each[:, 0], tables[0][:, 0])]
+                # Only seeds that were scanned at the same strengths, on the same items.
+                alike = [each for each in tables if np.array_equal(each[:, :2], tables[0][:, :2])]
                 columns = dict(zip(_RECORDED, np.mean(alike, axis=0).T, strict=True))
                 plot.record(entry, shift=name, seeds=len(alike), **columns)
                 for axes, (key, (label, scale)) in zip(panels, _PANELS.items(), strict=False):
