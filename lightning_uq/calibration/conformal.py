@@ -80,11 +80,9 @@ class Calibrator:
         scores = [class_scores(probs[kept], score, noise[kept])[true] for score in SCORES]
         self._parts.append(np.column_stack([label[kept], of_all, of_class, *scores]))
 
-    def events(self) -> tuple[int, list[int]]:
-        """How many there are, and how many have each class."""
-        label, of_all, of_class, *_ = np.concatenate(self._parts).T
-        counts = np.bincount(label.astype(int), of_class, self._classes)
-        return round(of_all.sum()), [round(count) for count in counts]
+    @property
+    def events(self) -> int:
+        return round(sum(part[:, 1].sum() for part in self._parts))
 
     def sets(self, level: float, score: str, *, per_class: bool) -> PredictionSets:
         label, of_all, of_class, *scores = np.concatenate(self._parts).T

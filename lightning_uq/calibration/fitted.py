@@ -41,6 +41,7 @@ class Calibration:
         events: How many events chose their thresholds.
         guaranteed: Whether those events neither trained the model nor chose its weights.
         notes: What a user must know of the fit, in words.
+        new_images: The digests of the events, if they came from other files than the run's.
     """
 
     scalings: dict[str, Scaling]
@@ -49,6 +50,11 @@ class Calibration:
     events: int
     guaranteed: bool
     notes: list[str]
+    new_images: list[int] = field(default_factory=list)
+
+    def unguaranteed(self, reason: str) -> Self:
+        note = f"The sets' coverage is not guaranteed, since {reason}"
+        return replace(self, guaranteed=False, notes=[*self.notes, note])
 
     def record(self) -> dict[str, Any]:
         return asdict(self)

@@ -68,7 +68,7 @@ def duq(arguments: Namespace) -> str:
         _listing({name: result[name] for name in ("accuracy", "ace")}),
     ]
     if points := result["working_points"]:
-        band = ("efficiency", "correlated_low", "correlated_high", "background_efficiency")
+        band = ("test_items", "efficiency", "efficiency_error", "correlated_low", "correlated_high")
         parts.append(_table(points, ["signal", "target", "cut", *band, "residual_width"]))
     return "\n\n".join(parts)
 

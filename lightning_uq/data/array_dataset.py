@@ -110,7 +110,7 @@ class ArraySource:
             label = np.where(left_out | (label < 0), STRANGE, KNOWN)
         else:
             label = np.where(left_out, UNKNOWN, label)
-        return ArrayDataset(files, label, self.rotate)
+        return ArrayDataset(files, label, self.rotate, ["arrays", *self.left_out])
 
     def _checked(self, path: Path, items: Items) -> DataFile:
         inputs = np.ascontiguousarray(items.inputs, np.float32)
@@ -142,12 +142,14 @@ class ArraySource:
 
 
 class ArrayDataset(ItemDataset):
-    def __init__(self, files: Sequence[DataFile], label: np.ndarray, rotate: Rotate) -> None:
+    def __init__(
+        self, files: Sequence[DataFile], label: np.ndarray, rotate: Rotate, identity: Any
+    ) -> None:
         super().__init__(files)
         self._inputs = np.concatenate([file.reader.inputs for file in files])
         self._variable = np.concatenate([file.reader.variable for file in files])
         self._label, self._rotate = label, rotate
-        self.identity, self.notes, self.scored = "arrays", {}, (label >= 0).astype(np.int32)
+        self.identity, self.notes, self.scored = identity, {}, (label >= 0).astype(np.int32)
         digests = (hashlib.blake2b(row, digest_size=8).digest() for row in self._inputs)
         self.images = np.frombuffer(b"".join(digests), "<i8")
 

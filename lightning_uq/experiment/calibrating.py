@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from lightning_uq import ranks
-from lightning_uq.calibration import fit_temperature, fit_vector_scaling
+from lightning_uq.calibration import PredictionSets, fit_temperature, fit_vector_scaling
 from lightning_uq.calibration.conformal import Calibrator, events_needed
 from lightning_uq.calibration.fitted import KINDS, Calibration, event_noise
 from lightning_uq.data.module import EventDataModule
@@ -21,9 +21,9 @@ from lightning_uq.prediction import PredictionWriter, write_predictions
 from lightning_uq.progress import progress
 from lightning_uq.tasks import TASKS
 
-_NO_GUARANTEE = (
-    "No events were kept for the prediction sets, so they are fitted on those that chose the "
-    "weights, and their coverage is not guaranteed. Give `calibrate` other events"
+_CHOSE_THE_WEIGHTS = (
+    "no events were kept for them, and they are fitted on those that chose the weights. "
+    "Give `calibrate` other events"
 )
 
 _log = logging.getLogger(__name__)
@@ -71,22 +71,45 @@ def fit_calibration(
             "vector": fit_vector_scaling(probs, label, temperature),
         }
 
-    level, guaranteed = config.conformal.level, has_own or is_new_data
-    sets = {kind: calibrator.sets(level, s, per_class=each) for kind, (s, each) in KINDS.items()}
-    events, by_class = calibrator.events()
-    notes = [_NO_GUARANTEE] * (not guaranteed)
+    sets, notes = _sets(config, calibrator)
+    fitted = Calibration(scalings, sets, config.conformal.level, calibrator.events, True, notes)
     if temperature.temperature == 1:
-        notes.append("The held-out items have no mistake to fit a temperature on, so it is 1")
-    need = f"sets at a level of {level:g}, which need {events_needed(level)}"
-    rare = [name for name, n in zip(classes, by_class, strict=True) if n < events_needed(level)]
+        fitted.notes.append(
+            "The held-out items have no mistake to fit a temperature on, so it is 1"
+        )
+    if is_new_data:
+        names = ", ".join(file.path.name for file in data.files)
+        fitted.notes.append(f"Fitted on {names}, and so guaranteed for events like those")
+        fitted.new_images.extend(data.dataset.images[split.test].tolist())
+    elif not has_own:
+        fitted = fitted.unguaranteed(_CHOSE_THE_WEIGHTS)
+    return ranks.share(fitted)
+
+
+def _sets(config: Config, calibrator: Calibrator) -> tuple[dict[str, PredictionSets], list[str]]:
+    """Each kind, and what to say of too few events."""
+    task, level = TASKS[config.task], config.conformal.level
+    left_out, sets = task.left_out(config), {}
+    for kind, (score, per_class) in KINDS.items():
+        found = calibrator.sets(level, score, per_class=per_class).thresholds
+        # No score is below 0, so a class that was never trained is in no set.
+        sets[kind] = PredictionSets(
+            score, tuple(-1 if n in left_out else t for n, t in enumerate(found))
+        )
+    events, need = (
+        calibrator.events,
+        f"sets at a level of {level:g}, which need {events_needed(level)}",
+    )
+    limits = zip(task.classes, sets["lac_per_class"].thresholds, strict=True)
+    notes = []
     if events < events_needed(level):
         notes.append(f"{events} events are too few for {need}. So every set holds every class")
-    elif rare:
+    elif rare := [name for name, threshold in limits if threshold is None]:
         notes.append(
             f"Too few events have {' or '.join(rare)} for per-class {need}. So those sets all "
             f"hold {'it' if len(rare) == 1 else 'them'}"
         )
-    return ranks.share(Calibration(scalings, sets, level, events, guaranteed, notes))
+    return sets, notes
 
 
 def warn_of(calibration: Calibration, config: Config) -> None:

@@ -1,31 +1,29 @@
 """`evaluate`: a finished run, tested again."""
 
-import logging
 import os
 from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from lightning_uq.experiment.calibrating import warn_of
 from lightning_uq.experiment.crew import on_devices
 from lightning_uq.experiment.retesting import (
     KIND_OF_SET,
+    announce,
     as_run,
     caching,
+    calibration_for,
     changes_for,
     data_to_test,
     retest_config,
 )
 from lightning_uq.experiment.runs import (
     Run,
-    data_record,
-    load_calibration,
     load_model,
-    load_seen_images,
 )
 from lightning_uq.experiment.strangers import find_strangers, separate
 from lightning_uq.experiment.testing import measure
-
-_log = logging.getLogger(__name__)
 
 
 def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -> dict[str, Any]:
@@ -42,18 +40,13 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
     run = as_run(run)
     changes = changes_for(run, overrides)
     config = retest_config(run, changes, ("shift.", "ood.", *KIND_OF_SET))
-    model, calibration = load_model(run), load_calibration(run)
+    model, calibration = load_model(run), calibration_for(run, config)
     with caching(config, run):
         data = data_to_test(config, run, is_saved="data.path" not in changes)
-        data.check_testable()
-        _log.info(f"Data: {data.describe()}")
-        for line in data.notes():
-            _log.info(f"Note: {line}.")
-        data.compare_with(data_record(run))
-        if seen := data.count_seen(load_seen_images(run)):
-            _log.warning(
-                f"{seen:,} of these events trained the run or chose its weights, "
-                "so the results are too good."
+        seen = announce(data, run)
+        if calibration and (fitted := data.count_seen(np.array(calibration.new_images, np.int64))):
+            calibration = calibration.unguaranteed(
+                f"{fitted:,} of these events fitted them. The scaled results are too good as well"
             )
         if calibration:
             warn_of(calibration, config)

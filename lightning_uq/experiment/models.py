@@ -62,7 +62,7 @@ class _Mixed(nn.Module):
             build_module(each, [state])
             for each, state in zip(configs, mixture.weights, strict=True)
         )
-        self._architectures = torch.tensor(mixture.architectures)
+        self._kinds = torch.tensor([mixture.architectures, [each.seed for each in configs]])
 
     def predict_step(self, batch: Any) -> Prediction:
         parts = [member.predict_step(batch) for member in self.members]
@@ -74,27 +74,32 @@ class _Mixed(nn.Module):
             whole,
             aleatoric=aleatoric,
             epistemic=(whole.entropy - aleatoric).clamp(min=0),
-            extras=disagreement(samples, self._architectures.to(samples.device)),
+            extras=disagreement(samples, *self._kinds.to(samples.device)),
         )
 
 
-def disagreement(samples: Tensor, architectures: Tensor) -> dict[str, Tensor]:
+def disagreement(samples: Tensor, architectures: Tensor, seeds: Tensor) -> dict[str, Tensor]:
     """For each item, what of the members' disagreement lies between architectures, and within.
 
     The two entropies add up to the members' mutual information. But with few seeds, part of their
-    scatter shows between architectures. The variances, of one-way analysis of variance, correct
-    for that, and are NaN unless there are two architectures and one has two seeds.
+    scatter shows between architectures. The variances are free of that: they come from the
+    distances within pairs of members, and are NaN where there is no such pair. Pairs that share a
+    seed are left out, since they also share their batches and perhaps their first weights.
     """
-    sizes = architectures.bincount().to(samples)
-    members, groups = len(samples), len(sizes)
-    sums = samples.new_zeros(groups, *samples.shape[1:]).index_add(0, architectures, samples)
-    own, mean = (sums / sizes[:, None, None])[architectures], samples.mean(dim=0)
+    alike = (architectures[:, None] == architectures).to(samples)
+    apart = (seeds[:, None] != seeds).to(samples)
+    own = torch.tensordot(alike / alike.sum(dim=1, keepdim=True), samples, 1)
+    mean = samples.mean(dim=0)
     each, of_own, whole = (torch.special.entr(p).sum(dim=-1) for p in (samples, own, mean))
-    within = between = torch.full_like(whole, torch.nan)
-    if members > groups:
-        within = (samples - own).square().sum(dim=(0, 2)) / (members - groups)
-    if groups > 1:
-        square = (own - mean).square().sum(dim=(0, 2))
-        between = (square - (groups - 1) * within) / (members - sizes.square().sum() / members)
-    parts = whole - of_own.mean(dim=0), (of_own - each).mean(dim=0), between, within
+    centred = samples - mean
+
+    def half_squared_distance(pairs: Tensor) -> Tensor:
+        laplacian = (pairs.sum(dim=1).diag() - pairs) / pairs.sum()
+        return (centred * torch.tensordot(laplacian, centred, 1)).sum(dim=(0, 2))
+
+    within, across = (
+        half_squared_distance(apart * alike),
+        half_squared_distance(apart * (1 - alike)),
+    )
+    parts = whole - of_own.mean(dim=0), (of_own - each).mean(dim=0), across - within, within
     return dict(zip(DISAGREEMENTS, parts, strict=True))

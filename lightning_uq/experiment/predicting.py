@@ -18,8 +18,8 @@ from lightning_uq.experiment.assembly import build_source
 from lightning_uq.experiment.calibrating import warn_of
 from lightning_uq.experiment.crew import on_devices
 from lightning_uq.experiment.inference import Answers, infer
-from lightning_uq.experiment.retesting import KIND_OF_SET, as_run, retest_config
-from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_model
+from lightning_uq.experiment.retesting import KIND_OF_SET, as_run, calibration_for, retest_config
+from lightning_uq.experiment.runs import Run, data_record, load_model
 from lightning_uq.experiment.schema import Config
 from lightning_uq.experiment.settings_text import parse_overrides
 from lightning_uq.experiment.streams import open_stream
@@ -56,7 +56,7 @@ def predict(
     check_replaceable(output, paths, "format", FORMAT)
     if output.with_name("run.json").exists():
         raise InputError(f"{output} is inside a run's folder, which stays as it is. Go elsewhere.")
-    if calibration := load_calibration(run):
+    if calibration := calibration_for(run, config):
         warn_of(calibration, config)
     else:
         _log.info("Note: this run has no calibration to apply. `calibrate` gives it one.")
@@ -64,7 +64,7 @@ def predict(
 
 
 def _predict(config: Config, run: Run, stream: Any, output: Path) -> int:
-    calibration, rows, unknown = load_calibration(run), 0, 0
+    calibration, rows, unknown = calibration_for(run, config), 0, 0
     batches = stream.batches(config, data_record(run))
     writing = write_predictions(output, classes=TASKS[config.task].classes, files=stream.paths)
     with writing if ranks.is_first() else nullcontext() as writer:

@@ -95,7 +95,7 @@ class Results:
                 "level": calibration.level,
                 "score": config.conformal.score,
                 "per_class": config.conformal.per_class,
-                "guaranteed": calibration.guaranteed,
+                "guaranteed": calibration.guaranteed and not config.shift.strengths(),
                 "events": calibration.events,
             } | self._coverage[config.conformal.kind].result()
         if isinstance(self._model, Mixture):

@@ -1,5 +1,6 @@
 """The settings and data with which a finished run is used again, here and perhaps elsewhere."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,12 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.data.module import EventDataModule
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.assembly import build_data
 from lightning_uq.experiment.config import build_config, flat_settings, read_settings
 from lightning_uq.experiment.devices import check_machine
-from lightning_uq.experiment.runs import Run, data_record
+from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_seen_images
 from lightning_uq.experiment.schema import Config
 from lightning_uq.experiment.settings_text import parse_overrides
 from lightning_uq.strategies import STRATEGIES
@@ -41,6 +43,8 @@ _INPUTS = (
     "trainer.precision",
 )
 _LOST = "Give data.path, for where it is now"
+
+_log = logging.getLogger(__name__)
 
 
 def as_run(run: Run | str | os.PathLike[str]) -> Run:
@@ -73,6 +77,33 @@ def retest_config(
         raise InputError(f"{fixed[0]} is not a test-time setting of this run. {cure}")
     check_machine(config)
     return config
+
+
+def calibration_for(run: Run, config: Config) -> Calibration | None:
+    """The run's own, with no guarantee if these settings change its answers."""
+    if not (calibration := load_calibration(run)):
+        return None
+    saved = flat_settings(build_config(read_settings(run.path / "config.yaml")))
+    keys = ("graph.", "image.", *STRATEGIES[config.method].testing_settings)
+    for key, value in flat_settings(config).items():
+        if key.startswith(keys) and key != "aggregate" and value != saved[key]:
+            return calibration.unguaranteed(f"they were fitted with {key}={saved[key]}")
+    return calibration
+
+
+def announce(data: EventDataModule, run: Run) -> int:
+    """Say what is tested and what is amiss with it. Returns how many events the run has seen."""
+    data.check_testable()
+    _log.info(f"Data: {data.describe()}")
+    for line in data.notes():
+        _log.info(f"Note: {line}.")
+    data.compare_with(data_record(run))
+    if seen := data.count_seen(load_seen_images(run)):
+        _log.warning(
+            f"{seen:,} of these events trained the run or chose its weights, "
+            "so the results are too good."
+        )
+    return seen
 
 
 @contextmanager

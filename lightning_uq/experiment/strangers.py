@@ -46,6 +46,8 @@ def find_strangers(config: Config, tested: EventDataModule) -> Strangers | None:
     other, left_out = deepcopy(config), config.data.leave_out
     if config.ood.path:
         other.data.path, name = config.ood.path, ", ".join(Path(p).name for p in config.ood.path)
+        # Or a set of kaons would be watered down by the left-out pions of its events.
+        other.data.leave_out = None
         data = build_data(other, testing=True, strangers=True).for_testing_only()
     elif left_out:
         name = f"left-out {', '.join(left_out)}"

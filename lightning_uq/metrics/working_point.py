@@ -70,6 +70,11 @@ def cut_significance(scores: Any, cut: float, centre: str = "median") -> Signifi
     return Significance(z, (scores > cut).mean(axis=0))
 
 
+def binomial_error(share: Any, items: Any) -> Any:
+    """By Laplace's rule, which also gives a share of 0 or 1 an error."""
+    return np.sqrt((share * items + 1) * ((1 - share) * items + 1) / (items + 2) ** 3)
+
+
 class EfficiencyBands:
     """The share of items above a cut, in bins of any variable. Items may come in several parts.
 

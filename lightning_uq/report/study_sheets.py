@@ -80,28 +80,33 @@ def _structure(entries: Sequence[Entry]) -> Iterator[Sheet]:
 
 def _closure(entries: Sequence[Entry]) -> Iterator[Sheet]:
     rows = [(entry, study) for entry in entries if (study := entry.study("duq"))]
-    columns = {"passes": ("Passes", ",d"), "items": ("Items", ",d"), **_CLOSURE}
+    columns = {
+        "conditions": ("Test events", ""),
+        "passes": ("Passes", ",d"),
+        "items": ("Items", ",d"),
+        **_CLOSURE,
+    }
     columns |= {"accuracy": ("Accuracy", ".2%"), "ace": ("ACE", ".2%")}
     caption = (
         "Dong's closure test, for each method's first run that `duq` was given. On an undecided "
         "item 5% to 95% of the passes are right, and the others close trivially. The closure says "
         "nothing of calibration, which the last column gives."
     )
-    caption += "".join(
-        dict.fromkeys(f" Sampled: {each['subset']} of {each['data']}." for _, each in rows)
-    )
     return _sheet("duq", "Dropout significance", caption, columns, rows)
 
 
 def _working_points(entries: Sequence[Entry]) -> Iterator[Sheet]:
-    rows = [
-        (e, point) for e in entries for point in (e.study("duq") or {}).get("working_points", ())
-    ]
+    studies = [(entry, study) for entry in entries if (study := entry.study("duq"))]
+    rows = [(entry, study | point) for entry, study in studies for point in study["working_points"]]
     columns = {
+        "conditions": ("Test events", ""),
         "signal": ("Signal", ""),
         "target": ("Target", ".0%"),
         "cut": ("Cut", ".2f"),
+        "validation_items": ("Items that chose it", ",d"),
+        "test_items": ("Items tested", ",d"),
         "efficiency": ("Efficiency", ".1%"),
+        "efficiency_error": ("Binomial error", ".1%"),
         "correlated_low": ("Band: low", ".1%"),
         "correlated_high": ("High", ".1%"),
         "background_efficiency": ("Background kept", ".2%"),

@@ -18,10 +18,11 @@ _CALIBRATED = {
     "temperature_value": Quantity("Temperature", 0, decimals=2),
     "temperature_ace": QUANTITIES["ace"],
     "vector_ace": Quantity("Vector ACE", -1, "%", 2),
-    "conformal_coverage": Quantity("Set coverage", 1),
-    "conformal_size": Quantity("Set size", -1, decimals=2),
+    "conformal_level": Quantity("Set level", 0, decimals=2),
+    "conformal_coverage": Quantity("Coverage", 1),
+    "conformal_size": Quantity("Size", -1, decimals=2),
 }
-_MORE_CALIBRATED = ("temperature_nll", "vector_nll", "conformal_level")
+_MORE_CALIBRATED = ("temperature_nll", "vector_nll")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Row:
         outer, _, inner = metric.partition("_")
         is_nested = outer in ("temperature", "vector", "conformal")
         values = [run.get(outer, {}).get(inner) if is_nested else run[metric] for run in self.runs]
-        if None in values or not values:
+        is_mixed = len({run.get("conformal", {}).get("level") for run in self.runs}) > 1
+        if None in values or not values or (is_mixed and outer == "conformal"):
             return None, None
         return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
 
@@ -124,7 +126,9 @@ def _tabulate(title: str, rows: Sequence[Row], headings: list[str], cells: list[
 
 def _cell(row: Row, metric: str, shown: Quantity | None = None) -> str:
     figures = [(shown or quantity(metric)).format(x) for x in row.summary(metric) if x is not None]
-    return " ± ".join(figures) or "undefined" * bool(row.runs)
+    return " ± ".join(figures[: 1 if metric == "conformal_level" else 2]) or "undefined" * bool(
+        row.runs
+    )
 
 
 def _record(row: Row) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import numpy as np
 from loky import cpu_count
 
 from lightning_uq.data import Event, write_events
+from lightning_uq.data.labels import particle_sizes, particle_table
 from lightning_uq.errors import InputError
 from lightning_uq.processes import follow_parent
 from lightning_uq.progress import progress
@@ -116,5 +117,7 @@ def _simulate_event(kind: str, species: str | None, seed: int, number: int) -> E
         primaries = with_stranger(rng, primaries, species) if species else primaries
         event = label_image(_cube(width).transport(primaries, rng), primaries, generator.pixels)
         # A lone photon can leave without converting, and such an image has nothing to classify.
-        if event.particle is not None and (event.particle >= 0).any():
+        truth = particle_table(event)
+        is_wanted = (np.asarray(truth.pid) < 0) & np.asarray(truth.primary) if species else True
+        if (is_wanted & (particle_sizes(event, truth) > 0)).any():
             return event

@@ -11,7 +11,12 @@ import torch
 
 from lightning_uq.metrics.collection import Scorecard
 from lightning_uq.metrics.dropout import CENTRES, Significance, interval, significance
-from lightning_uq.metrics.working_point import EfficiencyBands, cut_significance, discriminant
+from lightning_uq.metrics.working_point import (
+    EfficiencyBands,
+    binomial_error,
+    cut_significance,
+    discriminant,
+)
 from lightning_uq.settings import at_least, between, choice, ruled
 
 _FEWER_PASSES = (10, 30, 100, 300, 1000, 3000, 10_000, 30_000)
@@ -44,12 +49,16 @@ class DuqConfig:
 
 @dataclass(frozen=True)
 class Selection:
-    """A class, the weights of the others, the cut for each target efficiency, and the bins."""
+    """A class, the weights of the others, the cut for each target efficiency, and the bins.
+
+    `items` is the number of validation items that chose the cuts.
+    """
 
     signal: int
     fractions: Sequence[float] | None
     cuts: dict[float, float]
     edges: Sequence[float]
+    items: int
 
 
 class DropoutTally:
@@ -165,7 +174,13 @@ class DropoutTally:
             }
             yield (
                 {"signal": self._classes[selection.signal], "target": target, "cut": cut}
+                | {"validation_items": selection.items, "test_items": is_signal.sum()}
                 | {name: np.ma.filled(share, np.nan) for name, share in shares.items()}
+                | {
+                    "efficiency_error": binomial_error(
+                        np.ma.filled(shares["efficiency"], np.nan), is_signal.sum()
+                    )
+                }
                 | self._found("cut", self._centre, target).closure()
                 | widths
             )

@@ -19,10 +19,11 @@ def test_every_study_reaches_the_report_and_wandb(quick, tmp_path, capsys):
     settings += ["method=[deterministic,naive_ensemble,edl_br]", "seed=[0,1]", "wandb.mode=offline"]
     table, output = sweep("mpv", [*quick, *settings]), tmp_path / "out"
     run = Run(output / table.rows[0].folders[0])
-    few = ["duq.passes=30", "duq.signal=proton", "duq.rates=[0.1]", "duq.angles=[0,45]"]
-    closure = duq(run, few)
+    closure = duq(run, ["duq.passes=30", "duq.signal=proton"])
+    own = {"rotation": ["duq.angles=[0,45]"], "dropout": ["duq.rates=[0.1]"]}
     for study in ("rotation", "dropout", "architecture", "variational"):
-        assert main(["duq", str(run.path), *few, "--study", study]) == 0
+        words = ["duq.passes=30", *own.get(study, ()), "--study", study]
+        assert main(["duq", str(run.path), *words]) == 0
         assert "residual_width" in capsys.readouterr().out
     mixed = combine([output / folder for row in table.rows for folder in row.folders])
     shifted, unknown = scan(output, ["shift.energy_scale=0.5"]), ood(output, seeds=1)
@@ -44,8 +45,8 @@ def test_every_study_reaches_the_report_and_wandb(quick, tmp_path, capsys):
         assert float(rows_of(files / f"{name}.csv")[0][column]) == pytest.approx(expected), name
 
     logged = [read_back(path) for path in output.glob("wandb/offline-run-*/*.wandb")]
-    own = [each for each in logged if each["config"].get("run_folder") == run.path.name]
-    summary = {key: value for each in own for key, value in each["summary"].items()}
+    alike = [each for each in logged if each["config"].get("run_folder") == run.path.name]
+    summary = {key: value for each in alike for key, value in each["summary"].items()}
     assert summary["test/temperature/ace"] == run.metrics["temperature"]["ace"]
     assert summary["test/conformal/coverage"] == run.metrics["conformal"]["coverage"]
     assert summary["duq/residual_width"] == closure["residual_width"]

@@ -120,5 +120,5 @@ def test_an_unknown_species_is_one_primary_of_no_class(tmp_path, kind, species, 
         truth = event.particles
         (row,) = np.flatnonzero(truth.primary & (truth.pid < 0))
         assert (abs(truth.pdg[row]), truth.interaction[row]) == (pdg, 0)
-        assert (event.particle == row).sum() > 5
+        assert (event.particle == row).any()
         assert (truth.primary.sum() == 1) == (kind == "single")

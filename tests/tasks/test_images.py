@@ -175,3 +175,12 @@ def test_the_papers_networks_have_the_authors_sizes_and_train(small, task, milli
     weights = module_class(TASKS[task], STRATEGIES["deterministic"])(config).parameters()
     assert sum(each.numel() for each in weights) / 1e6 == pytest.approx(millions, abs=0.006)
     assert fit(config).metrics["nll"] > 0
+
+
+def test_a_variational_pass_draws_the_layers_before_dropout_anew_too(small):
+    module, batch = module_and_batch(
+        "segmentation", "variational", [*small, "variational.passes=2"]
+    )
+    with torch.no_grad():
+        shared = module.predict(batch()).samples
+    torch.testing.assert_close(shared, module.predict(batch()).samples)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from lightning_uq.experiment.fitting import fit
 from lightning_uq.experiment.retesting import (
     PUBLISHING,
     WHERE,
+    announce,
     as_run,
     caching,
     changes_for,
@@ -32,6 +34,9 @@ from lightning_uq.tasks import TASKS
 
 _RATES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7)
 _ANGLES = range(0, 360, 30)
+_ONLY_FOR = {"duq.rates": "dropout", "duq.angles": "rotation"} | dict.fromkeys(
+    ("duq.signal", "duq.fractions", "duq.efficiencies", "duq.edges"), "closure"
+)
 
 _log = logging.getLogger(__name__)
 
@@ -69,15 +74,24 @@ def duq(run: Folder, overrides: Iterable[str] = (), *, study: str = "closure") -
         raise InputError(
             f"{run.path} was trained with model.dropout=0, so its passes are all alike"
         )
+    _check_all_used(config, changes, study)
     with caching(config, run):
         data = data_to_test(config, run, is_saved="data.path" not in changes)
-        data.check_testable()
-        _log.info(f"Data: {data.describe()}")
-        data.compare_with(data_record(run))
+        announce(data, run)
         subject = _Subject(run, changes, config, data)
         result = _closure(subject) if study == "closure" else _compare(subject, study)
     refresh_report(home_of(run), config)
     return result
+
+
+def _check_all_used(config: Config, changes: Mapping[str, Any], study: str) -> None:
+    for key in changes:
+        if _ONLY_FOR.get(key, study) != study:
+            raise InputError(f"{key} has no effect here. It is for --study {_ONLY_FOR[key]}.")
+        if _ONLY_FOR.get(key) == "closure" and not config.duq.signal:
+            raise InputError(f"{key} needs duq.signal, the class to select")
+    if study == "rotation" and "shift.rotation_deg" in changes:
+        raise InputError("give the rotation study its angles as duq.angles")
 
 
 @dataclass(frozen=True)
@@ -95,9 +109,15 @@ class _Subject:
         return config
 
     def about(self) -> dict[str, Any]:
-        """For captions, so that figures of other data or under a shift say so."""
-        shifts = [f"shift.{key}={each:g}" for key, each in self.config.shift.strengths().items()]
-        return {"data": ", under ".join([self.data.describe(), *shifts])}
+        """So that a table of other data, or under a shift, says so."""
+        words = [f"shift.{key}={each:g}" for key, each in self.config.shift.strengths().items()]
+        words += [f"{k}={v}" for k, v in self.changes.items() if k.startswith(("graph.", "image."))]
+        known = {file["sha256"] for file in data_record(self.run)["files"]}
+        others = [file.path.name for file in self.data.files if file.sha256 not in known]
+        return {
+            "data": ", with ".join([self.data.describe(), *words]),
+            "conditions": ", ".join([*others[:3], *words]) or "nominal",
+        }
 
 
 def _closure(subject: _Subject) -> dict[str, Any]:
@@ -121,15 +141,14 @@ def _closure(subject: _Subject) -> dict[str, Any]:
 def _data_for_cuts(subject: _Subject) -> EventDataModule | None:
     if len(subject.data.split.val) or not subject.config.duq.signal:
         return subject.data
-    config = deepcopy(subject.config)
-    if "test" not in subject.data.roles or "data.path" in subject.changes:
-        saved = retest_config(subject.run, {}).data
-        config.data.path, config.data.products = saved.path, saved.products
-    try:
-        return own_data(config, subject.run)
-    except InputError:
-        _log.warning("There are no working points, since the run's validation events are gone.")
-        return None
+    saved = retest_config(subject.run, {}).data
+    for where in (subject.config.data, saved):
+        config = deepcopy(subject.config)
+        config.data.path, config.data.products = where.path, where.products
+        with suppress(InputError):
+            return own_data(config, subject.run)
+    _log.warning("There are no working points, since the run's validation events are gone.")
+    return None
 
 
 # Each point's name, the run to sample, and the settings to sample it with.

@@ -147,4 +147,6 @@ def _selection(config: Config, module: Any, data: EventDataModule) -> Selection 
     variable = variable[np.isfinite(variable)]
     bins = int(np.clip(len(variable) // _FEWEST_A_BIN, 1, _MOST_BINS))
     inner = np.unique(np.quantile(variable, np.arange(1, bins) / bins) if bins > 1 else [])
-    return Selection(signal, settings.fractions, cuts, settings.edges or [-np.inf, *inner, np.inf])
+    return Selection(
+        signal, settings.fractions, cuts, settings.edges or [-np.inf, *inner, np.inf], len(scores)
+    )

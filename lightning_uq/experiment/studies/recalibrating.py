@@ -1,5 +1,6 @@
 """`calibrate`: a finished run's scalings and sets, fitted again with no training."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
@@ -15,7 +16,7 @@ from lightning_uq.experiment.calibrating import fit_calibration, warn_of
 from lightning_uq.experiment.crew import on_devices
 from lightning_uq.experiment.results import Results
 from lightning_uq.experiment.retesting import PUBLISHING, caching, own_data, retest_config
-from lightning_uq.experiment.runs import Run, data_record, load_model
+from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_model
 from lightning_uq.experiment.schema import Config
 from lightning_uq.experiment.settings_text import parse_overrides
 from lightning_uq.experiment.studies.publishing import Folder, log_study, refresh_report, runs_under
@@ -25,6 +26,8 @@ from lightning_uq.progress import progress
 from lightning_uq.report.saved import CALIBRATION
 
 _NESTED = ("temperature", "vector", "conformal")
+
+_log = logging.getLogger(__name__)
 
 
 def calibrate(
@@ -44,7 +47,15 @@ def calibrate(
     paths = [str(path)] if isinstance(path, str | os.PathLike) else list(map(str, path))
     groups, home = runs_under(folder)
     for run in progress([run for runs in groups for run in runs], label="calibrating", unit="run"):
-        config = retest_config(run, changes, ("conformal.level", *PUBLISHING), as_saved=True)
+        before = load_calibration(run)
+        level = {"conformal.level": before.level} if before else {}
+        config = retest_config(
+            run, level | changes, ("conformal.level", *PUBLISHING), as_saved=True
+        )
+        if before and before.new_images and not paths:
+            _log.warning(
+                f"{run.path} was calibrated on other files, and goes back to its own events."
+            )
         with caching(config, run):
             data = own_data(config, run)
             new = _new_data(config, run, data, paths) if paths else None
@@ -60,7 +71,9 @@ def _new_data(config: Config, run: Run, own: EventDataModule, paths: list[str]) 
     config = deepcopy(config)
     config.data.path = paths
     data = build_data(config)
-    data = data.testing_on(np.arange(len(data.dataset.scored)))
+    # A test folder is for `evaluate`.
+    roles = np.repeat([str(role) for role in data.roles], [file.events for file in data.files])
+    data = data.testing_on(np.flatnonzero(roles != "test"))
     data.check_testable()
     data.compare_with(data_record(run))
     used = np.concatenate([own.seen_images(), own.dataset.images[own.split.test]])

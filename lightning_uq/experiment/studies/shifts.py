@@ -144,6 +144,7 @@ class _Curve:
             for shift, result in zip(self.shifts, results, strict=True)
         ]
         content = {"for": self._purpose(run), "events": self.events, "rows": rows}
+        content["calibration"] = run.metrics.get("conformal")
         save_study(run, f"shift_{self.name}", content)
 
     def _purpose(self, run: Run) -> str:

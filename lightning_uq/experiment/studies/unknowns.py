@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.crew import on_devices
-from lightning_uq.experiment.retesting import PUBLISHING, caching, data_to_test, retest_config
+from lightning_uq.experiment.retesting import PUBLISHING, caching, own_data, retest_config
 from lightning_uq.experiment.runs import Run, load_model
 from lightning_uq.experiment.settings_text import parse_overrides
 from lightning_uq.experiment.strangers import Strangers, find_strangers, separate
@@ -46,7 +46,7 @@ def ood(
     for run in progress([run for runs in groups for run in runs], label="testing", unit="run"):
         config = retest_config(run, changes, ("ood.", *PUBLISHING), as_saved=True)
         with caching(config, run):
-            data = data_to_test(config, run, is_saved="data.path" not in changes)
+            data = own_data(config, run)
             found: list[Strangers] = []
             named = [[path] for path in paths] + [config.ood.path] * bool(config.ood.path)
             for path in (None, *named):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.metrics.dropout import CENTRES
+from lightning_uq.metrics.working_point import binomial_error
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.figures.canvas import GUIDE, Plot, literal
 
@@ -66,8 +67,7 @@ def closure(comparison: Comparison) -> Iterator[Plot]:
             stated, right, items = (
                 column(study["reliability"][key], each) for each in ("stated", "accuracy", "items")
             )
-            # Laplace's rule gives a bin with no mistake an error too.
-            error = np.sqrt((right * items + 1) * ((1 - right) * items + 1) / (items + 2) ** 3)
+            error = binomial_error(right, items)
             handles.append(truth.errorbar(stated, right, error, color=colour, marker="o", lw=0.9))
             names.append(name)
             plot.record(entry, curve=name, stated=stated, accuracy=right, items=items)
@@ -139,7 +139,7 @@ def efficiency(comparison: Comparison) -> Iterator[Plot]:
             plot.record(entry, target=point["target"], cut=point["cut"], **bins)
             bins = {key: values[bins["items"] > 0] for key, values in bins.items()}
             x, y, items = bins["variable"], bins["efficiency"], bins["items"]
-            error = np.sqrt((y * items + 1) * ((1 - y) * items + 1) / (items + 2) ** 3)
+            error = binomial_error(y, items)
             handles = [
                 axes.errorbar(x, y, error, color="black", marker="o", linestyle="", lw=0.9),
                 axes.vlines(x, bins["correlated_low"], bins["correlated_high"], **_WIDE),

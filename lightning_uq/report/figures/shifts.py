@@ -1,10 +1,11 @@
 """Each method's results against the strength of a detector shift."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from lightning_uq.report.comparison import Comparison
+from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.figures.canvas import GUIDE, Plot, look, say_empty
 
 _AXES = {
@@ -24,6 +25,7 @@ _PANELS = {
     "coverage": ("Conformal coverage", 1),
 }
 _RECORDED = ("strength", "items", *_PANELS, "auroc", "nll", "scaled_ace", "level", "size")
+_CALIBRATED = ("scaled_ace", "level", "coverage", "size")
 _SHIFTS_A_FIGURE = 4
 
 
@@ -35,7 +37,7 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
         "Curves are means over the seeds that were scanned."
     )
     entries = comparison.entries
-    found = {name: [(e, e.studies(f"shift_{name}")) for e in entries] for name in _AXES}
+    found = {name: [(e, _current(e, name)) for e in entries] for name in _AXES}
     names = [name for name in _AXES if any(studies for _, studies in found[name])]
     for number, first in enumerate(range(0, len(names), _SHIFTS_A_FIGURE), start=1):
         shown = names[first : first + _SHIFTS_A_FIGURE]
@@ -61,6 +63,17 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
         counts = {each["events"] for n in shown for _, studies in found[n] for each in studies}
         plot.caption += f" Test events: {' or '.join(f'{n:,}' for n in sorted(counts))}."
         if all(np.isnan(record["coverage"]) for record in plot.records):
-            say_empty(plot.axes[len(_PANELS) - 1], "Not calibrated")
+            say_empty(plot.axes[len(_PANELS) - 1], "No current scan of the sets")
         plot.method_legend([e for e in entries if any(e.study(f"shift_{n}") for n in shown)])
         yield plot
+
+
+def _current(entry: Entry, name: str) -> list[dict[str, Any]]:
+    """Each run's scan, without what a later `calibrate` has outdated."""
+    studies = []
+    for run in entry.runs:
+        if study := run.study(f"shift_{name}"):
+            if study["calibration"] != run.metrics.get("conformal"):
+                study["rows"] = [row | dict.fromkeys(_CALIBRATED) for row in study["rows"]]
+            studies.append(study)
+    return studies

@@ -7,8 +7,11 @@ from sklearn.metrics import log_loss
 from lightning_uq import InputError
 from lightning_uq.calibration import fit_conformal, fit_temperature
 from lightning_uq.data import write_events
-from lightning_uq.experiment import calibrate, evaluate, fit, load_config, predict
+from lightning_uq.experiment import calibrate, evaluate, fit, load_config, predict, scan, sweep
 from lightning_uq.experiment.assembly import build_data
+from lightning_uq.report.comparison import compare
+from lightning_uq.report.figures.shifts import curves
+from lightning_uq.report.saved import find_runs
 from tests.factories import read_predictions
 
 
@@ -81,3 +84,51 @@ def test_calibrate_takes_new_events_and_refuses_used_ones(quick, multi_events, t
     write_events(tmp_path / "leaky.h5", [multi_events[tested], *multi_events[60:70]])
     with pytest.raises(InputError, match=r"1 events of .* trained or tested"):
         calibrate(run, [tmp_path / "leaky.h5"])
+
+
+def test_new_events_are_remembered_and_a_test_folder_is_left_for_testing(
+    quick, multi_events, tmp_path, caplog
+):
+    run = fit(load_config("mpv", quick))
+    write_events(tmp_path / "d/val/a.h5", multi_events[60:80])
+    write_events(tmp_path / "d/test/b.h5", multi_events[80:90])
+    calibrate(run, overrides=["conformal.level=0.7"])
+    (again,) = calibrate(run, [tmp_path / "d"])
+    assert (again.metrics["conformal"]["events"], again.metrics["conformal"]["level"]) == (20, 0.7)
+    assert evaluate(run, [f"data.path={tmp_path / 'd'}"])["conformal"]["guaranteed"]
+    assert not evaluate(run, [f"data.path={tmp_path / 'd/val'}"])["conformal"]["guaranteed"]
+    assert "20 of these events fitted them" in caplog.text
+    calibrate(run)
+    assert "goes back to its own events" in caplog.text
+
+
+@pytest.mark.parametrize("change", ["shift.energy_scale=0.9", "graph.scored=vertex_primaries"])
+def test_other_conditions_carry_no_guarantee(quick, change):
+    assert not evaluate(fit(load_config("mpv", quick)), [change])["conformal"]["guaranteed"]
+
+
+def test_a_class_that_was_left_out_is_in_no_set(settings, small_store, tmp_path):
+    run = fit(load_config("mpv", [*settings, "data.leave_out=pion"]))
+    predict(run, small_store, tmp_path / "a.h5", ["conformal.per_class=true"])
+    assert read_predictions(tmp_path / "a.h5")["prediction_set"].any(axis=0).tolist() == [
+        1,
+        1,
+        1,
+        0,
+        1,
+    ]
+
+
+def test_another_level_outdates_a_scans_coverage_and_is_not_averaged_in(settings, tmp_path):
+    words = [*settings, "method=deterministic", "seed=[0,1]"]
+    first = tmp_path / "out" / sweep("mpv", words).rows[0].folders[0]
+    scan(first, ["shift.energy_scale=0.9"])
+
+    def coverages():
+        (plot,) = curves(compare(find_runs(tmp_path / "out").runs)[0])
+        return np.array([record["coverage"] for record in plot.records])
+
+    assert (coverages() > 0.5).all()
+    calibrate(first, overrides=["conformal.level=0.5"])
+    assert np.isnan(coverages()).all()
+    assert sweep("mpv", words).records()[0]["conformal_coverage"] is None

@@ -40,13 +40,21 @@ def test_unlike_runs_make_a_run_of_their_mean(quick, small_store, tmp_path, trai
 
 
 @pytest.mark.parametrize("between", [0, 0.02])
-def test_the_variances_recover_planted_ones_from_few_unequal_groups(between):
+@pytest.mark.parametrize("seeds", [[0, 1, 2, 3, 4, 5], [0, 1, 2, 0, 1, 0]])
+def test_the_variances_recover_planted_ones_whether_or_not_seeds_are_shared(between, seeds):
     torch.manual_seed(0)
-    groups = torch.tensor([0, 0, 0, 1, 1, 2])
-    own = 0.5 + between * torch.randn(3, 50_000).double()[groups] + 0.03 * torch.randn(6, 50_000)
-    found = disagreement(torch.stack([own, 1 - own], dim=2), groups)
+    groups, seeds = torch.tensor([0, 0, 0, 1, 1, 2]), torch.tensor(seeds)
+    own = 0.5 + between * torch.randn(3, 50_000)[groups] + 0.03 * torch.randn(6, 50_000)[seeds]
+    found = disagreement(torch.stack([own, 1 - own], dim=2).double(), groups, seeds)
     means = [float(found[name].mean()) for name in ("architecture_variance", "seed_variance")]
     assert means == pytest.approx([2 * between**2, 2 * 0.03**2], abs=3e-5)
+
+
+def test_array_runs_that_leave_out_other_classes_do_not_go_together(examples):
+    few = ["wandb.mode=disabled", "trainer.max_steps=1"]
+    runs = [fit(load_config("digits", [*few, *more])) for more in ([], ["data.leave_out=3"])]
+    with pytest.raises(InputError, match="same inputs"):
+        combine(runs)
 
 
 def test_one_seed_of_each_cannot_tell_the_two_apart(quick, caplog):

@@ -15,7 +15,8 @@ def test_a_shift_is_the_same_as_testing_on_shifted_events(quick, multi_events, t
     tested = np.unique(read_predictions(run.path / "predictions.h5")["event"])
     write_events(tmp_path / "shifted.h5", [shift(multi_events[each]) for each in tested])
     shifted = evaluate(run, words)
-    assert shifted == evaluate(run, [f"data.path={tmp_path / 'shifted.h5'}"])
+    stored = evaluate(run, [f"data.path={tmp_path / 'shifted.h5'}"])
+    assert shifted == stored | {"conformal": stored["conformal"] | {"guaranteed": False}}
     assert shifted["nll"] != run.metrics["nll"]
     assert fit(load_config("mpv", [*quick, *words])).metrics | {"seen_events": 0} == shifted
     assert len(trainings) == 1

@@ -43,10 +43,8 @@ def test_only_the_unknown_primaries_of_a_set_count(quick, multi_events, tmp_path
 def test_a_class_left_out_is_never_trained_on_and_is_the_unknown_set(quick, multi_events, tmp_path):
     write_events(tmp_path / "same.h5", map(without_pions, multi_events[:60]))
     run = fit(load_config("mpv", [*quick, "data.leave_out=Pion"]))
-    assert (
-        run.metrics
-        == fit(load_config("mpv", [*quick, f"data.path={tmp_path / 'same.h5'}"])).metrics
-    )
+    same = fit(load_config("mpv", [*quick, f"data.path={tmp_path / 'same.h5'}"]))
+    assert run.metrics | {"conformal": None} == same.metrics | {"conformal": None}
     whole = read_predictions(fit(load_config("mpv", quick)).path / "predictions.h5")
     (row,) = ood(run)
     assert (row["set"], row["unknown_items"]) == ("left-out pion", (whole["label"] == 3).sum())
@@ -82,3 +80,10 @@ def test_images_without_labels_are_all_unknown(quick, tmp_path):
 def test_mistakes_are_refused(quick, word, message):
     with pytest.raises(InputError, match=message):
         fit(load_config("mpv", [*quick, word]))
+
+
+def test_a_named_set_is_the_same_whatever_was_left_out(quick, multi_events, tmp_path):
+    write_events(tmp_path / "odd.h5", map(without_pions, multi_events[60:80]))
+    runs = [fit(load_config("mpv", [*quick, *more])) for more in ([], ["data.leave_out=muon"])]
+    first, second = (ood(run, [tmp_path / "odd.h5"])[-1]["unknown_items"] for run in runs)
+    assert first == second
