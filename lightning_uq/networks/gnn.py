@@ -1,6 +1,8 @@
 """The particle GNN: rounds of edge and node updates on a complete graph."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,26 +37,35 @@ class ParticleGNN(nn.Module):
         nodes, edges = config.node_width, config.edge_width
         self.embed_nodes = nn.Sequential(_Norm(node_inputs), _mlp(node_inputs, config, 0.0))
         self.embed_edges = nn.Sequential(_Norm(edge_inputs), nn.Linear(edge_inputs, edges))
-        self.rounds = nn.ModuleList(_Round(config) for _ in range(config.rounds))
+        self.rounds: Any = nn.ModuleList(_Round(config) for _ in range(config.rounds))
         self.head = nn.Sequential(
-            _Norm(nodes), config.activate(), _Dropout(config.dropout), nn.Linear(nodes, classes)
+            _Norm(nodes), config.activate(), PassDropout(config.dropout), nn.Linear(nodes, classes)
         )
 
     def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Tensor:
         nodes, edges = self.embed_nodes(nodes), self.embed_edges(edges)
         for update in self.rounds:
-            nodes, edges = update(nodes, edge_index, edges)
+            heard, edges = update.listen(nodes, edge_index, edges)
+            nodes = nodes + update.to_node(heard)
         return self.head(nodes)
 
-    def passes(self, nodes: Tensor, edge_index: Tensor, edges: Tensor, count: int) -> Tensor:
-        """`[count, nodes, classes]`, each pass with dropout masks of its own.
+    def sampler(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Callable[[int], Tensor]:
+        """A function that makes so many passes with dropout, as `[passes, nodes, classes]`.
 
-        Features are `[rows, passes, width]`, with one pass until the first dropout.
+        Features are `[rows, passes, width]`. All that precedes the first dropout is done once.
         """
-        nodes, edges = self.embed_nodes(nodes)[:, None], self.embed_edges(edges)[:, None]
-        for update in self.rounds:
-            nodes, edges = update(nodes, edge_index, edges, count)
-        return self.head(nodes.expand(-1, count, -1)).transpose(0, 1)
+        start, edges = self.embed_nodes(nodes)[:, None], self.embed_edges(edges)[:, None]
+        first = self.rounds[0].listen(start, edge_index, edges) if self.rounds else (start, edges)
+
+        def passes(count: int) -> Tensor:
+            nodes, (heard, edges) = start.expand(-1, count, -1), first
+            for number, update in enumerate(self.rounds):
+                if number:
+                    heard, edges = update.listen(nodes, edge_index, edges)
+                nodes = update.to_node(heard.expand(-1, count, -1)).add_(nodes)
+            return self.head(nodes).transpose(0, 1)
+
+        return passes
 
 
 class _Round(nn.Module):
@@ -68,9 +79,8 @@ class _Round(nn.Module):
         self.to_edge = nn.Sequential(config.activate(), nn.Linear(edge_width, edge_width))
         self.to_node = _mlp(node_width + 2 * edge_width, config, config.dropout)
 
-    def forward(
-        self, nodes: Tensor, edge_index: Tensor, edges: Tensor, passes: int | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def listen(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+        """The input of `to_node`, and the updated edges."""
         source, target = edge_index
         normed = self.norm(nodes)
         # One linear map of [source, target, edge], with the node parts done once for each node.
@@ -80,8 +90,7 @@ class _Round(nn.Module):
         edges = self.to_edge(hidden.add_(self.from_edge(edges))).add_(edges)
         # The maximum lets one telling neighbour, such as a Michel electron, be heard in a crowd.
         heard = [scatter(edges, target, dim_size=len(nodes), reduce=how) for how in ("mean", "max")]
-        joined = torch.cat([normed, *heard], dim=-1)
-        return nodes + self.to_node(joined.expand(-1, passes, -1) if passes else joined), edges
+        return torch.cat([normed, *heard], dim=-1), edges
 
 
 class _Norm(BatchNorm):
@@ -94,7 +103,7 @@ class _Norm(BatchNorm):
         return super().forward(features.flatten(0, 1)).view(features.shape)
 
 
-class _Dropout(Dropout):
+class PassDropout(Dropout):
     """The quick mask is for many passes. In training it would give a seed other weights."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -107,6 +116,6 @@ def _mlp(inputs: int, config: GNNConfig, dropout: float) -> nn.Module:
         nn.Linear(inputs, width, bias=False),
         _Norm(width),
         config.activate(),
-        _Dropout(dropout),
+        PassDropout(dropout),
         nn.Linear(width, width),
     )

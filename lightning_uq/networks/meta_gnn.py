@@ -1,11 +1,13 @@
 """The GNN of Koh et al.: plain rounds of edge and node MLPs, scaled only by batch norm."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import BatchNorm
 from torch_geometric.utils import scatter
 
-from lightning_uq.networks.gnn import GNNConfig
+from lightning_uq.networks.gnn import GNNConfig, PassDropout
 
 
 class MetaGNN(nn.Module):
@@ -17,14 +19,15 @@ class MetaGNN(nn.Module):
             (config.node_width, config.edge_width)
         ] * config.rounds
         self.rounds = nn.ModuleList(_Round(*before, config) for before in widths[:-1])
-        self.head = nn.Sequential(nn.Dropout(config.dropout), nn.Linear(widths[-1][0], classes))
+        self.head = nn.Sequential(PassDropout(config.dropout), nn.Linear(widths[-1][0], classes))
 
     def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Tensor:
         return self.head(self._encode(nodes, edge_index, edges))
 
-    def passes(self, nodes: Tensor, edge_index: Tensor, edges: Tensor, count: int) -> Tensor:
-        """`[count, nodes, classes]`. Only the head drops units, so only it is repeated."""
-        return self.head(self._encode(nodes, edge_index, edges).expand(count, -1, -1))
+    def sampler(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Callable[[int], Tensor]:
+        """As `ParticleGNN.sampler`. Only the head drops units, so only it is repeated."""
+        encoded = self._encode(nodes, edge_index, edges)
+        return lambda count: self.head(encoded.expand(count, -1, -1))
 
     def _encode(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Tensor:
         for update in self.rounds:

@@ -20,7 +20,7 @@ from lightning_uq.tasks.events import EventTask
 
 _LOG_OFFSET = 0.3
 # Few enough nodes and edges, over all passes, to stay in the processor's cache.
-_ROWS_AT_A_TIME = 2**14
+_ROWS_AT_A_TIME = 2**15
 
 
 class MultiParticle(EventTask):
@@ -55,8 +55,8 @@ class MultiParticle(EventTask):
     def pass_logits(self, network: Any, batch: Any, count: int) -> Iterator[Tensor]:
         nodes, edge_index, edges = self._inputs(network, batch)
         step = max(1, _ROWS_AT_A_TIME // (len(nodes) + len(edges))) if nodes.is_cpu else 64
-        for first in range(0, count, step):
-            yield network.passes(nodes, edge_index, edges, min(step, count - first))
+        passes = network.sampler(nodes, edge_index, edges)
+        return (passes(min(step, count - first)) for first in range(0, count, step))
 
     def _inputs(self, network: nn.Module, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
         if isinstance(network, MetaGNN):
