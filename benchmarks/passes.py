@@ -3,12 +3,12 @@
 python -m benchmarks.passes
 """
 
-import resource
-import subprocess
 import sys
 import time
+from contextlib import suppress
 from tempfile import TemporaryDirectory
 
+import psutil
 import torch
 from tabulate import tabulate
 
@@ -18,6 +18,18 @@ from lightning_uq.experiment.models import build_module
 from lightning_uq.experiment.runs import load_model
 
 PASSES, ITEMS, SERIAL_PASSES = 10_000, 1000, 200
+
+
+def peak_gigabytes(command: list) -> float:
+    process, peak = psutil.Popen(command), 0
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(each.memory_info().rss for each in family))
+        time.sleep(0.2)
+    if process.returncode:
+        sys.exit(process.returncode)
+    return peak / 1e9
 
 
 def main() -> None:
@@ -36,14 +48,13 @@ def main() -> None:
 
         command = [sys.executable, "-m", "lightning_uq", "duq", run.path, "trainer.accelerator=cpu"]
         began = time.perf_counter()
-        subprocess.run([*command, f"duq.passes={PASSES}", f"duq.items={ITEMS}"], check=True)
+        peak = peak_gigabytes([*command, f"duq.passes={PASSES}", f"duq.items={ITEMS}"])
         whole = time.perf_counter() - began
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
     rows = [
         ["Passes one by one, extrapolated", serial, 1, None],
         ["The whole command, with its report", whole, serial / whole, peak],
     ]
-    print(tabulate(rows, ["Work", "Seconds", "Speed", "Largest process (GB)"], floatfmt=".1f"))
+    print(tabulate(rows, ["Work", "Seconds", "Speed", "All its processes (GB)"], floatfmt=".1f"))
 
 
 if __name__ == "__main__":

@@ -49,10 +49,10 @@ SIZES = {
             "single": "data.val_fraction=0.05 data.test_fraction=0.15 data.test_batch_size=16 "
             "trainer.max_epochs=2",
             "segmentation": "data.val_fraction=0.01 data.test_fraction=0.1667 "
-            "data.calibration_fraction=0.01 trainer.max_steps=1500 "
+            "data.calibration_fraction=0.01 trainer.max_epochs=1 "
             "mc_dropout.passes=10 variational.passes=5",
         },
-        "[375,1500,4500]",
+        "[300,1200,4800,19200]",
     ),
     # 80,000 events to train, 2,000 to validate, 18,000 to test, and 2,000 more for the sets.
     "paper": Size(
@@ -126,7 +126,9 @@ def study(task: str, size: Size, folder: Path, overrides: list[str]) -> None:
         members = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
         run("combine", *members, "--output", folder / "mixed")
     if task == "segmentation":
-        aside("learning_curve", "seed=0", f"trainer.max_steps={size.curve}")
+        aside(
+            "learning_curve", "seed=0", "trainer.max_epochs=100", f"trainer.max_steps={size.curve}"
+        )
 
 
 if __name__ == "__main__":
