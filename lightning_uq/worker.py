@@ -5,6 +5,7 @@ report on a failed trial needs the second.
 """
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -42,7 +43,7 @@ class Worker:
     def start(self, function: Callable[..., Any], *arguments: Any) -> None:
         # If it has died, `result` says how.
         with suppress(ConnectionError):
-            self.connection.send((function, arguments))
+            _send(self.connection, (function, arguments))
 
     def result(self) -> Any:
         try:
@@ -60,6 +61,11 @@ class Worker:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+
+
+def _send(connection: Connection, message: Any) -> None:
+    # `send` would put tensors in shared memory, which only multiprocessing's own children can open.
+    connection.send_bytes(pickle.dumps(message))
 
 
 def _cause_of_death(status: int) -> str:
@@ -81,7 +87,7 @@ def _serve(connection: Connection) -> None:
         except Exception as error:
             error.add_note(f"In a worker process:\n{traceback.format_exc()}")
             answer = None, error
-        connection.send(answer)
+        _send(connection, answer)
 
 
 if __name__ == "__main__":

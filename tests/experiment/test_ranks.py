@@ -52,11 +52,20 @@ def test_every_method_trains_on_two_ranks_and_one_rank_confirms_its_test(
         quick = [word for word in quick if not word.startswith("model.")]
         quick += [*TINY_CNN, f"data.path={tmp_path / 'few.h5'}"]
     settings = ["trainer.devices=2", "launch.parallel=1", "seed=[0,1]", "data.test_batch_size=1"]
-    table = sweep(task, [*quick, *settings, "mc_dropout.passes=3"])
+    settings += [f"method=[{','.join(STRATEGIES)}]", "mc_dropout.passes=3", "variational.passes=2"]
+    table = sweep(task, [*quick, *settings])
     assert [row.method for row in table.rows] == list(STRATEGIES)
     for row in table.rows:
         again = evaluate(table.path.parent / row.folders[0], ["trainer.devices=1"])
         assert again == row.runs[0] | {"seen_events": 0}
+
+
+def test_two_ranks_evaluate_under_a_shift_and_on_unknowns_as_one_does(quick):
+    trained = fit(load_config("mpv", [*quick, "method=mc_dropout", "data.leave_out=pion"]))
+    words = ["shift.noise_mev=0.1", "data.test_batch_size=3"]
+    one, two = (evaluate(trained, [*words, f"trainer.devices={count}"]) for count in (1, 2))
+    assert one == two
+    assert one["ood"]["unknown_items"]
 
 
 @pytest.mark.parametrize(("devices", "batch"), [(2, 7), (3, 7), (3, 1000)])
