@@ -26,8 +26,8 @@ SAMPLERS = {"deterministic": "mc_dropout", "mc_dropout": "mc_dropout", "variatio
 
 _EFFICIENCIES = (0.85, 0.77, 0.7, 0.6)
 _VALUES_A_CHUNK, _MOST_VALUES = 2**22, 2**25
-# Only each item's centre sets a cut, and that settles early.
-_PASSES_FOR_CUTS = 200
+# Only each item's centre sets a cut. With far fewer passes, its noise would loosen the cut.
+_PASSES_FOR_CUTS = 1000
 _FEWEST_FOR_A_CUT, _FEWEST_A_BIN, _MOST_BINS = 10, 12, 7
 
 _log = logging.getLogger(__name__)
