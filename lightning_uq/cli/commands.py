@@ -3,12 +3,12 @@
 They import what they need when they run, so that `--help` does not wait for torch.
 """
 
-import json
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lightning_uq.cli.printing import gist, listing, table
 from lightning_uq.errors import InputError
 
 
@@ -17,7 +17,7 @@ def fit(arguments: Namespace) -> str:
     from lightning_uq import experiment
 
     run = experiment.fit(experiment.load_config(arguments.config, arguments.words))
-    return _metrics(run.metrics | {"run": str(run.path)})
+    return gist(run.metrics | {"run": str(run.path)})
 
 
 def sweep(arguments: Namespace) -> str:
@@ -27,18 +27,18 @@ def sweep(arguments: Namespace) -> str:
     if arguments.dry_run:
         return experiment.dry_run(arguments.file, arguments.words)
     try:
-        table = experiment.sweep(arguments.file, arguments.words, launcher=arguments.launcher)
+        found = experiment.sweep(arguments.file, arguments.words, launcher=arguments.launcher)
     except experiment.SweepError as error:
         print(f"\n{error.table}", flush=True)
         raise
-    return f"\n{table}" if table else "The last job writes the table and the report."
+    return f"\n{found}" if found else "The last job writes the table and the report."
 
 
 def evaluate(arguments: Namespace) -> str:
     """Test a finished run again, on its own test split or on other data."""
     from lightning_uq import experiment
 
-    return _metrics(experiment.evaluate(arguments.run, arguments.words), arguments.json)
+    return gist(experiment.evaluate(arguments.run, arguments.words), arguments.json)
 
 
 def predict(arguments: Namespace) -> str:
@@ -56,20 +56,20 @@ def duq(arguments: Namespace) -> str:
 
     result = experiment.duq(arguments.run, arguments.words, study=arguments.study)
     if arguments.json:
-        return _listing(result, as_json=True)
+        return listing(result, as_json=True)
     closure = ("calculated", "observed", "residual_width")
     if rows := result.get("rows"):
-        return _table(rows, [next(iter(rows[0])), *closure, "accuracy", "ace"])
+        return table(rows, [next(iter(rows[0])), *closure, "accuracy", "ace"])
     shown = ("passes", "centre", *closure, "undecided", "undecided_width")
     parts = [
         f"Sampled: {result['subset']}.",
-        _listing({name: result[name] for name in shown}),
+        listing({name: result[name] for name in shown}),
         "That closure tests a Gaussian approximation of the passes. Against the truth:",
-        _listing({name: result[name] for name in ("accuracy", "ace")}),
+        listing({name: result[name] for name in ("accuracy", "ace")}),
     ]
     if points := result["working_points"]:
         band = ("test_items", "efficiency", "efficiency_error", "correlated_low", "correlated_high")
-        parts.append(_table(points, ["signal", "target", "cut", *band, "residual_width"]))
+        parts.append(table(points, ["signal", "target", "cut", *band, "residual_width"]))
     return "\n\n".join(parts)
 
 
@@ -84,7 +84,7 @@ def calibrate(arguments: Namespace) -> str:
         | {name: run.metrics["conformal"][name] for name in ("level", "coverage", "size")}
         for run in experiment.calibrate(arguments.folder, files, settings)
     ]
-    return _table(rows, list(rows[0]), arguments.json)
+    return table(rows, list(rows[0]), arguments.json)
 
 
 def scan(arguments: Namespace) -> str:
@@ -95,7 +95,7 @@ def scan(arguments: Namespace) -> str:
         arguments.folder, arguments.words, seeds=arguments.seeds, events=arguments.events
     )
     shown = ["shift", "run", "strength", "items", "accuracy", "ace", "entropy", "coverage"]
-    return _table(rows, shown, arguments.json)
+    return table(rows, shown, arguments.json)
 
 
 def ood(arguments: Namespace) -> str:
@@ -104,7 +104,7 @@ def ood(arguments: Namespace) -> str:
 
     rows = experiment.ood(arguments.folder, *_split(arguments.words), seeds=arguments.seeds)
     aurocs = [name for name in rows[0] if name.startswith("auroc")]
-    return _table(rows, ["set", "run", "unknown_items", *aurocs], arguments.json)
+    return table(rows, ["set", "run", "unknown_items", *aurocs], arguments.json)
 
 
 def combine(arguments: Namespace) -> str:
@@ -112,14 +112,14 @@ def combine(arguments: Namespace) -> str:
     from lightning_uq import experiment
 
     run = experiment.combine(*_files_and_settings(arguments.words), output=arguments.output)
-    return _metrics(run.metrics | {"run": str(run.path)}, arguments.json)
+    return gist(run.metrics | {"run": str(run.path)}, arguments.json)
 
 
 def score(arguments: Namespace) -> str:
     """Give all metrics for any model's saved predictions."""
     from lightning_uq import scoring
 
-    return _listing(scoring.score(arguments.file, report=arguments.report), arguments.json)
+    return listing(scoring.score(arguments.file, report=arguments.report), arguments.json)
 
 
 def report(arguments: Namespace) -> str:
@@ -134,7 +134,7 @@ def describe(arguments: Namespace) -> str:
     from lightning_uq import data
 
     files, settings = _files_and_settings(arguments.words)
-    return _listing(data.describe(files, products=_products(settings)), arguments.json)
+    return listing(data.describe(files, products=_products(settings)), arguments.json)
 
 
 def prepare(arguments: Namespace) -> str:
@@ -194,45 +194,3 @@ def _products(settings: Sequence[str]) -> Any:
     from lightning_uq.data.readers.products import products_from
 
     return products_from(settings)
-
-
-def _metrics(metrics: Mapping[str, Any], as_json: bool = False) -> str:
-    """As text, only the gist of the calibration."""
-    gist = {
-        "temperature": ("value", "ace", "nll"),
-        "vector": ("ace", "nll"),
-        "conformal": ("level", "guaranteed", "coverage", "size"),
-    }
-    short = {n: {key: metrics[n][key] for key in gist[n]} for n in gist if n in metrics}
-    return _listing(metrics if as_json else {**metrics, **short}, as_json)
-
-
-def _listing(content: Mapping[str, Any], as_json: bool = False) -> str:
-    from tabulate import tabulate
-
-    if as_json:
-        return json.dumps(content, indent=2)
-    lines = [(name, _in_words(value)) for name, value in content.items()]
-    return tabulate(lines, tablefmt="plain", disable_numparse=True)
-
-
-def _table(rows: Sequence[Mapping[str, Any]], shown: Sequence[str], as_json: bool = False) -> str:
-    from tabulate import tabulate
-
-    if as_json:
-        return json.dumps(rows, indent=2)
-    cells = [[_in_words(row[name]) for name in shown] for row in rows]
-    return tabulate(cells, shown, disable_numparse=True)
-
-
-def _in_words(value: Any) -> str:
-    match value:
-        case None:
-            return "undefined"
-        case float():
-            return f"{value:,.4f}"
-        case list():
-            return ", ".join(map(_in_words, value)) or "none"
-        case dict():
-            return "\n".join(f"{name}: {_in_words(each)}" for name, each in value.items()) or "none"
-    return str(value)

@@ -55,12 +55,22 @@ class Meter:
         else:
             # Only the profiler hears of the CPU's allocations.
             os.environ.setdefault("KINETO_LOG_LEVEL", _SILENT)
-            # Garbage of an earlier trial would be freed, with a warning, in the midst of this step.
-            gc.collect()
-            with profile(profile_memory=True) as session:
+            with _keeping_garbage(), profile(profile_memory=True) as session:
                 yield
             weights = sum(value.nbytes for value in self._module.state_dict().values())
             cost.peak_bytes = weights + _highest_level(session.kineto_results.events())
+
+
+@contextmanager
+def _keeping_garbage() -> Iterator[None]:
+    """The profiler warns when an earlier trial's tensors are freed in the midst of a step."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _highest_level(events: Iterable[Any]) -> int:

@@ -107,12 +107,11 @@ class Results:
         assert self._calibration
         assert self._resampler
         with np.errstate(invalid="ignore", divide="ignore"):
-            resampled = self._resampler.result()
-        kept = ("deviations", "independent_groups", "if_calibrated")
+            resampled = plain(self._resampler.deviations())
         return {
             "fit": self._calibration.record(),
             "sets": {kind: coverage.result() for kind, coverage in self._coverage.items()},
-            "temperature": plain({name: resampled[name] for name in kept}),
+            "temperature": resampled,
         }
 
     def _structure(self, mixture: Mixture) -> dict[str, Any]:

@@ -57,11 +57,15 @@ class Resampler:
                 np.digitize(rows.energy, _ENERGY_EDGES[1:-1]), right, confidence, group
             )
 
-    def result(self) -> dict[str, Any]:
+    def deviations(self) -> dict[str, Any]:
         return {
             "independent_groups": int(self._groups.sum()),
             # Cells blur a metric a little, but hardly how it moves from one resample to the next.
             "deviations": {name: value[1:] - value[0] for name, value in self._metrics().items()},
+        }
+
+    def result(self) -> dict[str, Any]:
+        return self.deviations() | {
             "if_calibrated": self._if_calibrated(),
             "confusion": self._confusion.counts[0].astype(int),
             "energy": self._by_energy(),

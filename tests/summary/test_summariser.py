@@ -21,7 +21,7 @@ def test_batching_and_unlabelled_rows_change_nothing(monkeypatch):
     logits, label, event = draw(100, seed=0)
     label[::7] = -1
     whole = summary_of(logits[label >= 0], label[label >= 0], event[label >= 0])
-    monkeypatch.setattr(summariser, "_ROWS_AT_A_TIME", 200)
+    monkeypatch.setattr(summariser, "ROWS_AT_A_TIME", 200)
     pieces = summary_of(logits, label, event, pieces=13)
     for key in ("confusion", "entropy", "cuts", "categories"):
         assert pieces[key] == whole[key]
