@@ -40,11 +40,12 @@ def main(path: str) -> None:
     print(f"{event.max() + 1:,} events, {len(label):,} items, {SPLITS} splits")
     print(tabulate(rows, ["90% sets", "Coverage", "Size", *classes], floatfmt=".3f"))
 
-    # Labels drawn from the probabilities make those calibrated, whatever the model.
-    logits = np.log(probs.clip(min=1e-15))
-    drawn = ((logits + rng.gumbel(size=logits.shape)).argmax(axis=1) for _ in range(SPLITS))
-    found = [fit_temperature(softmax(PLANTED * logits, axis=1), each).temperature for each in drawn]
-    print(f"Planted {PLANTED}, found {np.mean(found):.3f} ± {np.std(found):.3f} over the draws")
+    kinds = {"Gaussian": 2 * rng.normal(size=probs.shape), "The run's": np.log(probs.clip(1e-15))}
+    for name, logits in kinds.items():
+        # Labels drawn from the probabilities make those calibrated, whatever the model.
+        drawn = ((logits + rng.gumbel(size=logits.shape)).argmax(axis=1) for _ in range(SPLITS))
+        found = [fit_temperature(softmax(PLANTED * logits, 1), each).temperature for each in drawn]
+        print(f"{name} logits: planted {PLANTED}, found {np.mean(found):.3f} ± {np.std(found):.3f}")
 
 
 if __name__ == "__main__":
