@@ -55,7 +55,8 @@ def test_a_stored_run_gives_its_results_again_and_can_be_calibrated(stored, task
     assert predict(run, DATA[task], "new.h5") >= len(open_events(DATA[task])) == 14
     (calibrated,) = calibrate(run, overrides=[*where, "report.enabled=false"])
     assert calibrated.metrics.items() >= run.metrics.items()
-    assert not calibrated.metrics["conformal"]["guaranteed"]
+    # Runs of the first release kept no events for calibration.
+    assert calibrated.metrics["conformal"]["guaranteed"] == ("conformal" in run.metrics)
 
 
 def test_a_stored_output_folder_trains_nothing_again_and_is_reported(stored, monkeypatch):
