@@ -32,12 +32,17 @@ def sample_path(kind: str) -> Path:
     return _SAMPLE_FOLDER / f"{kind}.h5"
 
 
+def locations_of(path: Location | Sequence[Location]) -> list[str]:
+    """One location or several, as a list."""
+    return list(map(os.fspath, [path] if isinstance(path, str | os.PathLike) else path))
+
+
 def find_files(path: Location | Sequence[Location], pattern: str | None = None) -> list[Path]:
     """The data files at one or more locations, each once, in the order named.
 
     In a folder, they are those that match `pattern`, or else those that can hold events.
     """
-    locations = [path] if isinstance(path, str | os.PathLike) else path
+    locations = locations_of(path)
     if not locations:
         raise InputError("the list of data files is empty")
     files: dict[Path, Path] = {}

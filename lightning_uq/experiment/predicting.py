@@ -1,7 +1,6 @@
 """`predict`: a finished run's answers for new events, streamed from their files to another."""
 
 import logging
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from lightning_uq import ranks
 from lightning_uq.calibration.fitted import Calibration, event_noise
 from lightning_uq.data.readers.containers import check_replaceable
-from lightning_uq.data.sources import Location
+from lightning_uq.data.sources import Location, locations_of
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.assembly import build_source
 from lightning_uq.experiment.calibrating import warn_of
@@ -52,7 +51,7 @@ def predict(
     free = ("calibration.", "duq.centre", *KIND_OF_SET)
     config = retest_config(run, {"data.path": None, "launch.threads": 0} | changes, free)
     source = build_source(config)
-    paths = source.find(list(map(str, [path] if isinstance(path, str | os.PathLike) else path)))
+    paths = source.find(locations_of(path))
     check_replaceable(output, paths, "format", FORMAT)
     if output.with_name("run.json").exists():
         raise InputError(f"{output} is inside a run's folder, which stays as it is. Go elsewhere.")

@@ -1,7 +1,6 @@
 """`calibrate`: a finished run's scalings and sets, fitted again with no training."""
 
 import logging
-import os
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from lightning_uq import ranks
 from lightning_uq.data.module import EventDataModule
+from lightning_uq.data.sources import Location, locations_of
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.assembly import build_data
 from lightning_uq.experiment.calibrating import fit_calibration, warn_of
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 def calibrate(
-    folder: Folder, path: Sequence[str | os.PathLike[str]] = (), overrides: Iterable[str] = ()
+    folder: Folder, path: Sequence[Location] = (), overrides: Iterable[str] = ()
 ) -> list[Run]:
     """Replace the calibration of runs, and its part of their `metrics.json`.
 
@@ -44,7 +44,7 @@ def calibrate(
         The runs.
     """
     changes, done = parse_overrides(overrides), []
-    paths = [str(path)] if isinstance(path, str | os.PathLike) else list(map(str, path))
+    paths = locations_of(path)
     groups, home = runs_under(folder)
     for run in progress([run for runs in groups for run in runs], label="calibrating", unit="run"):
         before = load_calibration(run)

@@ -163,10 +163,10 @@ def _scan_alike(
         )
         curves = [_Curve(name, each, len(data.split.test)) for name, each in shifts.items()]
         lacking = [{r: c for r, c in configs.items() if not curve.saved(r)} for curve in curves]
-        todo = [(curve, runs) for curve, runs in zip(curves, lacking, strict=True) if runs]
-        changed = {run: each for _, runs in todo for run, each in runs.items()}
-        if todo:
-            _test_curves(config, data, todo, changed)
+        pending = [(curve, runs) for curve, runs in zip(curves, lacking, strict=True) if runs]
+        changed = {run: each for _, runs in pending for run, each in runs.items()}
+        if pending:
+            _test_curves(config, data, pending, changed)
     for run, own in changed.items():
         log_study(run, own, "scan", {each.name: ("strength", each.saved(run)) for each in curves})
     return [
@@ -180,14 +180,14 @@ def _scan_alike(
 def _test_curves(
     config: Config,
     data: EventDataModule,
-    todo: Sequence[tuple[_Curve, dict[Run, Config]]],
+    pending: Sequence[tuple[_Curve, dict[Run, Config]]],
     all_runs: dict[Run, Config],
 ) -> None:
     scratch = cache_folder(config)
     scratch.mkdir(parents=True, exist_ok=True)
     points = [_Point(config.shift, data, all_runs, scratch)] + [
         _Point(shift, data, runs, scratch)
-        for curve, runs in todo
+        for curve, runs in pending
         for shift in curve.shifts
         if shift.strengths()
     ]
@@ -196,7 +196,7 @@ def _test_curves(
     tested = map_on_cores(_Point.test, points, workers)
     results = iter(progress(tested, label="scanning", unit="strength", total=len(points)))
     unshifted = dict(zip(all_runs, next(results), strict=True))
-    for curve, runs in todo:
+    for curve, runs in pending:
         found = [
             dict(zip(runs, next(results), strict=True)) if shift.strengths() else unshifted
             for shift in curve.shifts

@@ -1,10 +1,10 @@
 """`ood`: how well each method of a sweep flags particles that it was not trained on."""
 
-import os
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from typing import Any
 
+from lightning_uq.data.sources import Location, locations_of
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.crew import on_devices
 from lightning_uq.experiment.retesting import PUBLISHING, caching, own_data, retest_config
@@ -24,7 +24,7 @@ from lightning_uq.report.saved import Saved
 
 def ood(
     folder: Folder,
-    sets: Sequence[str | os.PathLike[str]] = (),
+    sets: Sequence[Location] = (),
     overrides: Iterable[str] = (),
     *,
     seeds: int | None = None,
@@ -41,7 +41,7 @@ def ood(
         A row for each run and set.
     """
     changes, rows = parse_overrides(overrides), []
-    paths = [str(sets)] if isinstance(sets, str | os.PathLike) else list(map(str, sets))
+    paths = locations_of(sets)
     groups, home = runs_under(folder, seeds)
     for run in progress([run for runs in groups for run in runs], label="testing", unit="run"):
         config = retest_config(run, changes, ("ood.", *PUBLISHING), as_saved=True)
