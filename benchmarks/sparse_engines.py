@@ -28,9 +28,8 @@ from tabulate import tabulate
 from tqdm import trange
 
 from lightning_uq.data import open_events, sample_path
-from lightning_uq.networks.blocks import SparseConfig
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
-from lightning_uq.networks.uresnet import UResNet
+from lightning_uq.networks.uresnet import UResNet, UResNetConfig
 from lightning_uq.sparse.layers import Convolution, DownConvolution, UpConvolution
 from lightning_uq.sparse.tensor import SparseTensor, sparse_tensor
 from lightning_uq.strategies.mc_dropout import dropout_on
@@ -38,7 +37,7 @@ from lightning_uq.strategies.mc_dropout import dropout_on
 PASSES = 20
 SIZE = {"filters": 16, "blocks": 2, "dropout": 0.5, "residual_dropout": False}
 NETWORKS = {
-    "UResNet": lambda: UResNet(5, SparseConfig(depth=5, **SIZE)),
+    "UResNet": lambda: UResNet(5, UResNetConfig(depth=5, **SIZE)),
     "encoder": lambda: ResNet(5, ResNetConfig(depth=7, pooling="last_mean", **SIZE)),
 }
 

@@ -6,9 +6,12 @@ output: runs/segmentation
 data:
   batch_size: 2
 model:
-  depth: 5
+  depth: 6
+  max_growth: 2
+  head_norm: true
   dropout: 0.05
 optim:
+  algorithm: muon
   lr: 0.01
 trainer:
   max_epochs: 3

@@ -4,9 +4,15 @@ method: deterministic
 seed: 0
 output: runs/single
 data:
-  batch_size: 8
+  batch_size: 16
   min_val_events: 150  # an event is only one item here
+image:
+  axis: true
 model:
   depth: 2
+  pooling: attention
+optim:
+  algorithm: muon
+  lr: 0.01
 trainer:
   max_epochs: 10

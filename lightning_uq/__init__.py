@@ -2,5 +2,5 @@
 
 from lightning_uq.errors import InputError, TrialError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["InputError", "TrialError", "__version__"]

@@ -15,6 +15,7 @@ METHODS = (
     "edl_mll,edl_br,edl_brier,variational]"
 )
 KINDS = {"mpv": "multi", "single": "single", "segmentation": "multi"}
+IMAGE_TASKS = ("single", "segmentation")
 SPECIES = ("kaon", "deuteron", "pair")
 SIMULATION_SEED = 1
 # The overrides that still apply to finished runs.
@@ -29,14 +30,14 @@ class Size:
         events: Of each kind.
         shifted_events: Those tested under each shift, and simulated of each unknown species.
         settings: For each task.
-        curve: The steps of segmentation's learning curve.
+        curves: For each image task, the changes that make the points of its learning curve.
         scan: The shifts, if not all.
     """
 
     events: dict[str, int]
     shifted_events: int
     settings: dict[str, str]
-    curve: str
+    curves: dict[str, tuple[str, ...]]
     scan: str = ""
 
 
@@ -47,12 +48,23 @@ SIZES = {
         {
             "mpv": "data.val_fraction=0.05 data.test_batch_size=128 trainer.max_epochs=6",
             "single": "data.val_fraction=0.05 data.test_fraction=0.15 data.test_batch_size=16 "
-            "trainer.max_epochs=2",
+            "trainer.max_steps=1950 mc_dropout.passes=10 variational.passes=5",
             "segmentation": "data.val_fraction=0.01 data.test_fraction=0.1667 "
-            "data.calibration_fraction=0.01 trainer.max_epochs=1 "
+            "data.calibration_fraction=0.01 trainer.max_steps=2400 "
             "mc_dropout.passes=10 variational.passes=5",
         },
-        "[300,1200,4800,19200]",
+        {
+            "single": (
+                "trainer.max_steps=[490,7800]",
+                "data.max_train_events=3900",
+                "model.filters=32",
+            ),
+            "segmentation": (
+                "trainer.max_steps=[600,9600]",
+                "data.max_train_events=1200 trainer.max_epochs=4",
+                "model.filters=32 trainer.max_steps=600",
+            ),
+        },
     ),
     # 80,000 events to train, 2,000 to validate, 18,000 to test, and 2,000 more for the sets.
     "paper": Size(
@@ -65,10 +77,10 @@ SIZES = {
                 "mpv": "data.batch_size=128 trainer.max_epochs=40",
                 "single": "data.batch_size=256 model.depth=5 model.blocks=2 trainer.max_epochs=40",
                 "segmentation": "data.batch_size=64 model.blocks=2 "
-                "model.filters=32 optim.lr=0.005 trainer.max_epochs=24",
+                "model.filters=32 model.max_growth=null optim.lr=0.005 trainer.max_epochs=24",
             }.items()
         },
-        "[2000,8000]",
+        dict.fromkeys(IMAGE_TASKS, ("data.max_train_events=[5000,20000]",)),
     ),
     # Only to check that every step works.
     "check": Size(
@@ -79,7 +91,7 @@ SIZES = {
             "seed=0 ensemble.size=2 trainer.max_steps=2 mc_dropout.passes=2 variational.passes=2 "
             "launch.parallel=0",
         ),
-        "[1,2]",
+        dict.fromkeys(IMAGE_TASKS, ("data.max_train_events=8",)),
         "shift.energy_scale=0.9",
     ),
 }
@@ -125,10 +137,8 @@ def study(task: str, size: Size, folder: Path, overrides: list[str]) -> None:
         patterns = ("methods/mpv/mpv-det*", "methods/mpv/mpv-edl_mll*", "no_context/mpv-*")
         members = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
         run("combine", *members, "--output", folder / "mixed")
-    if task == "segmentation":
-        aside(
-            "learning_curve", "seed=0", "trainer.max_epochs=100", f"trainer.max_steps={size.curve}"
-        )
+    for changes in size.curves.get(task, ()):
+        aside(f"learning_curve/{task}", "seed=0", "report.enabled=false", *changes.split())
 
 
 if __name__ == "__main__":

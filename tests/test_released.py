@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 import shutil
 from pathlib import Path
 
@@ -66,3 +67,21 @@ def test_a_stored_output_folder_trains_nothing_again_and_is_reported(stored, mon
         config = load_config(folder / "config.yaml", [f"data.path={data}", "data.cache=null"])
         assert fit(config).path.samefile(folder)
     assert "partial" not in report(next(stored.glob("runs/mpv-*"))).read_text().split("<script>")[0]
+
+
+@pytest.mark.parametrize(
+    ("task", "own"),
+    [("single", "method=edl_br model.head_width=4"), ("segmentation", "model.depth=2")],
+)
+def test_the_documented_settings_go_on_with_an_older_sweep(task, own, tmp_path, monkeypatch):
+    shutil.unpack_archive(RELEASED / "stored-b0ff436.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(networks, "train", None)
+    page = (RELEASED.parents[1] / "docs/formats.md").read_text(encoding="utf-8")
+    (added,) = re.findall(rf"0\.2\.0 \| `{task}` \| `(.*)`", page)
+    stored_with = (
+        f"{own} data.path={DATA[task]} output=runs data.test_fraction=0.08 data.batch_size=4 "
+        "trainer.max_epochs=2 model.filters=2 wandb.mode=disabled"
+    )
+    (folder,) = tmp_path.glob(f"runs/{task}-*")
+    assert fit(load_config(task, f"{added} {stored_with}".split())).path.samefile(folder)

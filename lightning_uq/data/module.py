@@ -35,6 +35,7 @@ class DataConfig:
     test_fraction: float = share(0.18)
     calibration_fraction: float | None = fraction(None)
     min_val_events: int = at_least(60, 0)
+    max_train_events: int | None = optional(at_least(None, 1))
     split_seed: int = between(0, 0, MAX_SEED)
     leave_out: list[str] | None = optional(field(default=None))
     batch_size: int = at_least(32, 1)
@@ -79,6 +80,7 @@ class EventDataModule(LightningDataModule):
             calibration_fraction=config.calibration_fraction or 0,
             min_val=config.min_val_events,
             seed=config.split_seed,
+            most_train=config.max_train_events,
         )
         self._seed = self._first_epoch = 0
 

@@ -34,7 +34,7 @@ def sample_path(kind: str) -> Path:
 
 def locations_of(path: Location | Sequence[Location]) -> list[str]:
     """One location or several, as a list."""
-    return list(map(os.fspath, [path] if isinstance(path, str | os.PathLike) else path))
+    return [os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
 
 
 def find_files(path: Location | Sequence[Location], pattern: str | None = None) -> list[Path]:

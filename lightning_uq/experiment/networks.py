@@ -28,6 +28,7 @@ _SPLIT_SETTINGS = (
     "test_fraction",
     "calibration_fraction",
     "min_val_events",
+    "max_train_events",
     "split_seed",
 )
 # The fingerprint covers what these choose.

@@ -168,6 +168,10 @@ def check_together(config: Config) -> None:
         raise InputError(f"ensemble.size is {size}, but ensemble.seeds is {seeds}. Set only one.")
     if STRATEGIES[config.method].needs_dropout and dropout_rate(config) == 0:
         raise InputError(f"method={config.method} needs model.dropout above 0")
+    if config.optim.algorithm == "muon" and not hasattr(vars(config).get("model"), "engine"):
+        raise InputError(
+            f"optim.algorithm=muon is for sparse convolutions, which {config.task} has not"
+        )
     config.shift.check()
     _settle_classes(config)
 

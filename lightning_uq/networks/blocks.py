@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_uq.networks.activations import activation, activation_choice
-from lightning_uq.settings import between, choice, fraction, positive, ruled
+from lightning_uq.settings import between, choice, fraction, optional, positive, ruled
 from lightning_uq.sparse.engines import ENGINES
 from lightning_uq.sparse.layers import Convolution, DownConvolution, Dropout, Linear, NormActivation
 from lightning_uq.sparse.sites import Sites
@@ -24,6 +24,7 @@ class SparseConfig:
     engine: str = choice("auto", "auto", *ENGINES)
     depth: int = between(3, 1, 12)
     filters: int = between(16, 1, 1024)
+    max_growth: int | None = optional(between(None, 1, 12))
     blocks: int = between(1, 1, 16)
     dropout: float = fraction(0.1)
     residual_dropout: bool = True
@@ -34,7 +35,7 @@ class SparseConfig:
     norm_momentum: float = ruled(0.1, lambda value: 0 < value <= 1, "above 0 and at most 1")
 
     def width(self, level: int) -> int:
-        return (level + 1) * self.filters
+        return min(level + 1, self.max_growth or self.depth) * self.filters
 
     def drops_at(self, level: int) -> bool:
         """Dropout is in the deeper half of the levels."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.utils import softmax
 
 from lightning_uq.networks.blocks import SparseConfig, SparseNetwork
 from lightning_uq.settings import between, choice
@@ -11,10 +12,12 @@ from lightning_uq.sparse.layers import global_pool
 from lightning_uq.sparse.sites import Sites
 from lightning_uq.sparse.tensor import SparseTensor
 
+_POOLED_WIDTH, _HEADS = 32, 4
+
 
 @dataclass
 class ResNetConfig(SparseConfig):
-    pooling: str = choice("every_level", "every_level", "last_mean")
+    pooling: str = choice("every_level", "every_level", "attention", "last_mean")
     head_width: int = between(128, 1, 65536)
 
 
@@ -24,8 +27,11 @@ class ResNet(SparseNetwork):
     def __init__(self, classes: int, config: ResNetConfig, inputs: int = 1) -> None:
         super().__init__(inputs, config)
         widths = [config.width(level) for level in range(config.depth)]
-        self._every_level = config.pooling == "every_level"
-        pooled = 2 * sum(widths) + 2 if self._every_level else widths[-1]
+        self._every_level = config.pooling != "last_mean"
+        kind = AttentionPool if config.pooling == "attention" else PlainPool
+        pools = [kind(width, config) for width in widths]
+        self.pools = nn.ModuleList(pools)
+        pooled = sum(pool.width for pool in pools) + 2 if self._every_level else widths[-1]
         self.head = nn.Sequential(
             config.norm(pooled, activates=False) if self._every_level else nn.ReLU(),
             nn.Linear(pooled, config.head_width),
@@ -36,10 +42,39 @@ class ResNet(SparseNetwork):
     def decode(self, levels: tuple[tuple[Tensor, Sites], ...], images: SparseTensor) -> Tensor:
         if not self._every_level:
             return self.head(global_pool(*levels[-1], images.images, "mean"))
-        # A mean hides how much there is, and drowns a short start or a kink that a maximum keeps.
+        # A mean hides how much there is.
         energy = images.features[:, :1]
         amounts = torch.cat([energy, torch.ones_like(energy)], dim=1)
         pooled = [global_pool(amounts, images.sites, images.images, "sum").log1p()]
-        for features, sites in levels:
-            pooled += [global_pool(features, sites, images.images, how) for how in ("mean", "max")]
+        for pool, level in zip(self.pools, levels, strict=True):
+            pooled += pool(*level, images.images)
         return self.head(torch.cat(pooled, dim=1))
+
+
+class PlainPool(nn.Module):
+    """The mean, and the maximum, which keeps a short start or a kink that the mean drowns."""
+
+    def __init__(self, inputs: int, config: SparseConfig) -> None:
+        super().__init__()
+        self.width = 2 * inputs
+
+    def forward(self, features: Tensor, sites: Sites, images: int) -> list[Tensor]:
+        return [global_pool(features, sites, images, how) for how in ("mean", "max")]
+
+
+class AttentionPool(PlainPool):
+    """Also means with learned weights, which can average over a shower's start alone."""
+
+    def __init__(self, inputs: int, config: SparseConfig) -> None:
+        super().__init__(_POOLED_WIDTH, config)
+        self.width += _POOLED_WIDTH
+        self.norm = config.norm(inputs)
+        self.values, self.gates = nn.Linear(inputs, _POOLED_WIDTH), nn.Linear(inputs, _HEADS)
+
+    def forward(self, features: Tensor, sites: Sites, images: int) -> list[Tensor]:
+        features = self.norm(features)
+        values = self.values(features)
+        weights = softmax(self.gates(features).float(), sites.event, num_nodes=images)
+        weighted = (values.unflatten(1, (_HEADS, -1)) * weights[..., None]).flatten(1)
+        attended = global_pool(weighted, sites, images, "sum")
+        return [*super().forward(values.relu(), sites, images), attended]

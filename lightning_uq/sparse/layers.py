@@ -47,6 +47,13 @@ class UpConvolution(_Kernel):
         return sites.up(features, self.kernel)
 
 
+def kernels_of(network: nn.Module) -> list[nn.Parameter]:
+    """The convolutions' weights, or their means where each has a distribution."""
+    names = ("kernel", "parametrizations.kernel.original")
+    layers = [each for each in network.modules() if isinstance(each, _Kernel)]
+    return [weight for each in layers for name, weight in each.named_parameters() if name in names]
+
+
 class Linear(nn.Module):
     def __init__(self, inputs: int, outputs: int, *, bias: bool = True) -> None:
         super().__init__()

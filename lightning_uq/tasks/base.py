@@ -16,13 +16,16 @@ from lightning_uq.data.dataset import Source
 from lightning_uq.errors import DivergedError
 from lightning_uq.metrics import Accuracy, NegativeLogLikelihood
 from lightning_uq.prediction import Prediction
-from lightning_uq.settings import at_least, fraction, positive
+from lightning_uq.settings import at_least, choice, fraction, optional, positive
+from lightning_uq.sparse.layers import kernels_of
+from lightning_uq.tasks.muon import Muon
 
 DEPOSITED_ENERGY = "Deposited energy (MeV)"
 
 
 @dataclass
 class OptimConfig:
+    algorithm: str = optional(choice("adamw", "adamw", "muon"))
     lr: float = positive(5e-3)
     weight_decay: float = at_least(0.05, 0)
     warmup_fraction: float = fraction(0.05)
@@ -121,23 +124,27 @@ class Task(LightningModule, ABC):
         return prediction
 
     def configure_optimizers(self) -> Any:
-        """AdamW, with a linear warm-up and then a cosine decay over the planned steps."""
+        """With a linear warm-up and then a cosine decay over the planned steps."""
         settings, steps = self.config.optim, self.trainer.estimated_stepping_batches
         warmup = settings.warmup_fraction * steps
 
         def scale(step: int) -> float:
             return min(1, (step + 1) / (warmup + 1)) * (1 + math.cos(math.pi * step / steps)) / 2
 
-        optimizer = torch.optim.AdamW(
-            self.parameters(),
-            lr=settings.lr,
-            # A distribution over weights has its prior instead.
-            weight_decay=settings.weight_decay * self.has_fixed_weights,
-            # Lightning cannot clip a fused optimiser's gradients in mixed precision.
-            fused=not self.trainer.gradient_clip_val,
-        )
+        optimizer = self._optimizer(settings)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, scale)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def _optimizer(self, settings: OptimConfig) -> torch.optim.Optimizer:
+        # A distribution over weights has its prior instead.
+        decay = settings.weight_decay * self.has_fixed_weights
+        if settings.algorithm == "muon":
+            kernels = kernels_of(self)
+            others = [each for each in self.parameters() if all(each is not k for k in kernels)]
+            return Muon(kernels, others, lr=settings.lr, weight_decay=decay, foreach=True)
+        # Lightning cannot clip a fused optimiser's gradients in mixed precision.
+        fused = not self.trainer.gradient_clip_val
+        return torch.optim.AdamW(self.parameters(), lr=settings.lr, weight_decay=decay, fused=fused)
 
     def _check_finite(self, values: Tensor) -> None:
         if not values.isfinite().all():

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lightning_uq.data import PARTICLE_CLASSES, SEMANTIC_CLASSES
 from lightning_uq.data.converter import Converter
 from lightning_uq.data.dataset import Collate
+from lightning_uq.data.images.axis import AXIS_WIDTH
 from lightning_uq.data.images.batches import ImageBatch, collate_images
 from lightning_uq.data.images.context import CONTEXT_WIDTH
 from lightning_uq.data.images.converters import (
@@ -17,9 +18,9 @@ from lightning_uq.data.images.converters import (
     VoxelConverter,
 )
 from lightning_uq.networks.activations import ACTIVATIONS
-from lightning_uq.networks.blocks import SparseConfig, SparseNetwork
+from lightning_uq.networks.blocks import SparseNetwork
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
-from lightning_uq.networks.uresnet import UResNet
+from lightning_uq.networks.uresnet import UResNet, UResNetConfig
 from lightning_uq.sparse.engines import engine_for
 from lightning_uq.sparse.tensor import sparse_tensor
 from lightning_uq.tasks.events import EventTask
@@ -73,14 +74,15 @@ class SingleParticle(_ImageTask):
         return ParticleConverter(config.image), collate_images
 
     def build_network(self) -> nn.Module:
-        return ResNet(len(self.classes), self.config.model, self.inputs)
+        inputs = self.inputs + AXIS_WIDTH * self.config.image.axis
+        return ResNet(len(self.classes), self.config.model, inputs)
 
 
 class Segmentation(_ImageTask):
     task = "segmentation"
     classes = SEMANTIC_CLASSES
     sample = "multi"
-    sections: ClassVar[dict[str, type]] = {"image": ImageConfig, "model": SparseConfig}
+    sections: ClassVar[dict[str, type]] = {"image": ImageConfig, "model": UResNetConfig}
     reports_each_class = True
     defaults: ClassVar = {
         "duq.signal": "shower",

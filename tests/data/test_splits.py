@@ -43,6 +43,18 @@ def test_calibration_events_come_out_of_the_training_ones_alone(events, size):
     )
 
 
+def test_fewer_training_events_are_nested_and_change_no_other_part():
+    shares = {"val_fraction": 0.1, "test_fraction": 0.2, "min_val": 0, "seed": 0}
+    few, more, beyond, whole = (
+        split_events(np.array(["train"] * 100), **shares, calibration_fraction=0.1, most_train=most)
+        for most in (10, 30, 1000, None)
+    )
+    assert [len(each.train) for each in (few, more, beyond, whole)] == [10, 30, 60, 60]
+    assert set(few.train) < set(more.train) < set(whole.train)
+    for part in ("val", "test", "calibration"):
+        np.testing.assert_array_equal(getattr(few, part), getattr(whole, part))
+
+
 @given(st.lists(st.sampled_from(["train", "val", "test"]), min_size=1), st.integers(0, 2**32 - 1))
 def test_every_event_is_in_one_part_and_folders_are_kept(roles, seed):
     split = _split(roles, seed)

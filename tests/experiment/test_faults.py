@@ -10,6 +10,7 @@ import psutil
 import pytest
 import torch
 
+from lightning_uq.data import write_events
 from lightning_uq.experiment import (
     SweepError,
     dry_run,
@@ -68,6 +69,17 @@ def test_a_resumed_training_equals_an_unbroken_one(quick, tmp_path, monkeypatch,
     assert_same_training(fit(config), whole)
     assert "after 3 epochs" in caplog.text
     assert not list(tmp_path.glob("out/**/.partial-*"))
+
+
+def test_muon_resumes_with_its_momentum(quick, tmp_path, monkeypatch, multi_events):
+    write_events(tmp_path / "few.h5", multi_events[:10])
+    settings = [each for each in quick if not each.startswith("model.")]
+    settings += [f"data.path={tmp_path / 'few.h5'}", "model.depth=2", "model.filters=2"]
+    whole = fit(load_config("segmentation", [*settings, f"output={tmp_path / 'whole'}"]))
+    config = load_config("segmentation", settings)
+    interrupted(config, monkeypatch, after=1)
+    assert config.optim.algorithm == "muon"
+    assert_same_training(fit(config), whole)
 
 
 def test_a_damaged_checkpoint_starts_the_training_again(quick, tmp_path, monkeypatch, caplog):

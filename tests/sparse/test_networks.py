@@ -3,19 +3,22 @@ from copy import deepcopy
 import pytest
 import torch
 
-from lightning_uq.networks.blocks import SparseConfig
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
-from lightning_uq.networks.uresnet import UResNet
+from lightning_uq.networks.uresnet import UResNet, UResNetConfig
 from lightning_uq.sparse import layers
 from tests.extras import needs
 from tests.sparse.engines import ALL, OURS, assert_close_in_scale, scattered, tensor_on
 
 NUMBA = ("numba", "cpu")
+each_network = pytest.mark.parametrize(
+    ("kind", "settings"),
+    [(ResNet, {}), (ResNet, {"pooling": "attention"}), (UResNet, {"head_norm": True})],
+)
 
 
 def build(kind, **settings):
     torch.manual_seed(0)
-    config = (ResNetConfig if kind is ResNet else SparseConfig)(
+    config = (ResNetConfig if kind is ResNet else UResNetConfig)(
         **{"depth": 3, "filters": 4} | settings
     )
     return kind(5, config).eval()
@@ -73,9 +76,9 @@ def test_weights_load_into_minkowski_engines_own_layers():
 
 
 @pytest.mark.parametrize("engine", [each for each in ALL if each.values[0] != ("triton", "cpu")])
-@pytest.mark.parametrize("kind", [ResNet, UResNet])
-def test_an_image_gets_the_same_answer_in_any_batch(engine, kind):
-    network, sizes = build(kind).to(engine[1]), [40, 0, 1, 25, 30, 9, 0, 60, 0]
+@each_network
+def test_an_image_gets_the_same_answer_in_any_batch(engine, kind, settings):
+    network, sizes = build(kind, **settings).to(engine[1]), [40, 0, 1, 25, 30, 9, 0, 60, 0]
     clouds = [scattered(size, images=1, seed=size)[0] for size in sizes]
     energies = [torch.rand(size, 1) for size in sizes]
     image = torch.repeat_interleave(torch.tensor(sizes))
@@ -97,10 +100,25 @@ def test_voxels_come_back_in_the_callers_order_and_repeats_add_up():
     assert len(whole.unique(dim=0)) == 80
 
 
-@pytest.mark.parametrize("kind", [ResNet, UResNet])
+def test_levels_stop_widening_at_max_growth():
+    network = build(UResNet, depth=5, max_growth=3)
+    assert [level[0].conv2.kernel.shape[2] for level in network.encoder] == [4, 8, 12, 12, 12]
+
+
+def test_attention_is_a_softmax_weighted_mean_within_each_image():
+    pool, (coords, image) = build(ResNet, pooling="attention").pools[0], scattered(60, images=2)
+    images = tensor_on(NUMBA, coords, image, torch.randn(60, 4))
+    *_, attended = pool(images.features, images.sites, 2)
+    for number, row in enumerate(attended):
+        own = pool.norm(images.features[images.sites.event == number])
+        weights, values = pool.gates(own).softmax(dim=0), pool.values(own).view(len(own), 4, -1)
+        torch.testing.assert_close(row, torch.einsum("vh,vhc->hc", weights, values).flatten())
+
+
+@each_network
 @pytest.mark.parametrize("voxels", [0, 1])
-def test_a_batch_of_at_most_one_voxel_trains(kind, voxels):
-    network = build(kind).train()
+def test_a_batch_of_at_most_one_voxel_trains(kind, settings, voxels):
+    network = build(kind, **settings).train()
     network(tensor_on(NUMBA, *scattered(voxels), torch.ones(voxels, 1))).sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
     assert all(buffer.isfinite().all() for buffer in network.buffers())

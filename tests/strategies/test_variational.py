@@ -12,8 +12,7 @@ from lightning_uq.experiment import fit, load_config
 from lightning_uq.experiment.assembly import build_data
 from lightning_uq.experiment.runs import load_members
 from lightning_uq.files import read_json
-from lightning_uq.networks.blocks import SparseConfig
-from lightning_uq.networks.uresnet import UResNet
+from lightning_uq.networks.uresnet import UResNet, UResNetConfig
 from lightning_uq.strategies.base import MethodConfig, VariationalConfig
 from lightning_uq.strategies.variational import Variational, _posteriors
 from tests.sparse.engines import ALL, assert_close_in_scale, scattered, tensor_on
@@ -106,7 +105,7 @@ def test_every_engine_gives_the_same_draws_and_gradients(engine):
     results = []
     for each in (("torch", "cpu"), engine):
         torch.manual_seed(0)
-        network = UResNet(3, SparseConfig(depth=2, filters=2, slope=1))
+        network = UResNet(3, UResNetConfig(depth=2, filters=2, slope=1))
         strategy = bayesian(network, initial_std=0.05, passes=2)
         strategy.networks.to(each[1]).eval()
         samples = strategy.predict(tensor_on(each, *scattered(20), torch.rand(20, 1))).samples

@@ -66,7 +66,8 @@ def collate_images(
 
 
 def _values(arrays: Arrays) -> np.ndarray:
-    return np.column_stack([arrays[name] for name in ("energy", "context") if name in arrays])
+    names = ("energy", "context", "axis")
+    return np.column_stack([arrays[name] for name in names if name in arrays])
 
 
 def _item_energies(arrays: Arrays) -> np.ndarray:

@@ -12,7 +12,7 @@ from lightning_uq.data.touching import touching_groups
 
 _RADII = np.array([3.0, 8.0, 24.0])
 _HALO_RADII = np.array([16.0, 48.0])
-_LARGEST_BLIP = 10
+LARGEST_BLIP = 10
 CONTEXT_WIDTH = 3 + len(_HALO_RADII) + 4 * len(_RADII)
 
 
@@ -24,7 +24,7 @@ def voxel_context(coords: np.ndarray, energy: np.ndarray) -> np.ndarray:
     points = coords[first]
     weight = np.bincount(site, energy) + 1e-6
     cluster, sizes = touching_groups(points, np.zeros(len(points), int))
-    is_blip = (sizes <= _LARGEST_BLIP)[cluster]
+    is_blip = (sizes <= LARGEST_BLIP)[cluster]
     blips, moments = _neighbourhoods(points.astype(float), weight, cluster, is_blip)
     mean_energy = np.bincount(cluster, weight) / sizes
     columns = [

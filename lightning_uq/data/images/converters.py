@@ -1,11 +1,12 @@
 """From one event to its images: the voxels of each, one image after another, and the labels."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from lightning_uq.data.converter import Arrays, Trait
 from lightning_uq.data.event import UNKNOWN, Event, Particles
+from lightning_uq.data.images.axis import AXIS_WIDTH, axis_places
 from lightning_uq.data.images.context import CONTEXT_WIDTH, voxel_context
 from lightning_uq.data.labels import (
     count_other_species,
@@ -19,10 +20,11 @@ from lightning_uq.data.labels import (
     particle_table,
 )
 from lightning_uq.data.readers.base import Notes
-from lightning_uq.settings import at_least
+from lightning_uq.settings import at_least, in_effect, optional
 
 # Raise this whenever the same event and settings would give other arrays.
 _REVISION = 1
+_CHANNELS = {"context": voxel_context, "axis": axis_places}
 
 
 @dataclass
@@ -34,6 +36,7 @@ class ImageConfig:
 class ParticleImageConfig(ImageConfig):
     always_cut_out: bool = False
     min_voxels: int = at_least(10, 1)
+    axis: bool = optional(field(default=False))
 
 
 class VoxelConverter:
@@ -42,7 +45,7 @@ class VoxelConverter:
     traits: tuple[Trait, ...] = ()
 
     def __init__(self, config: ImageConfig) -> None:
-        self.identity = [type(self).__name__, _REVISION, asdict(config)]
+        self.identity = [type(self).__name__, _REVISION, in_effect(config)]
         self.columns: dict[str, np.dtype] = {
             "coords": np.dtype(("<i2", 3)),
             "energy": np.dtype("<f4"),
@@ -69,9 +72,9 @@ class VoxelConverter:
 
     def _images(self, coords: np.ndarray, energy: np.ndarray, sizes: np.ndarray) -> Arrays:
         arrays = {"coords": coords, "energy": energy, "sizes": sizes}
-        if "context" in self.columns:
-            parts = (np.split(values, np.cumsum(sizes)) for values in (coords, energy))
-            arrays["context"] = np.concatenate(list(map(voxel_context, *parts)))
+        parts = [np.split(values, np.cumsum(sizes)) for values in (coords, energy)]
+        for name in _CHANNELS.keys() & self.columns.keys():
+            arrays[name] = np.concatenate(list(map(_CHANNELS[name], *parts)))
         return arrays
 
 
@@ -92,6 +95,8 @@ class ParticleConverter(VoxelConverter):
         super().__init__(config)
         self._config = config
         self.columns["item"] = np.dtype("<i4")
+        if config.axis:
+            self.columns["axis"] = np.dtype(("<f2", AXIS_WIDTH))
 
     def check_labels(self, event: Event) -> None:
         need_image_classes(event)

@@ -8,7 +8,8 @@ import triton
 import triton.language as tl
 
 
-@triton.jit
+# Every batch has another number of rows, which must not start another compilation.
+@triton.jit(do_not_specialize=["rows"])
 def convolve(
     features: tl.tensor,
     kernel: tl.tensor,
@@ -40,7 +41,7 @@ def convolve(
     tl.store(result + row[:, None] * OUTS + out[None, :], total, mask=inside)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def weight_gradient(
     features: tl.tensor,
     gradient: tl.tensor,

@@ -1,0 +1,60 @@
+"""Muon for sparse convolution kernels, with AdamW for all other weights.
+
+Muon steps along the momentum with its singular values evened out. Torch's own takes only matrices,
+and works in bfloat16, which most CPUs emulate slowly.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_MOMENTUM = 0.95
+# As in torch.optim.Muon.
+_QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+# Half of AdamW's usual step, so that one learning rate suits both.
+_STEP_RMS = 0.1
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """By Newton-Schulz steps, made on the small Gram matrix of the columns."""
+    matrix = matrix / matrix.norm().clamp(min=1e-12)
+    gram, (a, b, c) = matrix.T @ matrix, _QUINTIC
+    identity = turn = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    for _ in range(_ITERATIONS):
+        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
+        turn, gram = turn @ factor, factor @ gram @ factor
+    return matrix @ turn
+
+
+class Muon(torch.optim.AdamW):
+    """One optimiser, since Lightning steps, clips and schedules only one by itself."""
+
+    def __init__(
+        self, kernels: Sequence[nn.Parameter], others: Sequence[nn.Parameter], **settings: Any
+    ) -> None:
+        super().__init__([{"params": others}, {"params": kernels}], **settings)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        group = self.param_groups[1]
+        for kernel in group["params"]:
+            if kernel.grad is not None:
+                self._move(kernel, kernel.grad, group["lr"], group["weight_decay"])
+                # So AdamW passes it over.
+                kernel.grad = None
+        super().step()
+        return loss
+
+    @torch.no_grad()
+    def _move(self, kernel: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
+        state = self.state[kernel]
+        if not state:
+            # AdamW expects a count of steps in every state that it loads.
+            state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))
+        ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+        direction = orthogonalised(ahead.flatten(0, 1))
+        size = lr * _STEP_RMS * math.sqrt(max(direction.shape))
+        kernel.mul_(1 - lr * weight_decay).sub_(direction.view_as(kernel), alpha=size)
