@@ -69,9 +69,11 @@ def in_effect(section: Any) -> dict[str, Any]:
 def obey(key: str, value: Any, setting: Field) -> None:
     rule = setting.metadata.get("rule")
     if rule and value is not None and not rule.accepts(value):
-        hint = (
-            f" Did you mean '{nearest(str(value).lower(), rule.choices)}'?" if rule.choices else ""
-        )
+        hint = ""
+        if "," in str(value) and rule.choices:
+            hint = f" For several, `sweep` takes {key}=[{value}]."
+        elif rule.choices:
+            hint = f" Did you mean '{nearest(str(value).lower(), rule.choices)}'?"
         raise InputError(f"{key} must be {rule.wording}, not {value!r}.{hint}")
 
 

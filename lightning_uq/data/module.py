@@ -115,6 +115,11 @@ class EventDataModule(LightningDataModule):
         """Refuse a split with nothing to score, and say if test events repeat training ones."""
         for part in ("train", "val", "test"):
             self._check_scored(part)
+        if (most := self.config.max_train_events or 0) > len(self.split.train):
+            _log.warning(
+                f"data.max_train_events is {most:,}, but there are only "
+                f"{len(self.split.train):,} training events."
+            )
         trained = self.training_profile()
         self.dataset.warn_if_unlike(trained, self._scored(self.split.train))
         self.compare_with(trained)

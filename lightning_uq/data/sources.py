@@ -61,7 +61,7 @@ def _expand(location: Path, pattern: str | None) -> Iterator[Path]:
     if not matches:
         raise InputError(
             f"{location}: no such file or folder. Name a file, a folder, a glob such as "
-            "'data/*.h5', or a list such as [a.h5,b.h5]."
+            "'data/*.h5', or a list such as [a.h5,b.h5]. Quote a name with spaces."
         )
     for match in matches:
         yield from _search(match, pattern) if match.is_dir() else [match]

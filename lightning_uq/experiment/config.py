@@ -89,7 +89,7 @@ def _typed(settings: Mapping[str, Any]) -> Config:
     node = OmegaConf.structured(schema)
     for key, value in settings.items():
         if key not in leaves:
-            _check_section(key, value, leaves)
+            _check_section(key, value, leaves, task)
             continue
         try:
             OmegaConf.update(node, key, _prepare(key, value, leaves[key]), merge=False)
@@ -117,13 +117,17 @@ def _kind(leaf: Field) -> Any:
     return get_args(leaf.type)[0] if isinstance(leaf.type, UnionType) else leaf.type
 
 
-def _check_section(key: str, value: Any, leaves: Mapping[str, Field]) -> None:
+def _check_section(key: str, value: Any, leaves: Mapping[str, Field], task: str) -> None:
     """Refuse a key that is no setting, unless it heads a section with nothing under it."""
     inside = [leaf for leaf in leaves if leaf.startswith(f"{key}.")]
     if inside and value in ("", {}):
         return
     if inside:
         raise InputError(f"{key} is a section. Set one of: {', '.join(inside)}.")
+    if owners := [other for other in BUILT_IN if key in _leaves(schema_for(other))]:
+        raise InputError(
+            f"unknown key '{key}' for task {task}. It is a setting of {' and '.join(owners)}."
+        )
     same_name = [leaf for leaf in leaves if leaf.split(".")[-1] == key.split(".")[-1]]
     raise InputError(f"unknown key '{key}'. Did you mean '{nearest(key, same_name or leaves)}'?")
 

@@ -170,7 +170,8 @@ def check_together(config: Config) -> None:
         raise InputError(f"method={config.method} needs model.dropout above 0")
     if config.optim.algorithm == "muon" and not hasattr(vars(config).get("model"), "engine"):
         raise InputError(
-            f"optim.algorithm=muon is for sparse convolutions, which {config.task} has not"
+            f"optim.algorithm=muon is for sparse convolutions, and {config.task} has none. "
+            "Use adamw."
         )
     config.shift.check()
     _settle_classes(config)

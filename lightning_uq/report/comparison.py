@@ -129,7 +129,11 @@ def _own(run: Saved) -> dict[str, Any]:
 
 def _readable(run: Saved) -> dict[str, Any]:
     shared = run.record["shared_settings"]
-    named = {"data": shared["fingerprint"][:6], "split": shared["split"][:6]}
+    named = {
+        "data": shared["fingerprint"][:6],
+        "train_events": run.record["data"]["events"]["train"],
+        "split": shared["split"][:6],
+    }
     return {key: value for key, value in shared.items() if key not in _HASHED} | named
 
 

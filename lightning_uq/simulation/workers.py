@@ -15,6 +15,7 @@ from loky import cpu_count
 
 from lightning_uq.data import Event, write_events
 from lightning_uq.data.labels import particle_sizes, particle_table
+from lightning_uq.data.readers.containers import warn_if_misnamed
 from lightning_uq.errors import InputError
 from lightning_uq.processes import follow_parent
 from lightning_uq.progress import progress
@@ -65,6 +66,7 @@ def simulate(
         raise InputError(f"workers must be at least 1, not {workers}")
     if Path(output).exists():
         raise InputError(f"{output} exists already. Remove it, or choose another output.")
+    warn_if_misnamed(Path(output))
     check_installed()
     made = _in_parallel(kind, species, seed, events, min(workers or cpu_count(), events))
     provenance: dict[str, str | int] = {"generator": kind, "seed": seed}

@@ -12,6 +12,8 @@ from lightning_uq.experiment import fit, load_config
 from lightning_uq.experiment.assembly import build_data
 from lightning_uq.experiment.runs import load_members
 from lightning_uq.experiment.testing import measure
+from lightning_uq.report.comparison import compare
+from lightning_uq.report.saved import find_runs
 from lightning_uq.strategies import STRATEGIES
 from tests.factories import read_predictions, write_pilarnet_m
 from tests.metrics.reference import reference_metrics
@@ -169,3 +171,13 @@ def test_an_ensemble_of_one_and_an_idle_seed_are_flagged(quick, caplog):
     run(*quick, "method=naive_ensemble", "ensemble.seeds=[2]", "seed=7")
     assert "has one member" in caplog.text
     assert "seed=7 has no effect" in caplog.text
+
+
+def test_a_learning_curve_is_labelled_by_the_events_that_really_trained(quick, caplog):
+    few = run(*quick, "data.max_train_events=8")
+    assert "there are only" not in caplog.text
+    run(*quick, "data.max_train_events=5000")
+    there = len(build_data(load_config("mpv", quick)).split.train)
+    assert f"is 5,000, but there are only {there} training events" in caplog.text
+    labels = [each.settings for each in compare(find_runs(few.path.parent).runs)]
+    assert {label["train_events"] for label in labels} == {"8", str(there)}

@@ -100,3 +100,10 @@ def test_no_data_or_run_is_written_over(segmenter, small_store, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             predict(segmenter, small_store, output)
+
+
+def test_an_output_named_as_another_format_is_flagged(segmenter, small_store, tmp_path, caplog):
+    predict(segmenter, small_store, tmp_path / "answers.h5")
+    assert "will be an HDF5 file" not in caplog.text
+    predict(segmenter, small_store, tmp_path / "answers.CSV")
+    assert "answers.CSV will be an HDF5 file" in caplog.text

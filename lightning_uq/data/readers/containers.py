@@ -1,5 +1,6 @@
 """What kind of file a user has brought, and what to say when it is not what it should be."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,9 @@ _MISTAKES = {
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
 }
 _CUT_SHORT = "It is damaged, or its download was cut short."
+_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".npy", ".npz", ".root", ".parquet", ".xlsx")
+
+_log = logging.getLogger(__name__)
 
 
 def is_hdf5_or_root(path: Path) -> bool:
@@ -95,8 +99,14 @@ def npy_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(member)
 
 
+def warn_if_misnamed(output: Path) -> None:
+    if output.suffix.lower() in _OTHER_FORMATS:
+        _log.warning(f"{output} will be an HDF5 file, in spite of its name. Better end it in .h5.")
+
+
 def check_replaceable(output: Path, inputs: Sequence[Path], attribute: str, value: str) -> None:
     """Refuse to write over anything but an earlier output, known by one of its attributes."""
+    warn_if_misnamed(output)
     if not output.exists():
         return
     if output.is_dir():
