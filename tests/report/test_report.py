@@ -83,9 +83,11 @@ def test_the_curves_integrate_to_the_saved_metrics(swept):
     assert kept[0] == pytest.approx(metrics["accuracy"], abs=1e-6)
     bins = records(swept, "reliability", **method)
     gaps = column(bins, "accuracy") - column(bins, "confidence")
-    assert np.abs(gaps).mean() == pytest.approx(metrics["ace"], abs=1e-3)
+    # A figure's histogram can tie a hit with a miss at a bin's edge, and so move half an item.
+    tie = 1 / metrics["items"]
+    assert np.abs(gaps).mean() == pytest.approx(metrics["ace"], abs=tie)
     marginal = column(records(swept, "ace_by_class", **method), "ace_marginal")
-    assert marginal.mean() == pytest.approx(metrics["ace_marginal"], abs=1e-3)
+    assert marginal.mean() == pytest.approx(metrics["ace_marginal"], abs=tie)
     right, wrong = (
         column(records(swept, "entropy", **method), n).sum() for n in ("right", "wrong")
     )
