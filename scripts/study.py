@@ -55,13 +55,13 @@ SIZES = {
         },
         {
             "single": (
-                "trainer.max_steps=[490,7800]",
+                "trainer.max_steps=[490,5850]",
                 "data.max_train_events=3900",
-                "model.filters=32",
+                "model.filters=32 trainer.max_steps=490",
             ),
             "segmentation": (
                 "trainer.max_steps=[600,9600]",
-                "data.max_train_events=1200 trainer.max_epochs=4",
+                "data.max_train_events=300 trainer.max_epochs=4 trainer.max_steps=600",
                 "model.filters=32 trainer.max_steps=600",
             ),
         },
