@@ -14,5 +14,8 @@ model:
 optim:
   algorithm: muon
   lr: 0.01
+evidential:  # at the usual 10 and 1, the KL term kills the evidence for whole classes
+  logit_scale: 1
+  kl_weight: 0.1
 trainer:
   max_epochs: 10
