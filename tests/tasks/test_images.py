@@ -184,3 +184,10 @@ def test_a_variational_pass_draws_the_layers_before_dropout_anew_too(small):
     with torch.no_grad():
         shared = module.predict(batch()).samples
     torch.testing.assert_close(shared, module.predict(batch()).samples)
+
+
+@pytest.mark.slow
+def test_evidential_training_loses_no_class_on_single(tmp_path):
+    # Seeds give 0.84 to 0.86, and 0.67 to 0.72 with the evidential settings of the other tasks.
+    settings = [f"output={tmp_path}", "wandb.mode=disabled", "report.enabled=false"]
+    assert fit(load_config("single", [*settings, "method=edl_brier"])).metrics["accuracy"] > 0.78
