@@ -48,16 +48,16 @@ SIZES = {
         {
             "mpv": "data.val_fraction=0.05 data.test_batch_size=128 trainer.max_epochs=6",
             "single": "data.val_fraction=0.05 data.test_fraction=0.15 data.test_batch_size=16 "
-            "trainer.max_steps=3900 mc_dropout.passes=10 variational.passes=5",
+            "trainer.max_steps=1950 mc_dropout.passes=10 variational.passes=5",
             "segmentation": "data.val_fraction=0.01 data.test_fraction=0.1667 "
             "data.calibration_fraction=0.01 trainer.max_steps=2400 "
             "mc_dropout.passes=10 variational.passes=5",
         },
         {
             "single": (
-                "trainer.max_steps=[975,7800]",
-                "data.max_train_events=3900 trainer.max_epochs=16",
-                "model.filters=32 trainer.max_steps=975",
+                "trainer.max_steps=[490,5850]",
+                "data.max_train_events=3900",
+                "model.filters=32 trainer.max_steps=490",
             ),
             "segmentation": (
                 "trainer.max_steps=[600,9600]",
