@@ -106,13 +106,19 @@ def announce(data: EventDataModule, run: Run) -> int:
     return seen
 
 
+def choose_cache(config: Config, run: Run, scratch: str) -> None:
+    """Use the cache that the run trained with, else its output folder's, else `scratch`."""
+    named = read_settings(run.path / "config.yaml").get("data.cache")
+    places = [Path(named).expanduser()] if named else []
+    places.append(run.path.absolute().parent / "cache")
+    usable = (str(place) for place in places if os.access(place / "inputs", os.W_OK))
+    config.data.cache = config.data.cache or next(usable, scratch)
+
+
 @contextmanager
 def caching(config: Config, run: Run) -> Iterator[None]:
-    """Use the cache of the output folder that the run lies in, or else a temporary one."""
-    beside = run.path.absolute().parent / "cache"
     with TemporaryDirectory() as scratch:
-        usable = str(beside) if os.access(beside / "inputs", os.W_OK) else scratch
-        config.data.cache = config.data.cache or usable
+        choose_cache(config, run, scratch)
         yield
 
 

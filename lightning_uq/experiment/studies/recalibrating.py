@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from lightning_uq.experiment.assembly import build_data
 from lightning_uq.experiment.calibrating import fit_calibration, warn_of
 from lightning_uq.experiment.crew import on_devices
 from lightning_uq.experiment.results import Results
-from lightning_uq.experiment.retesting import PUBLISHING, caching, own_data, retest_config
+from lightning_uq.experiment.retesting import PUBLISHING, choose_cache, own_data, retest_config
 from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_model
 from lightning_uq.experiment.schema import Config
 from lightning_uq.experiment.settings_text import parse_overrides
@@ -46,23 +47,25 @@ def calibrate(
     changes, done = parse_overrides(overrides), []
     paths = locations_of(path)
     groups, home = runs_under(folder)
-    for run in progress([run for runs in groups for run in runs], label="calibrating", unit="run"):
-        before = load_calibration(run)
-        level = {"conformal.level": before.level} if before else {}
-        config = retest_config(
-            run, level | changes, ("conformal.level", *PUBLISHING), as_saved=True
-        )
-        if before and before.new_images and not paths:
-            _log.warning(
-                f"{run.path} was calibrated on other files, and goes back to its own events."
+    runs = [run for group in groups for run in group]
+    with TemporaryDirectory() as scratch:
+        for run in progress(runs, label="calibrating", unit="run"):
+            before = load_calibration(run)
+            level = {"conformal.level": before.level} if before else {}
+            config = retest_config(
+                run, level | changes, ("conformal.level", *PUBLISHING), as_saved=True
             )
-        with caching(config, run):
+            if before and before.new_images and not paths:
+                _log.warning(
+                    f"{run.path} was calibrated on other files, and goes back to its own events."
+                )
+            choose_cache(config, run, scratch)
             data = own_data(config, run)
             new = _new_data(config, run, data, paths) if paths else None
             on_devices(config, _calibrate, run, data, new)
-        done.append(Run(run.path))
-        tables = {f"test/{name}": (None, [done[-1].metrics[name]]) for name in _NESTED}
-        log_study(run, config, "calibrate", tables)
+            done.append(Run(run.path))
+            tables = {f"test/{name}": (None, [done[-1].metrics[name]]) for name in _NESTED}
+            log_study(run, config, "calibrate", tables)
     refresh_report(home, config)
     return done
 

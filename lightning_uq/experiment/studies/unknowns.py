@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from lightning_uq.data.sources import Location, locations_of
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.crew import on_devices
-from lightning_uq.experiment.retesting import PUBLISHING, caching, own_data, retest_config
+from lightning_uq.experiment.retesting import PUBLISHING, choose_cache, own_data, retest_config
 from lightning_uq.experiment.runs import Run, load_model
 from lightning_uq.experiment.settings_text import parse_overrides
 from lightning_uq.experiment.strangers import Strangers, find_strangers, separate
@@ -43,9 +44,11 @@ def ood(
     changes, rows = parse_overrides(overrides), []
     paths = locations_of(sets)
     groups, home = runs_under(folder, seeds)
-    for run in progress([run for runs in groups for run in runs], label="testing", unit="run"):
-        config = retest_config(run, changes, ("ood.", *PUBLISHING), as_saved=True)
-        with caching(config, run):
+    runs = [run for group in groups for run in group]
+    with TemporaryDirectory() as scratch:
+        for run in progress(runs, label="testing", unit="run"):
+            config = retest_config(run, changes, ("ood.", *PUBLISHING), as_saved=True)
+            choose_cache(config, run, scratch)
             data = own_data(config, run)
             found: list[Strangers] = []
             named = [[path] for path in paths] + [config.ood.path] * bool(config.ood.path)
@@ -60,9 +63,11 @@ def ood(
             results = on_devices(
                 config, separate, load_model(run), data.shifted(config.shift), found
             )
-        _save(run, results)
-        log_study(run, config, "ood", {f"ood/{each['set']}": (None, [each]) for each in results})
-        rows += [{"run": run.path.name, "method": run.metrics["method"]} | each for each in results]
+            _save(run, results)
+            tables = {f"ood/{each['set']}": (None, [each]) for each in results}
+            log_study(run, config, "ood", tables)
+            names = {"run": run.path.name, "method": run.metrics["method"]}
+            rows += [names | each for each in results]
     if not rows:
         raise InputError(
             "there is nothing unknown to flag. Name files of such events, as `simulate --species` "
