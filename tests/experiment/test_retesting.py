@@ -30,7 +30,8 @@ def built(two_runs, monkeypatch):
 def test_a_run_is_tested_again_from_the_cache_that_it_named(two_runs, built, command, tmp_path):
     kept = {folder.name for folder in (tmp_path / "shared" / "inputs").iterdir()}
     command(two_runs[0].path)
-    assert kept and not kept & {inputs for inputs, _ in built}
+    assert kept
+    assert not kept & {inputs for inputs, _ in built}
 
 
 @pytest.mark.parametrize("command", [ood, calibrate])
