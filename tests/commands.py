@@ -34,15 +34,15 @@ def started(*words, program=PROGRAM, env=(), **options):
         process.wait()
 
 
-def output_of(process, status=0):
-    output, _ = process.communicate(timeout=PATIENCE_SECONDS)
+def output_of(process, status=0, seconds=PATIENCE_SECONDS):
+    output, _ = process.communicate(timeout=seconds)
     assert process.returncode == status, output
     return output
 
 
-def run(*words, status=0, **options):
+def run(*words, status=0, seconds=PATIENCE_SECONDS, **options):
     with started(*words, **options) as process:
-        return output_of(process, status)
+        return output_of(process, status, seconds)
 
 
 def wait_for(condition, seconds=PATIENCE_SECONDS):

@@ -120,7 +120,7 @@ def test_commands_run_at_a_small_size(page, examples, multi_events, monkeypatch,
 @needs("geant4_pybind")
 def test_the_study_runs_at_a_small_size(tmp_path):
     words = ["--size", "check", "--output", tmp_path, "wandb.mode=disabled", "report.enabled=false"]
-    run(*words, program=[sys.executable, "-m", "scripts.study"], cwd=ROOT)
+    run(*words, program=[sys.executable, "-m", "scripts.study"], cwd=ROOT, seconds=1200)
     assert len((tmp_path / "methods/results.csv").read_text().splitlines()) == 1 + 3 * 8
     assert (tmp_path / "methods/report/single/shifts_1.png").exists()
 

@@ -13,6 +13,7 @@ from lightning_uq.cli import main
 from lightning_uq.data import open_events
 from lightning_uq.experiment import Run, calibrate, evaluate, fit, load_config, networks, predict
 from lightning_uq.experiment.config import build_config, flat_settings
+from lightning_uq.experiment.settings_text import flatten
 from lightning_uq.report import report
 from lightning_uq.scoring import score
 
@@ -55,7 +56,15 @@ def test_a_stored_run_gives_its_results_again_and_can_be_calibrated(stored, task
     assert score(run.path / "predictions.h5")["nll"] == pytest.approx(run.metrics["nll"])
     assert predict(run, DATA[task], "new.h5") >= len(open_events(DATA[task])) == 14
     (calibrated,) = calibrate(run, overrides=[*where, "report.enabled=false"])
-    assert calibrated.metrics.items() >= run.metrics.items()
+    for name, stored_value in run.metrics.items():
+        if name in ("temperature", "vector", "conformal"):
+            # These are fitted again, and another processor rounds differently.
+            assert flatten(calibrated.metrics[name]) == {
+                key: pytest.approx(value, rel=1e-3) if isinstance(value, float) else value
+                for key, value in flatten(stored_value).items()
+            }
+        else:
+            assert calibrated.metrics[name] == stored_value
     # Runs of the first release kept no events for calibration.
     assert calibrated.metrics["conformal"]["guaranteed"] == ("conformal" in run.metrics)
 

@@ -27,7 +27,9 @@ def test_a_sweep_of_the_bundled_sample_prints_its_table_and_no_noise(tmp_path):
         "EDL-BR",
     ]
     assert "small demonstration sample" in done.stdout
-    assert {line.split()[0] for line in done.stderr.splitlines()} == {
+    # A slow machine also shows progress bars.
+    lines = [line for line in done.stderr.replace("\x1b[A", "").splitlines() if "%|" not in line]
+    assert {line.split()[0] for line in lines if line.strip()} == {
         "Data:",
         "Note:",
         "Runs:",
