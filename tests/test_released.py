@@ -11,7 +11,17 @@ import yaml
 
 from lightning_uq.cli import main
 from lightning_uq.data import open_events
-from lightning_uq.experiment import Run, calibrate, evaluate, fit, load_config, networks, predict
+from lightning_uq.experiment import (
+    Run,
+    calibrate,
+    evaluate,
+    fit,
+    load_config,
+    networks,
+    predict,
+    scan,
+    sweep,
+)
 from lightning_uq.experiment.config import build_config, flat_settings
 from lightning_uq.experiment.settings_text import flatten
 from lightning_uq.report import report
@@ -49,7 +59,7 @@ def test_names_arguments_flags_and_keys_are_all_still_there(path, capsys):
 def test_a_stored_run_gives_its_results_again_and_can_be_calibrated(stored, task):
     run, where = Run(next(stored.glob(f"runs/{task}-*"))), [f"data.path={DATA[task]}"]
     again = evaluate(run, where)
-    assert again.keys() == {*run.metrics, "seen_events"}
+    assert again.keys() - {"ood"} == {*run.metrics, "seen_events"}
     assert (again["items"], again["seen_events"]) == (run.metrics["items"], 0)
     for name in ("accuracy", "nll", "brier"):
         assert again[name] == pytest.approx(run.metrics[name], rel=1e-3)
@@ -94,3 +104,34 @@ def test_the_documented_settings_go_on_with_an_older_sweep(task, own, tmp_path, 
     )
     (folder,) = tmp_path.glob(f"runs/{task}-*")
     assert fit(load_config(task, f"{added} {stored_with}".split())).path.samefile(folder)
+
+
+# What each sweep of 0.3.0 was run with, beyond the packaged config.
+SWEEPS = {
+    "mpv": "model.node_width=4 model.edge_width=4 model.rounds=1 "
+    "method=[mc_dropout,bootstrap_ensemble,variational]",
+    "single": "model.filters=2 model.head_width=4 method=[edl_br,naive_ensemble]",
+    "segmentation": "model.filters=2 model.depth=2 method=[deterministic,naive_ensemble]",
+}
+
+
+@pytest.mark.parametrize("stored", [RELEASED / "stored-e4ae95f.zip"], indirect=True, ids=["0.3.0"])
+@pytest.mark.parametrize("task", SWEEPS)
+def test_a_stored_sweep_trains_nothing_and_gives_its_table_again(stored, task, monkeypatch):
+    monkeypatch.setattr(networks, "train", None)
+    table = (stored / "sweeps" / task / "results.csv").read_text()
+    settings = (
+        f"{SWEEPS[task]} data.path={DATA[task]} output=sweeps/{task} data.test_fraction=0.08 "
+        "data.batch_size=4 trainer.max_epochs=2 seed=[0,1] mc_dropout.passes=3 "
+        "variational.passes=2 wandb.mode=disabled launch.parallel=0 report.enabled=false"
+    )
+    assert sweep(task, settings.split()).path.read_text() == table
+
+
+@pytest.mark.parametrize("stored", [RELEASED / "stored-e4ae95f.zip"], indirect=True, ids=["0.3.0"])
+def test_a_stored_scan_is_not_done_again(stored):
+    (path,) = stored.glob("runs/mpv-*/studies/shift_energy_scale.json")
+    before = path.stat().st_ino
+    words = ["shift.energy_scale=0.9", "data.path=multi.h5"]
+    assert [row["strength"] for row in scan(path.parents[1], words)] == [0.9, 1]
+    assert path.stat().st_ino == before
