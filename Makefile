@@ -34,7 +34,7 @@ test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow $(ARGS)
 
 test-slurm: $(VENV)/.installed-dev
-	scripts/with-slurm $(BIN)/python -m pytest tests/experiment/launchers -m slurm $(ARGS)
+	scripts/with-slurm $(BIN)/python -m pytest tests/experiment/sweeps/launchers -m slurm $(ARGS)
 
 test-install: $(VENV)/.installed-dev
 	scripts/check-install $(BIN)/python

@@ -14,9 +14,9 @@ from scipy.spatial.distance import cdist
 from tabulate import tabulate
 
 from lightning_uq.data import open_events, sample_path
-from lightning_uq.data.graphs.build import GraphConfig, build_graph
+from lightning_uq.data.inputs.graphs.build import GraphConfig, build_graph
 from lightning_uq.experiment import load_config
-from lightning_uq.experiment.assembly import build_data
+from lightning_uq.experiment.config.builders import build_data
 
 ROUNDS = 3
 

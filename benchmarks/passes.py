@@ -13,8 +13,8 @@ import torch
 from tabulate import tabulate
 
 from lightning_uq.experiment import fit, load_config
-from lightning_uq.experiment.assembly import build_data
-from lightning_uq.experiment.models import build_module
+from lightning_uq.experiment.config.builders import build_data
+from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.runs import load_model
 
 PASSES, ITEMS, SERIAL_PASSES = 10_000, 1000, 200

@@ -20,8 +20,8 @@ from tabulate import tabulate
 
 from lightning_uq.data import open_events, sample_path, write_events
 from lightning_uq.experiment import fit, load_config
-from lightning_uq.experiment.assembly import build_data
-from lightning_uq.files import read_json
+from lightning_uq.experiment.config.builders import build_data
+from lightning_uq.runtime.files import read_json
 
 READS, ROUNDS = 5000, 5
 

@@ -10,10 +10,10 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torch_geometric.utils import scatter
 
-from lightning_uq.data.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Kind
+from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Kind
 from lightning_uq.experiment import load_config
-from lightning_uq.experiment.assembly import build_data
-from lightning_uq.metrics.collection import Scorecard
+from lightning_uq.experiment.config.builders import build_data
+from lightning_uq.metrics.collection import StandardMetrics
 
 FAR = 2000.0
 
@@ -43,7 +43,7 @@ def main(file: str) -> None:
         learning_rate=0.05, max_iter=1000, l2_regularization=1, early_stopping=True
     )
     trees.fit(*train, X_val=val[0], y_val=val[1])
-    card = Scorecard(np.unique(train[1]).tolist())
+    card = StandardMetrics(np.unique(train[1]).tolist())
     card.update(torch.from_numpy(trees.predict_proba(test[0])), torch.from_numpy(test[1]))
     print(card.compute())
 

@@ -1,4 +1,4 @@
-"""What every method says about some items, and the file that keeps it."""
+"""`Prediction`, the output of every method, and the HDF5 file that stores it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from lightning_uq.errors import InputError
-from lightning_uq.files import atomic
+from lightning_uq.runtime.files import atomic
 
 __all__ = ["Prediction"]
 
@@ -20,7 +20,7 @@ FORMAT = "lightning_uq.predictions"
 _VERSION = 1
 _CHUNK_ROWS = 4096
 MOST_KEPT_VALUES = 2**22
-_EARLIER_COUNTS = (1, 2, 3, 4, 5, 10, 20, 50)
+_SAMPLE_COUNTS = (1, 2, 3, 4, 5, 10, 20, 50)
 _FLOATS = ("probs", "entropy", "aleatoric", "epistemic", "energy")
 _INTEGERS = ("predicted", "label", "file", "event", "item")
 
@@ -36,7 +36,7 @@ class Prediction:
         aleatoric: The mean entropy of one member, pass or Dirichlet draw.
         epistemic: The rest of the entropy, which comes from their disagreement.
         samples: `[members or passes, items, classes]`, for the methods that have them, if small.
-        earlier: By count, the prediction of only the first few members or passes.
+        earlier: Another name for `by_sample_count`.
         extras: By name, further values for each item, such as an evidential method's `vacuity`.
     """
 
@@ -48,6 +48,11 @@ class Prediction:
     samples: Tensor | None = None
     earlier: dict[int, "Prediction"] = field(default_factory=dict)
     extras: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def by_sample_count(self) -> dict[int, "Prediction"]:
+        """For some counts n, the prediction from only the first n members or passes."""
+        return self.earlier
 
     @classmethod
     def from_probs(cls, probs: Tensor) -> Self:
@@ -75,7 +80,7 @@ class Prediction:
             return cls._build(probs, entropies / count, score.argmax(dim=1))
 
         for sample in samples:
-            if count in _EARLIER_COUNTS:
+            if count in _SAMPLE_COUNTS:
                 earlier[count] = so_far()
             count, total, entropies = count + 1, total + sample, entropies + _entropy(sample)
             if vote:

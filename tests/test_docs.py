@@ -11,8 +11,8 @@ from lightning_uq.cli import main
 from lightning_uq.cli.parser import build_parser
 from lightning_uq.data import write_events
 from lightning_uq.experiment import fit, load_config
-from lightning_uq.experiment.config import build_config, flat_settings
-from lightning_uq.experiment.settings_text import parse_overrides
+from lightning_uq.experiment.config.loader import build_config, flat_settings
+from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.tasks.registry import BUILT_IN
 from tests.commands import run
 from tests.extras import needs

@@ -11,19 +11,10 @@ import yaml
 
 from lightning_uq.cli import main
 from lightning_uq.data import open_events
-from lightning_uq.experiment import (
-    Run,
-    calibrate,
-    evaluate,
-    fit,
-    load_config,
-    networks,
-    predict,
-    scan,
-    sweep,
-)
-from lightning_uq.experiment.config import build_config, flat_settings
-from lightning_uq.experiment.settings_text import flatten
+from lightning_uq.experiment import Run, calibrate, evaluate, fit, load_config, predict, scan, sweep
+from lightning_uq.experiment.config.loader import build_config, flat_settings
+from lightning_uq.experiment.config.parsing import flatten
+from lightning_uq.experiment.training import networks
 from lightning_uq.report import report
 from lightning_uq.scoring import score
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_uq.calibration.conformal import SCORES, PredictionSets
 from lightning_uq.calibration.scaling import Scaling
-from lightning_uq.settings import choice, optional, share
+from lightning_uq.runtime.settings import choice, optional, share
 
 KINDS = {
     score + "_per_class" * per_class: (score, per_class)

@@ -8,10 +8,10 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lightning_uq import logs
 from lightning_uq.cli.parser import build_parser
 from lightning_uq.errors import InputError, TrialError
-from lightning_uq.processes import PARENT_VARIABLE, follow_parent
+from lightning_uq.runtime import logs
+from lightning_uq.runtime.processes import PARENT_VARIABLE, follow_parent
 
 __all__ = ["main"]
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning_uq.cli.printing import gist, listing, table
+from lightning_uq.cli.printing import format_metrics, listing, table
 from lightning_uq.errors import InputError
 
 
@@ -17,7 +17,7 @@ def fit(arguments: Namespace) -> str:
     from lightning_uq import experiment
 
     run = experiment.fit(experiment.load_config(arguments.config, arguments.words))
-    return gist(run.metrics | {"run": str(run.path)})
+    return format_metrics(run.metrics | {"run": str(run.path)})
 
 
 def sweep(arguments: Namespace) -> str:
@@ -38,7 +38,7 @@ def evaluate(arguments: Namespace) -> str:
     """Test a finished run again, on its own test split or on other data."""
     from lightning_uq import experiment
 
-    return gist(experiment.evaluate(arguments.run, arguments.words), arguments.json)
+    return format_metrics(experiment.evaluate(arguments.run, arguments.words), arguments.json)
 
 
 def predict(arguments: Namespace) -> str:
@@ -112,7 +112,7 @@ def combine(arguments: Namespace) -> str:
     from lightning_uq import experiment
 
     run = experiment.combine(*_files_and_settings(arguments.words), output=arguments.output)
-    return gist(run.metrics | {"run": str(run.path)}, arguments.json)
+    return format_metrics(run.metrics | {"run": str(run.path)}, arguments.json)
 
 
 def score(arguments: Namespace) -> str:

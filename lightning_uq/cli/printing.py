@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 
-def gist(metrics: Mapping[str, Any], as_json: bool = False) -> str:
-    """As text, only the gist of the calibration."""
+def format_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> str:
+    """As text, only a summary of the calibration."""
     shown = {
         "temperature": ("value", "ace", "nll"),
         "vector": ("ace", "nll"),

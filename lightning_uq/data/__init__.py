@@ -1,12 +1,12 @@
 """Events, and the files that hold them."""
 
-from lightning_uq.data.describing import describe
+from lightning_uq.data.description import describe
 from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, Event, Particles
-from lightning_uq.data.preparing import prepare
+from lightning_uq.data.event_files import open_events, sample_path
+from lightning_uq.data.preparation import prepare
 from lightning_uq.data.readers.products import Products
 from lightning_uq.data.readers.store import write_events
 from lightning_uq.data.shifts import Shift
-from lightning_uq.data.sources import open_events, sample_path
 
 __all__ = [
     "PARTICLE_CLASSES",

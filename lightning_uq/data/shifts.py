@@ -8,7 +8,15 @@ from scipy.special import cosdg, ndtr, sindg
 
 from lightning_uq.data.event import Event, image_digest, voxel_keys
 from lightning_uq.errors import InputError
-from lightning_uq.settings import MAX_SEED, at_least, between, check, fraction, positive, ruled
+from lightning_uq.runtime.settings import (
+    MAX_SEED,
+    at_least,
+    between,
+    check,
+    fraction,
+    positive,
+    validated_field,
+)
 
 # Electrons in liquid argon at 500 V/cm.
 _DRIFT_MM_PER_MS = 1600.0
@@ -41,7 +49,9 @@ class Shift:
 
     rotation_deg: float = between(0.0, -360, 360)
     recombination_cm_per_mev: float = at_least(0.0, 0)
-    lifetime_ms: float | None = ruled(None, lambda time: time > 0, "above 0, or null for no loss")
+    lifetime_ms: float | None = validated_field(
+        None, lambda time: time > 0, "above 0, or null for no loss"
+    )
     diffusion_mm: float = at_least(0.0, 0)
     energy_scale: float = between(1.0, 0.001, 1000)
     noise_mev: float = between(0.0, 0, 1000)

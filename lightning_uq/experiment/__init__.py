@@ -1,18 +1,19 @@
 """Train, test and compare methods: what the commands do, from Python."""
 
-from lightning_uq.experiment.concluding import SweepError
-from lightning_uq.experiment.config import load_config
-from lightning_uq.experiment.dashboards import sync, workspace
-from lightning_uq.experiment.evaluating import evaluate
-from lightning_uq.experiment.fitting import fit
-from lightning_uq.experiment.predicting import predict
+from lightning_uq.experiment.config.loader import load_config
+from lightning_uq.experiment.evaluation.evaluate import evaluate
+from lightning_uq.experiment.evaluation.predict import predict
 from lightning_uq.experiment.runs import Run
-from lightning_uq.experiment.studies.combining import combine
-from lightning_uq.experiment.studies.dropout import duq
-from lightning_uq.experiment.studies.recalibrating import calibrate
-from lightning_uq.experiment.studies.shifts import scan
-from lightning_uq.experiment.studies.unknowns import ood
-from lightning_uq.experiment.sweeping import dry_run, sweep
+from lightning_uq.experiment.studies.calibrate import calibrate
+from lightning_uq.experiment.studies.combine import combine
+from lightning_uq.experiment.studies.duq import duq
+from lightning_uq.experiment.studies.ood import ood
+from lightning_uq.experiment.studies.scan import scan
+from lightning_uq.experiment.sweeps.outcome import SweepError
+from lightning_uq.experiment.sweeps.sweep import dry_run, sweep
+from lightning_uq.experiment.sweeps.workspace import workspace
+from lightning_uq.experiment.tracking.sync import sync
+from lightning_uq.experiment.trial import fit
 
 __all__ = [
     "Run",

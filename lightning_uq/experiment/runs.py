@@ -1,11 +1,8 @@
 """A run folder: one method's results, with all that is needed to test it again elsewhere."""
 
 import os
-import platform
-import shutil
 from collections.abc import Sequence
-from functools import cache
-from importlib.metadata import distributions
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +10,29 @@ import numpy as np
 from torch import Tensor
 
 from lightning_uq.calibration.fitted import Calibration
-from lightning_uq.data.module import EventDataModule
-from lightning_uq.data.shifts import Shift
 from lightning_uq.errors import InputError
-from lightning_uq.experiment.checkpoints import load_tensors
-from lightning_uq.experiment.config import load_config, save_config
-from lightning_uq.experiment.devices import device_name
-from lightning_uq.experiment.models import Mixture, Model
-from lightning_uq.experiment.networks import Network
-from lightning_uq.experiment.schema import Config
-from lightning_uq.experiment.settings_text import flatten
-from lightning_uq.files import read_json, write_json
-from lightning_uq.report.saved import CALIBRATION, RUN_FORMAT, RUN_VERSION, read_record
-from lightning_uq.settings import settings_at
-from lightning_uq.strategies import STRATEGIES
+from lightning_uq.experiment.config.loader import load_config
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.results.run_folder import CALIBRATION, read_record
+from lightning_uq.runtime.files import read_json
+from lightning_uq.runtime.tensor_files import load_tensors
+
+Weights = Sequence[dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """For each member, its settings, its weights and the number of its architecture."""
+
+    configs: Sequence[Config]
+    weights: Weights
+    architectures: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+
+Model = Weights | Mixture
 
 
 class Run:
@@ -83,71 +89,9 @@ def load_calibration(run: Run) -> Calibration | None:
     return Calibration.from_record(read_json(path)["fit"]) if path.exists() else None
 
 
-def load_seen_images(run: Run) -> np.ndarray:
+def load_seen_event_hashes(run: Run) -> np.ndarray:
     path = run.path / "seen_images.npy"
     try:
         return np.load(path, allow_pickle=False)
     except (EOFError, ValueError) as error:
         raise InputError(f"{path} is damaged") from error
-
-
-def save_run(
-    folder: Path,
-    config: Config,
-    data: EventDataModule,
-    networks: Sequence[Network],
-    test_cost: dict[str, Any],
-) -> None:
-    strategy = STRATEGIES[config.method]
-    own = (*networks[0].member.trained_as.training_settings, *strategy.testing_settings)
-    for member, network in enumerate(networks):
-        shutil.copytree(network.folder, folder / "members" / str(member))
-    save_config(config, folder / "config.yaml")
-    np.save(folder / "seen_images.npy", data.seen_images())
-    record = {
-        "title": strategy.title,
-        "is_ensemble": strategy.is_ensemble,
-        "samples": strategy.sample_count(config),
-        "shared_settings": flatten(networks[0].shared_settings),
-        "own_settings": flatten(settings_at(config, own)) | conditions_of(config),
-        "networks": [network.key for network in networks],
-        "data": {
-            "fingerprint": data.fingerprint,
-            "description": data.describe(),
-            "bundled_sample": data.is_sample,
-            "files": [file.record() for file in data.files],
-            "events": {part: len(events) for part, events in vars(data.split).items()},
-            "notes": data.notes(),
-            **data.training_profile(),
-        },
-    }
-    write_record(folder, config, record, test_cost)
-
-
-def write_record(
-    folder: Path, config: Config, record: dict[str, Any], test_cost: dict[str, Any]
-) -> None:
-    here = {
-        "format": RUN_FORMAT,
-        "format_version": RUN_VERSION,
-        "testing": test_cost
-        | {"batch_size": config.data.test_batch_size or config.data.batch_size},
-        "device": device_name(config),
-        "versions": _versions(),
-    }
-    write_json(folder / "run.json", record | here)
-
-
-def conditions_of(config: Config) -> dict[str, Any]:
-    """The shift and the calibration settings, where they are not the defaults."""
-    sections = settings_at(config, ("calibration", "conformal"))
-    if config.shift.strengths():
-        sections["shift"] = {k: v for k, v in vars(config.shift).items() if v != vars(Shift())[k]}
-    return flatten({name: values for name, values in sections.items() if values})
-
-
-@cache
-def _versions() -> dict[str, str]:
-    # The first of two installed copies is the one that Python imports.
-    found = {each.name: each.version for each in reversed(list(distributions())) if each.name}
-    return {"python": platform.python_version()} | dict(sorted(found.items()))

@@ -16,7 +16,7 @@ _ROWS_AT_A_TIME = 2**18
 
 
 @dataclass(frozen=True)
-class Rows:
+class ScoredItems:
     """Checked, labelled items, with float64 probabilities."""
 
     probs: Tensor
@@ -73,10 +73,10 @@ class ProbabilityMetric(Metric):
         for rows in labelled.split(_ROWS_AT_A_TIME):
             chosen = probs.index_select(0, rows).double().clamp_(max=1)
             answer = chosen.argmax(dim=1) if predicted is None else predicted[rows].long()
-            self._accumulate(Rows(chosen, target[rows].long(), answer))
+            self._accumulate(ScoredItems(chosen, target[rows].long(), answer))
 
     @abstractmethod
-    def _accumulate(self, rows: Rows) -> None: ...
+    def _accumulate(self, rows: ScoredItems) -> None: ...
 
     def _check_classes(self, name: str, classes: Tensor, items: int, lowest: int) -> None:
         if classes.shape != (items,) or (items and classes.is_floating_point()):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from lightning_uq.errors import InputError
-from lightning_uq.metrics.base import ProbabilityMetric, Rows
-from lightning_uq.metrics.ranks import RankMetric
+from lightning_uq.metrics.base import ProbabilityMetric, ScoredItems
+from lightning_uq.metrics.rank_histogram import RankMetric
 
 _MOST_BINS = 10_000
 
@@ -39,7 +39,7 @@ class AdaptiveCalibrationError(RankMetric):
         super().__init__(num_classes, curves=1 if mode == "max" else max(num_classes, 1), **kwargs)
         self.bins, self.mode = _checked(bins), mode
 
-    def _accumulate(self, rows: Rows) -> None:
+    def _accumulate(self, rows: ScoredItems) -> None:
         if self.mode == "max":
             self._add(rows.confidence, rows.correct)
             return
@@ -74,7 +74,7 @@ class ExpectedCalibrationError(ProbabilityMetric):
         self._add_sum("hits", bins, dtype=torch.int64)
         self._add_sum("sums", bins)
 
-    def _accumulate(self, rows: Rows) -> None:
+    def _accumulate(self, rows: ScoredItems) -> None:
         confidence = rows.confidence
         index = (confidence * self.bins).long().clamp_(max=self.bins - 1)
         self.counts.index_add_(0, index, torch.ones_like(index))

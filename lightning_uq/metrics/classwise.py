@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_uq.metrics.base import ProbabilityMetric, Rows
+from lightning_uq.metrics.base import ProbabilityMetric, ScoredItems
 
 
 class ClassScores(ProbabilityMetric):
@@ -19,7 +19,7 @@ class ClassScores(ProbabilityMetric):
         self._classes = classes
         self._add_sum("confusion", len(classes), len(classes), dtype=torch.int64)
 
-    def _accumulate(self, rows: Rows) -> None:
+    def _accumulate(self, rows: ScoredItems) -> None:
         cell = rows.target * self.num_classes + rows.predicted
         self.confusion.view(-1).index_add_(0, cell, torch.ones_like(cell))
 

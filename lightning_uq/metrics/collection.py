@@ -33,7 +33,7 @@ def standard_metrics(num_classes: int, bins: int = 15, **kwargs: Any) -> MetricC
     )
 
 
-class Scorecard:
+class StandardMetrics:
     """The standard metrics as `metrics.json` has them, with `each_class`'s recall and IoU."""
 
     def __init__(self, classes: Sequence[str], *, each_class: bool = False) -> None:

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from lightning_uq.metrics.base import Rows
-from lightning_uq.metrics.ranks import RankMetric
+from lightning_uq.metrics.base import ScoredItems
+from lightning_uq.metrics.rank_histogram import RankMetric
 
 # The same probabilities in another order give an entropy that differs in its last bits.
 _ROUNDING = 1e-14
@@ -17,7 +17,7 @@ class _EntropyMetric(RankMetric):
 
     higher_is_better = True
 
-    def _accumulate(self, rows: Rows) -> None:
+    def _accumulate(self, rows: ScoredItems) -> None:
         share = torch.special.entr(rows.probs).sum(dim=1) / math.log(self.num_classes)
         self._add(share.clamp_(0, 1), rows.correct)
 

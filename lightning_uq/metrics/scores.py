@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_uq.metrics.base import ProbabilityMetric, Rows
+from lightning_uq.metrics.base import ProbabilityMetric, ScoredItems
 
 
 class _MeanScore(ProbabilityMetric):
@@ -19,9 +19,9 @@ class _MeanScore(ProbabilityMetric):
         self._add_sum("total")
 
     @abstractmethod
-    def _score(self, rows: Rows) -> Tensor: ...
+    def _score(self, rows: ScoredItems) -> Tensor: ...
 
-    def _accumulate(self, rows: Rows) -> None:
+    def _accumulate(self, rows: ScoredItems) -> None:
         self.count += len(rows.target)
         self.total += self._score(rows).sum()
 
@@ -34,7 +34,7 @@ class Accuracy(_MeanScore):
 
     higher_is_better = True
 
-    def _score(self, rows: Rows) -> Tensor:
+    def _score(self, rows: ScoredItems) -> Tensor:
         return rows.correct
 
 
@@ -47,7 +47,7 @@ class NegativeLogLikelihood(_MeanScore):
 
     higher_is_better = False
 
-    def _score(self, rows: Rows) -> Tensor:
+    def _score(self, rows: ScoredItems) -> Tensor:
         likelihood = rows.probs.gather(1, rows.target[:, None])
         return -likelihood.clamp(min=torch.finfo(torch.float32).tiny).log()
 
@@ -57,5 +57,5 @@ class BrierScore(_MeanScore):
 
     higher_is_better = False
 
-    def _score(self, rows: Rows) -> Tensor:
+    def _score(self, rows: ScoredItems) -> Tensor:
         return (rows.probs - torch.nn.functional.one_hot(rows.target, self.num_classes)).square()

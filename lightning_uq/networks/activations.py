@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from lightning_uq.settings import choice, optional
+from lightning_uq.runtime.settings import choice, optional
 
 _OTHERS = {"relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "tanh": nn.Tanh}
 # For a task's `architectures`.

@@ -8,7 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from lightning_uq.networks.activations import activation, activation_choice
-from lightning_uq.settings import between, choice, fraction, optional, positive, ruled
+from lightning_uq.runtime.settings import (
+    between,
+    choice,
+    fraction,
+    optional,
+    positive,
+    validated_field,
+)
 from lightning_uq.sparse.engines import ENGINES
 from lightning_uq.sparse.layers import Convolution, DownConvolution, Dropout, Linear, NormActivation
 from lightning_uq.sparse.sites import Sites
@@ -32,7 +39,9 @@ class SparseConfig:
     activation: str = activation_choice()
     slope: float = between(0.1, 0, 1)
     norm_eps: float = positive(1e-4)
-    norm_momentum: float = ruled(0.1, lambda value: 0 < value <= 1, "above 0 and at most 1")
+    norm_momentum: float = validated_field(
+        0.1, lambda value: 0 < value <= 1, "above 0 and at most 1"
+    )
 
     def width(self, level: int) -> int:
         return min(level + 1, self.max_growth or self.depth) * self.filters

@@ -10,7 +10,7 @@ from torch_geometric.nn import BatchNorm
 from torch_geometric.utils import scatter
 
 from lightning_uq.networks.activations import activation, activation_choice
-from lightning_uq.settings import between, choice, fraction
+from lightning_uq.runtime.settings import between, choice, fraction
 from lightning_uq.sparse.layers import Dropout
 
 _SLOPE = 0.1

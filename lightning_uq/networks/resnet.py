@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.utils import softmax
 
 from lightning_uq.networks.blocks import SparseConfig, SparseNetwork
-from lightning_uq.settings import between, choice
+from lightning_uq.runtime.settings import between, choice
 from lightning_uq.sparse.layers import global_pool
 from lightning_uq.sparse.sites import Sites
 from lightning_uq.sparse.tensor import SparseTensor

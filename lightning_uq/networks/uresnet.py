@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_uq.networks.blocks import Level, Resample, SparseConfig, SparseNetwork
-from lightning_uq.settings import optional
+from lightning_uq.runtime.settings import optional
 from lightning_uq.sparse.layers import Linear, UpConvolution
 from lightning_uq.sparse.sites import Sites
 from lightning_uq.sparse.tensor import SparseTensor

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.report.palette import method_order
-from lightning_uq.report.saved import Saved
+from lightning_uq.results.run_folder import RunResults
 
 _TASK_ORDER = ("single", "segmentation", "mpv")
 # Hashes say that two runs differ, but not how.
@@ -22,7 +22,7 @@ class Entry:
 
     method: str
     title: str
-    runs: Sequence[Saved]
+    runs: Sequence[RunResults]
     variant: int = 0
     settings: Mapping[str, str] = field(default_factory=dict)
 
@@ -71,7 +71,7 @@ class Comparison:
         return ", ".join([self.task, *(f"{key}={value}" for key, value in self.settings.items())])
 
     @property
-    def first(self) -> Saved:
+    def first(self) -> RunResults:
         return self.entries[0].runs[0]
 
     @property
@@ -83,7 +83,7 @@ class Comparison:
         return next((each for each in self.entries if each.method == "deterministic"), None)
 
 
-def compare(runs: Iterable[Saved]) -> list[Comparison]:
+def compare(runs: Iterable[RunResults]) -> list[Comparison]:
     """The first comparison of each task comes before the second of any."""
     groups = _grouped(runs, lambda run: run.record["shared_settings"])
     ranked = []
@@ -96,7 +96,7 @@ def compare(runs: Iterable[Saved]) -> list[Comparison]:
     return [comparison for _, comparison in ranked]
 
 
-def _entries(runs: Sequence[Saved]) -> list[Entry]:
+def _entries(runs: Sequence[RunResults]) -> list[Entry]:
     entries = []
     ordered = sorted(runs, key=lambda r: (method_order(r.metrics["method"]), r.metrics["seed"]))
     for of_method in _grouped(ordered, lambda run: run.metrics["method"]):
@@ -111,9 +111,9 @@ def _entries(runs: Sequence[Saved]) -> list[Entry]:
     return entries
 
 
-def _independent(runs: Sequence[Saved]) -> list[list[Saved]]:
+def _independent(runs: Sequence[RunResults]) -> list[list[RunResults]]:
     """A copy of a run counts once, and ensembles that share a member are not averaged."""
-    parts: list[list[Saved]] = []
+    parts: list[list[RunResults]] = []
     for run, *_ in _grouped(runs, lambda run: run.record["networks"]):
         own = set(run.record["networks"])
         free = (p for p in parts if all(own.isdisjoint(each.record["networks"]) for each in p))
@@ -123,11 +123,11 @@ def _independent(runs: Sequence[Saved]) -> list[list[Saved]]:
     return parts
 
 
-def _own(run: Saved) -> dict[str, Any]:
+def _own(run: RunResults) -> dict[str, Any]:
     return run.record["own_settings"] | {"members": run.metrics["members"]}
 
 
-def _readable(run: Saved) -> dict[str, Any]:
+def _readable(run: RunResults) -> dict[str, Any]:
     shared = run.record["shared_settings"]
     named = {
         "data": shared["fingerprint"][:6],

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lightning_uq.processes import map_on_cores
-from lightning_uq.progress import progress
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.spreadsheet import as_csv
+from lightning_uq.runtime.processes import map_on_cores
+from lightning_uq.runtime.progress import progress
+from lightning_uq.runtime.spreadsheet import as_csv
 
 _DPI = 200
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from lightning_uq.report.calibration_sheets import scaling_against_ensemble
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.intervals import FEWEST_EVENTS, difference, leader, rivals
 from lightning_uq.report.quantities import QUANTITIES
+from lightning_uq.report.tables.calibration import scaling_against_ensemble
 
 _BEST = {"accuracy": "highest accuracy", "auroc": "highest AUROC", "ace": "lowest ACE"}
 

@@ -14,8 +14,8 @@ from lightning_uq import __version__
 from lightning_uq.errors import InputError
 from lightning_uq.report.comparison import Comparison
 from lightning_uq.report.drawing import Drawn
-from lightning_uq.report.palette import class_colours
-from lightning_uq.report.sheet import Sheet
+from lightning_uq.report.tables.report_table import ReportTable
+from lightning_uq.results.displays import class_colours
 
 # With plotly's 5 MB, these keep the page under 20 MB.
 _DISPLAY_BYTES, _IMAGE_BYTES = 6_000_000, 6_000_000
@@ -29,7 +29,7 @@ class Section:
     comparison: Comparison
     slug: str
     findings: list[str]
-    sheets: list[Sheet]
+    tables: list[ReportTable]
     figures: list[Drawn] = field(default_factory=list)
 
 

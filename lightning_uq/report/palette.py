@@ -12,8 +12,6 @@ _METHODS = {
     "mixed_ensemble": ("#999933", "h"),
 }
 _OTHER_METHOD = ("#332288", "*")
-_CLASSES = ("#4477AA", "#EE6677", "#228833", "#CCBB44", "#AA3377", "#66CCEE")
-_NO_CLASS = "#BBBBBB"
 
 
 def method_colour(method: str) -> str:
@@ -22,11 +20,6 @@ def method_colour(method: str) -> str:
 
 def method_marker(method: str) -> str:
     return _METHODS.get(method, _OTHER_METHOD)[1]
-
-
-def class_colours(count: int) -> list[str]:
-    """One for each class, and last the one that −1 indexes."""
-    return [*(_CLASSES[label % len(_CLASSES)] for label in range(count)), _NO_CLASS]
 
 
 def method_order(method: str) -> tuple[int, str]:

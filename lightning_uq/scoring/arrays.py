@@ -12,21 +12,21 @@ import numpy as np
 from lightning_uq.data.readers.containers import npy_header
 from lightning_uq.errors import InputError
 from lightning_uq.prediction import check_version
-from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, Source, check_class_count
+from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, PredictionFile, check_class_count
 
 _NAMES = {"probs": "probs", "label": "label", "labels": "label", "event": "event"}
 # Another program may mean anything by these.
 _OUR_NAMES = ("predicted", "file", "aleatoric", "epistemic", "energy")
 
 
-def from_hdf5(file: h5py.File) -> Source:
+def from_hdf5(file: h5py.File) -> PredictionFile:
     is_ours = check_version(file)
     names = _NAMES | {name: name for name in _OUR_NAMES if is_ours}
     found = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}
     return _source(found, names, list(file.attrs["classes"]) if is_ours else None)
 
 
-def from_npz(archive: ZipFile, stack: ExitStack) -> Source:
+def from_npz(archive: ZipFile, stack: ExitStack) -> PredictionFile:
     members = [name for name in archive.namelist() if name.endswith(".npy")]
     return _source({name[:-4]: _Member(archive, name, stack) for name in members}, _NAMES)
 
@@ -53,7 +53,7 @@ class _Member:
 
 def _source(
     found: Mapping[str, Any], names: Mapping[str, str], classes: list[str] | None = None
-) -> Source:
+) -> PredictionFile:
     arrays = {names[name.lower()]: found[name] for name in sorted(found) if name.lower() in names}
     if not arrays.keys() >= {"probs", "label"}:
         held = ", ".join(list(found)[:12]) or "none"
@@ -70,7 +70,7 @@ def _source(
                 f"for each of {shape[0]:,} items"
             )
     check_class_count(shape[1])
-    return Source(classes or list(map(str, range(shape[1]))), _blocks(arrays), shape[0])
+    return PredictionFile(classes or list(map(str, range(shape[1]))), _blocks(arrays), shape[0])
 
 
 def _blocks(arrays: Mapping[str, Any]) -> Iterator[Block]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.base import SUM_TOLERANCE
-from lightning_uq.summary.rows import Rows
+from lightning_uq.results.item_arrays import ItemArrays
 
 BLOCK_VALUES = 2**19
 _MAX_CLASSES = 1000
@@ -26,13 +26,13 @@ class Block:
     epistemic: np.ndarray | None = None
     energy: np.ndarray | None = None
 
-    def rows(self, first: int) -> Rows:
+    def rows(self, first: int) -> ItemArrays:
         """Once checked. Without events, each row is its own, numbered from `first`."""
         predicted = self.probs.argmax(axis=1) if self.predicted is None else self.predicted
         event = first + np.arange(len(self.label)) if self.event is None else self.event
         label, predicted = self.label.astype(np.int64), predicted.astype(np.int64)
         event = np.nan_to_num(event).astype(np.int64)
-        return Rows(
+        return ItemArrays(
             self.probs, label, predicted, event, self.aleatoric, self.epistemic, self.energy
         )
 
@@ -59,7 +59,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Source:
+class PredictionFile:
     classes: Sequence[str]
     blocks: Iterator[Block]
     rows: int | None = None

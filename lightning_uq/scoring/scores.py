@@ -10,19 +10,19 @@ from zipfile import ZipFile
 import torch
 
 from lightning_uq.data.event import SEMANTIC_CLASSES
+from lightning_uq.data.event_files import Location
 from lightning_uq.data.readers.containers import blaming, container_of, open_hdf5
-from lightning_uq.data.sources import Location
 from lightning_uq.errors import InputError
-from lightning_uq.metrics.collection import Scorecard
-from lightning_uq.progress import progress
-from lightning_uq.report.building import write_report
+from lightning_uq.metrics.collection import StandardMetrics
+from lightning_uq.report.builder import write_report
 from lightning_uq.report.comparison import Comparison, Entry
-from lightning_uq.report.saved import Saved
+from lightning_uq.results.run_folder import RunResults
+from lightning_uq.results.summary import Summariser
+from lightning_uq.runtime.progress import progress
 from lightning_uq.scoring.arrays import from_hdf5, from_npz
-from lightning_uq.scoring.blocks import Source
+from lightning_uq.scoring.blocks import PredictionFile
 from lightning_uq.scoring.spine import from_spine, is_spine
 from lightning_uq.scoring.text import from_csv
-from lightning_uq.summary.summariser import Summariser
 
 _NO_EVENTS = (
     "The file has no `event` column, so each row is resampled by itself. If rows share events, as "
@@ -44,7 +44,7 @@ def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
     """
     path, count = Path(file).expanduser(), 0
     with open_predictions(path) as source:
-        card = Scorecard(source.classes, each_class=tuple(source.classes) == SEMANTIC_CLASSES)
+        card = StandardMetrics(source.classes, each_class=tuple(source.classes) == SEMANTIC_CLASSES)
         summariser = None if report is None else Summariser(source.classes)
         with progress(label="scoring", unit="row", total=source.rows) as bar:
             for block in source.blocks:
@@ -61,7 +61,7 @@ def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
             )
     metrics = card.compute() | {"unlabelled": count - card.items}
     if summariser and report is not None:
-        entry = Entry("scored", path.name, [Saved(metrics, summariser.result())])
+        entry = Entry("scored", path.name, [RunResults(metrics, summariser.result())])
         comparison = Comparison("predictions", str(path), {}, [entry])
         notes = [_NO_EVENTS] * (block.event is None)
         _log.info(f"Wrote {write_report(Path(report).expanduser(), [comparison], notes=notes)}")
@@ -69,7 +69,7 @@ def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
 
 
 @contextmanager
-def open_predictions(path: Path) -> Iterator[Source]:
+def open_predictions(path: Path) -> Iterator[PredictionFile]:
     """Any error inside the block is given the file's name."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a file, such as a run's predictions.h5.")

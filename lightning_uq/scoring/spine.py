@@ -8,10 +8,10 @@ import h5py
 import numpy as np
 import yaml
 
-from lightning_uq.data.converter import describe_notes
 from lightning_uq.data.event import PARTICLE_CLASSES, UNKNOWN
+from lightning_uq.data.inputs.converter import describe_notes
 from lightning_uq.errors import InputError
-from lightning_uq.scoring.blocks import Block, Source
+from lightning_uq.scoring.blocks import Block, PredictionFile
 
 _RECO, _TRUTH = "reco_particles", "truth_particles"
 _NEWEST_LAYOUT = 2
@@ -24,7 +24,7 @@ def is_spine(file: h5py.File) -> bool:
     return "info" in file and "events" in file and "probs" not in file
 
 
-def from_spine(file: h5py.File) -> Source:
+def from_spine(file: h5py.File) -> PredictionFile:
     layout = int(file["info"].attrs.get("format_version", 1))
     if layout > _NEWEST_LAYOUT:
         raise InputError(f"SPINE's layout {layout} is newer than this release reads")
@@ -36,7 +36,9 @@ def from_spine(file: h5py.File) -> Source:
         for first in range(0, len(reco.table), _ROWS_AT_A_TIME)
     )
     classes = (*PARTICLE_CLASSES, "kaon") if has_kaons else PARTICLE_CLASSES
-    return Source(classes, _blocks(reco, truth, len(file["events"]), len(classes)), len(reco.table))
+    return PredictionFile(
+        classes, _blocks(reco, truth, len(file["events"]), len(classes)), len(reco.table)
+    )
 
 
 class _Product:

@@ -12,7 +12,7 @@ import numpy as np
 
 from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, UNKNOWN
 from lightning_uq.errors import InputError
-from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, Source, check_class_count
+from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, PredictionFile, check_class_count
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 _Line = tuple[int, list[str]]
 
 
-def from_csv(file: TextIO) -> Source:
+def from_csv(file: TextIO) -> PredictionFile:
     number, separator, header = _find_header(file)
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise InputError(f"line {number}: the column '{twice[0]}' is there twice")
@@ -45,7 +45,7 @@ def from_csv(file: TextIO) -> Source:
     _log.info(f"Classes: {', '.join(columns)}")
     rows = csv.reader(file, delimiter=separator, skipinitialspace=True)
     lines = ((number + rows.line_num, row) for row in rows)
-    return Source(list(columns), _Parser(header, columns).blocks(lines))
+    return PredictionFile(list(columns), _Parser(header, columns).blocks(lines))
 
 
 def _find_header(file: TextIO) -> tuple[int, str, list[str]]:

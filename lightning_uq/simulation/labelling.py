@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from lightning_uq.data.connected_voxels import touching_groups
 from lightning_uq.data.event import UNKNOWN, Event, Particles, Semantic, class_of_pdg
-from lightning_uq.data.touching import touching_groups
 from lightning_uq.simulation.generators import PITCH_MM, Primary
 from lightning_uq.simulation.history import History
 from lightning_uq.simulation.lineage import Family, find_families

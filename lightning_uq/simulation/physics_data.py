@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from lightning_uq.errors import InputError
-from lightning_uq.files import atomic
+from lightning_uq.runtime.files import atomic
 
 # Geant4's variable, then the conda-forge package and the folder that it installs.
 _DATA_SETS = {

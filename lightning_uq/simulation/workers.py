@@ -17,9 +17,9 @@ from lightning_uq.data import Event, write_events
 from lightning_uq.data.labels import particle_sizes, particle_table
 from lightning_uq.data.readers.containers import warn_if_misnamed
 from lightning_uq.errors import InputError
-from lightning_uq.processes import follow_parent
-from lightning_uq.progress import progress
-from lightning_uq.settings import MAX_SEED
+from lightning_uq.runtime.processes import follow_parent
+from lightning_uq.runtime.progress import progress
+from lightning_uq.runtime.settings import MAX_SEED
 from lightning_uq.simulation.generators import GENERATORS, PITCH_MM, STRANGERS, with_stranger
 from lightning_uq.simulation.labelling import label_image
 from lightning_uq.simulation.physics_data import check_installed

@@ -8,7 +8,14 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from lightning_uq.prediction import MOST_KEPT_VALUES, Prediction
-from lightning_uq.settings import MAX_SEED, at_least, between, choice, positive, ruled
+from lightning_uq.runtime.settings import (
+    MAX_SEED,
+    at_least,
+    between,
+    choice,
+    positive,
+    validated_field,
+)
 
 MAX_MEMBERS = 1000
 MAX_PASSES = 100_000
@@ -17,7 +24,7 @@ MAX_PASSES = 100_000
 @dataclass
 class EnsembleConfig:
     size: int | None = between(None, 1, MAX_MEMBERS)
-    seeds: list[int] | None = ruled(
+    seeds: list[int] | None = validated_field(
         None,
         lambda seeds: (
             0 < len(set(seeds)) == len(seeds) <= MAX_MEMBERS
@@ -95,7 +102,7 @@ class Strategy(ABC):
     most_kept_values = MOST_KEPT_VALUES
 
     # The task provides these.
-    config: Any
+    config: MethodConfig
     networks: nn.ModuleList
     logits: Callable[[nn.Module, Any], Tensor]
     pass_logits: Callable[[nn.Module, Any, int], Iterator[Tensor]]

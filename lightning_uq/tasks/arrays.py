@@ -4,14 +4,15 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor, nn
 
-from lightning_uq.data.array_dataset import ArrayBatch, ArraySource, Items
+from lightning_uq.data.loading.array_dataset import ArrayBatch, ArraySource, Items
 from lightning_uq.errors import InputError
 from lightning_uq.tasks.base import Task
+from lightning_uq.tasks.config import TaskConfig
 from lightning_uq.tasks.registry import TASKS
 
 # Few enough input values for the layers' outputs to stay in the processor's cache.
@@ -34,11 +35,11 @@ class ArrayTask(Task):
 
     @classmethod
     @abstractmethod
-    def read(cls, path: Path, config: Any) -> Items:
+    def read(cls, path: Path, config: TaskConfig) -> Items:
         """All of one file. Raise an InputError for a fault of the user's."""
 
     @classmethod
-    def example(cls, config: Any) -> Items:
+    def example(cls, config: TaskConfig) -> Items:
         """The data to use when `data.path` is unset."""
         raise InputError(f"the task {cls.task} has no example data. Set data.path.")
 
@@ -48,7 +49,7 @@ class ArrayTask(Task):
         raise InputError(f"the task {cls.task} cannot be rotated, since it defines no `rotate`")
 
     @classmethod
-    def source(cls, config: Any, cache: Path) -> ArraySource:
+    def source(cls, config: TaskConfig, cache: Path) -> ArraySource:
         return ArraySource(
             lambda path: cls.read(path, config) if path else cls.example(config),
             partial(_rotate, cls.task),

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,25 +10,16 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
-from lightning_uq import ranks
-from lightning_uq.data.dataset import Source
+from lightning_uq.data.loading.dataset import DataSource
 from lightning_uq.errors import DivergedError
 from lightning_uq.metrics import Accuracy, NegativeLogLikelihood
+from lightning_uq.networks.muon import Muon
 from lightning_uq.prediction import Prediction
-from lightning_uq.settings import at_least, choice, fraction, optional, positive
+from lightning_uq.runtime import ranks
 from lightning_uq.sparse.layers import kernels_of
-from lightning_uq.tasks.muon import Muon
+from lightning_uq.tasks.config import OptimConfig, TaskConfig
 
 DEPOSITED_ENERGY = "Deposited energy (MeV)"
-
-
-@dataclass
-class OptimConfig:
-    algorithm: str = optional(choice("adamw", "adamw", "muon"))
-    lr: float = positive(5e-3)
-    weight_decay: float = at_least(0.05, 0)
-    warmup_fraction: float = fraction(0.05)
-    patience: int = at_least(10, 1)
 
 
 class Task(LightningModule, ABC):
@@ -64,7 +54,7 @@ class Task(LightningModule, ABC):
     penalty: Callable[[], Tensor | float]
     has_fixed_weights: ClassVar[bool]
 
-    def __init__(self, config: Any, members: int = 1) -> None:
+    def __init__(self, config: TaskConfig, members: int = 1) -> None:
         super().__init__()
         self.config = config
         self.networks = nn.ModuleList(self.adapt(self.build_network()) for _ in range(members))
@@ -72,15 +62,15 @@ class Task(LightningModule, ABC):
         self.val_nll = NegativeLogLikelihood(len(self.classes))
 
     @classmethod
-    def check_runnable(cls, config: Any, device: torch.device) -> None:
+    def check_runnable(cls, config: TaskConfig, device: torch.device) -> None:
         """Raise an InputError if these settings cannot run on `device` of this machine."""
 
     @classmethod
     @abstractmethod
-    def source(cls, config: Any, cache: Path) -> Source: ...
+    def source(cls, config: TaskConfig, cache: Path) -> DataSource: ...
 
     @classmethod
-    def left_out(cls, config: Any) -> list[int]:
+    def left_out(cls, config: TaskConfig) -> list[int]:
         return [cls.classes.index(name) for name in config.data.leave_out or ()]
 
     @abstractmethod
@@ -100,16 +90,16 @@ class Task(LightningModule, ABC):
         logits = self.logits(self.networks[0], batch)[scored]
         progress = self.global_step / self.trainer.estimated_stepping_batches
         loss = self.item_losses(logits, batch.label[scored], progress).sum()
-        total, items = ranks.total(loss.item(), len(logits))
+        total, items = ranks.all_reduce_sum(loss.item(), len(logits))
         penalty = self.penalty() / self.trainer.datamodule.training_items  # type: ignore[attr-defined]
         mean = total / items + torch.as_tensor(penalty).item()
         self._check_finite(torch.tensor(mean))
         self.log("train/loss", mean, on_step=False, on_epoch=True, batch_size=int(items))
         # DDP divides the summed gradients by the number of ranks.
-        return loss * (ranks.seat().ranks / items) + penalty
+        return loss * (ranks.current().world_size / items) + penalty
 
     def on_validation_start(self) -> None:
-        ranks.copy_buffers(self.networks)
+        ranks.broadcast_buffers(self.networks)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         probs = self.validate(batch).probs

@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from lightning_uq.data.converter import Converter
-from lightning_uq.data.dataset import Collate
-from lightning_uq.data.event_dataset import EventSource
+from lightning_uq.data.inputs.converter import Converter
+from lightning_uq.data.loading.dataset import Collate
+from lightning_uq.data.loading.event_dataset import EventSource
 from lightning_uq.tasks.base import Task
+from lightning_uq.tasks.config import TaskConfig
 
 
 class EventTask(Task):
@@ -17,11 +18,11 @@ class EventTask(Task):
 
     @classmethod
     @abstractmethod
-    def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
+    def build_inputs(cls, config: TaskConfig) -> tuple[Converter, Collate]:
         """What turns an event into arrays, and what turns those into a batch."""
 
     @classmethod
-    def source(cls, config: Any, cache: Path) -> EventSource:
+    def source(cls, config: TaskConfig, cache: Path) -> EventSource:
         return EventSource(
             *cls.build_inputs(config),
             left_out=cls.left_out(config),

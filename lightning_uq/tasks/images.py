@@ -1,28 +1,29 @@
 """The two tasks on sparse images: a class for the image, or for each of its voxels."""
 
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from lightning_uq.data import PARTICLE_CLASSES, SEMANTIC_CLASSES
-from lightning_uq.data.converter import Converter
-from lightning_uq.data.dataset import Collate
-from lightning_uq.data.images.axis import AXIS_WIDTH
-from lightning_uq.data.images.batches import ImageBatch, collate_images
-from lightning_uq.data.images.context import CONTEXT_WIDTH
-from lightning_uq.data.images.converters import (
+from lightning_uq.data.inputs.converter import Converter
+from lightning_uq.data.inputs.images.axis import AXIS_WIDTH
+from lightning_uq.data.inputs.images.batches import ImageBatch, collate_images
+from lightning_uq.data.inputs.images.context import CONTEXT_WIDTH
+from lightning_uq.data.inputs.images.converters import (
     ImageConfig,
     ParticleConverter,
     ParticleImageConfig,
     VoxelConverter,
 )
+from lightning_uq.data.loading.dataset import Collate
 from lightning_uq.networks.activations import ACTIVATIONS
 from lightning_uq.networks.blocks import SparseNetwork
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
 from lightning_uq.networks.uresnet import UResNet, UResNetConfig
 from lightning_uq.sparse.engines import engine_for
 from lightning_uq.sparse.tensor import sparse_tensor
+from lightning_uq.tasks.config import TaskConfig
 from lightning_uq.tasks.events import EventTask
 
 
@@ -35,7 +36,7 @@ class _ImageTask(EventTask):
     }
 
     @classmethod
-    def check_runnable(cls, config: Any, device: torch.device) -> None:
+    def check_runnable(cls, config: TaskConfig, device: torch.device) -> None:
         engine_for(config.model.engine, device)
 
     @property
@@ -70,7 +71,7 @@ class SingleParticle(_ImageTask):
     defaults: ClassVar = {"duq.signal": "electron", "duq.passes": 300}
 
     @classmethod
-    def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
+    def build_inputs(cls, config: TaskConfig) -> tuple[Converter, Collate]:
         return ParticleConverter(config.image), collate_images
 
     def build_network(self) -> nn.Module:
@@ -92,7 +93,7 @@ class Segmentation(_ImageTask):
     }
 
     @classmethod
-    def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
+    def build_inputs(cls, config: TaskConfig) -> tuple[Converter, Collate]:
         return VoxelConverter(config.image), collate_images
 
     def build_network(self) -> nn.Module:

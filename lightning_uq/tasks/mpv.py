@@ -7,15 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from lightning_uq.data import PARTICLE_CLASSES, SEMANTIC_CLASSES
-from lightning_uq.data.converter import Converter
-from lightning_uq.data.dataset import Collate
-from lightning_uq.data.graphs.batches import GraphCollator
-from lightning_uq.data.graphs.build import GraphConfig
-from lightning_uq.data.graphs.converter import GraphConverter
-from lightning_uq.data.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Kind, Layout
+from lightning_uq.data.inputs.converter import Converter
+from lightning_uq.data.inputs.graphs.batches import GraphCollator
+from lightning_uq.data.inputs.graphs.build import GraphConfig
+from lightning_uq.data.inputs.graphs.converter import GraphConverter
+from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Kind, Layout
+from lightning_uq.data.loading.dataset import Collate
 from lightning_uq.networks.activations import ACTIVATIONS
 from lightning_uq.networks.gnn import GNNConfig, ParticleGNN
 from lightning_uq.networks.meta_gnn import MetaGNN
+from lightning_uq.tasks.config import TaskConfig
 from lightning_uq.tasks.events import EventTask
 
 _LOG_OFFSET = 0.3
@@ -37,7 +38,7 @@ class MultiParticle(EventTask):
     }
 
     @classmethod
-    def build_inputs(cls, config: Any) -> tuple[Converter, Collate]:
+    def build_inputs(cls, config: TaskConfig) -> tuple[Converter, Collate]:
         return GraphConverter(config.graph), GraphCollator(config.graph)
 
     def build_network(self) -> nn.Module:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lightning_uq import InputError
 from lightning_uq.data import Event, Shift
-from lightning_uq.data.touching import touching_groups
+from lightning_uq.data.connected_voxels import touching_groups
 from tests.factories import assert_same_event, event_of, line
 
 STRONG = {

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from lightning_uq.experiment import networks
+from lightning_uq.experiment.training import networks
 from tests.experiment.wandb_server import StandIn
 
 

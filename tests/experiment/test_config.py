@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lightning_uq import InputError
 from lightning_uq.experiment import load_config
-from lightning_uq.experiment.config import flat_settings, save_config
+from lightning_uq.experiment.config.loader import flat_settings, save_config
 
 
 @pytest.mark.parametrize(

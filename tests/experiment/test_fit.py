@@ -9,11 +9,11 @@ import torch
 from lightning_uq.data import open_events, write_events
 from lightning_uq.errors import DivergedError
 from lightning_uq.experiment import fit, load_config
-from lightning_uq.experiment.assembly import build_data
+from lightning_uq.experiment.config.builders import build_data
+from lightning_uq.experiment.evaluation.test_loop import measure
 from lightning_uq.experiment.runs import load_members
-from lightning_uq.experiment.testing import measure
 from lightning_uq.report.comparison import compare
-from lightning_uq.report.saved import find_runs
+from lightning_uq.results.run_folder import find_runs
 from lightning_uq.strategies import STRATEGIES
 from tests.factories import read_predictions, write_pilarnet_m
 from tests.metrics.reference import reference_metrics

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import wandb
 
 from lightning_uq.experiment import fit, load_config, sweep
-from lightning_uq.experiment.tracking import wandb_mode
+from lightning_uq.experiment.tracking.tracker import wandb_mode
 
 KEY = "0" * 40
 

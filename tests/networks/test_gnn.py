@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 import torch
 
-from lightning_uq.data.graphs.build import complete_edges
+from lightning_uq.data.inputs.graphs.build import complete_edges
 from lightning_uq.networks import gnn
 from lightning_uq.networks.gnn import GNNConfig, ParticleGNN
 

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.special import softmax
 
 from lightning_uq.report.comparison import Entry
-from lightning_uq.report.saved import Saved
-from lightning_uq.summary.rows import Rows
-from lightning_uq.summary.summariser import Summariser
+from lightning_uq.results.item_arrays import ItemArrays
+from lightning_uq.results.run_folder import RunResults
+from lightning_uq.results.summary import Summariser
 from tests.metrics.reference import reference_metrics
 
 CLASSES = ["a", "b", "c"]
@@ -24,9 +24,9 @@ def draw(events, seed, items=10):
 
 def run_of(logits, label, event, seed=0, energy=None):
     probs, summariser = softmax(logits, axis=1), Summariser(CLASSES)
-    summariser.add(Rows(probs, label, probs.argmax(axis=1), event, energy=energy))
+    summariser.add(ItemArrays(probs, label, probs.argmax(axis=1), event, energy=energy))
     metrics = reference_metrics(probs, label) | {"seed": seed, "items": len(label)}
-    return Saved(metrics, summariser.result())
+    return RunResults(metrics, summariser.result())
 
 
 def entry_of(*runs):

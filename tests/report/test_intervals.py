@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from lightning_uq.report.intervals import difference, estimate, winner
-from lightning_uq.summary import resampling
+from lightning_uq.results import bootstrap
 from tests.metrics.reference import reference_metrics
 from tests.report.synthetic import draw, entry_of, run_of
 
@@ -13,7 +13,7 @@ def test_each_resample_is_the_metric_of_events_repeated():
     run = run_of(2 * logits, label, event)
     for resample in (0, 1, 299):
         rows = np.repeat(
-            np.arange(len(event)), resampling._weights()[event, resample + 1].astype(int)
+            np.arange(len(event)), bootstrap._weights()[event, resample + 1].astype(int)
         )
         for metric, value in reference_metrics(
             softmax(2 * logits[rows], axis=1), label[rows]

@@ -10,13 +10,13 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from lightning_uq import InputError
-from lightning_uq.files import read_json
 from lightning_uq.metrics.collection import METRIC_KEYS
-from lightning_uq.report import building, report
+from lightning_uq.report import builder, report
 from lightning_uq.report.comparison import Comparison, compare
 from lightning_uq.report.figures import FIGURES, calibration, entropy, outcomes
-from lightning_uq.report.saved import find_runs
-from lightning_uq.report.usage_sheets import chosen_cut
+from lightning_uq.report.tables.usage import chosen_cut
+from lightning_uq.results.run_folder import find_runs
+from lightning_uq.runtime.files import read_json
 from lightning_uq.scoring import score
 from tests.factories import read_predictions
 from tests.report.synthetic import draw, entry_of, run_of
@@ -27,7 +27,7 @@ METHODS = ["deterministic", "naive_ensemble", "mc_dropout", "edl_mll"]
 @pytest.fixture
 def copy(swept, tmp_path, monkeypatch):
     """A sweep to change, whose report is made without figures."""
-    monkeypatch.setattr(building, "draw", lambda comparisons: [[] for _ in comparisons])
+    monkeypatch.setattr(builder, "draw", lambda comparisons: [[] for _ in comparisons])
     return shutil.copytree(swept, tmp_path / "runs" / "mpv")
 
 

@@ -1,7 +1,7 @@
 import csv
 
 from lightning_uq.metrics.collection import METRIC_KEYS
-from lightning_uq.report.table import Row, Table
+from lightning_uq.report.tables.results_table import Row, Table
 
 
 def run(value, **changes):

@@ -9,10 +9,10 @@ from pyro.infer.autoguide import AutoNormal
 from torch import nn
 
 from lightning_uq.experiment import fit, load_config
-from lightning_uq.experiment.assembly import build_data
+from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.experiment.runs import load_members
-from lightning_uq.files import read_json
 from lightning_uq.networks.uresnet import UResNet, UResNetConfig
+from lightning_uq.runtime.files import read_json
 from lightning_uq.strategies.base import MethodConfig, VariationalConfig
 from lightning_uq.strategies.variational import Variational, _posteriors
 from tests.sparse.engines import ALL, assert_close_in_scale, scattered, tensor_on

@@ -8,7 +8,7 @@ from sklearn.metrics import jaccard_score, recall_score
 from lightning_uq import InputError
 from lightning_uq.data import SEMANTIC_CLASSES, Event, open_events, sample_path, write_events
 from lightning_uq.experiment import evaluate, fit, load_config, sweep
-from lightning_uq.experiment.assembly import build_data, module_class
+from lightning_uq.experiment.config.builders import build_data, module_class
 from lightning_uq.prediction import Prediction
 from lightning_uq.sparse.engines.numba import NumbaSites
 from lightning_uq.strategies import STRATEGIES

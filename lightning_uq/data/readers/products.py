@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields
 
 from lightning_uq.errors import InputError, nearest
-from lightning_uq.settings import choice
+from lightning_uq.runtime.settings import choice
 
 _OFF = "off"
 _SCHEMES = ("auto", "old", "new")

@@ -12,7 +12,7 @@ from lightning_uq.data.readers.base import EventFile, Notes
 from lightning_uq.data.readers.containers import open_hdf5
 from lightning_uq.data.readers.tables import Table
 from lightning_uq.errors import InputError
-from lightning_uq.files import atomic
+from lightning_uq.runtime.files import atomic
 
 _FORMAT = "lightning_uq.events"
 _VERSION = 1

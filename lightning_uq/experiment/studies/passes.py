@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_uq import ranks
-from lightning_uq.data.module import EventDataModule
+from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import DivergedError, InputError
-from lightning_uq.experiment.inference import on_batches
-from lightning_uq.experiment.models import Model, build_module
-from lightning_uq.experiment.schema import Config
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.evaluation.inference import on_batches
+from lightning_uq.experiment.evaluation.models import build_module
+from lightning_uq.experiment.runs import Model
 from lightning_uq.metrics import cut_for_efficiency, discriminant, interval
-from lightning_uq.progress import progress
-from lightning_uq.summary.dropout import DropoutTally, Selection
-from lightning_uq.summary.summariser import plain
+from lightning_uq.results.dropout import Selection, SignificanceSummary
+from lightning_uq.runtime import ranks
+from lightning_uq.runtime.files import to_jsonable
+from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS
 
 # The method that samples each kind of run.
@@ -61,15 +62,15 @@ def sample(
     selection = _selection(config, module, for_cuts) if for_cuts and settings.signal else None
     events = _choose_events(config, data, data.split.test)
     tested = data.testing_on(events).shifted(config.shift)
-    tally, places, varies = DropoutTally(task.classes, settings.centre, selection), [], False
+    tally, places, varies = SignificanceSummary(task.classes, settings.centre, selection), [], False
     for chunk in _chunks(config, module, tested, events, settings.passes):
         tally.add(chunk.samples, chunk.label, chunk.variable)
         places.append((chunk.event, chunk.item, chunk.variable))
         varies = varies or not np.allclose(chunk.samples, chunk.samples[0], 1e-5, 0)
-    if not ranks.share(varies):
+    if not ranks.broadcast(varies):
         raise InputError("all passes give the same answers. The network needs dropout.")
-    if not ranks.is_first():
-        return ranks.share(None)
+    if not ranks.is_global_zero():
+        return ranks.broadcast(None)
     event, item, variable = map(np.concatenate, zip(*places, strict=True))
     file, entry = data.dataset.locate(event)
     subset = (
@@ -77,10 +78,10 @@ def sample(
         f"at random from {len(events):,} of the {len(data.split.test):,} test events"
     )
     about = {"task": config.task, "method": config.method, "subset": subset}
-    return ranks.share(
+    return ranks.broadcast(
         Sampled(
-            plain(about | tally.result()),
-            plain(tally.drawn() | {"variable": task.variable}, digits=5),
+            to_jsonable(about | tally.result()),
+            to_jsonable(tally.drawn() | {"variable": task.variable}, digits=5),
             {"file": file, "event": entry, "item": item, "variable": variable} | tally.items(),
         )
     )
@@ -135,7 +136,7 @@ def _selection(config: Config, module: Any, data: EventDataModule) -> Selection 
         parts.append(np.stack([found.centre, chunk.variable])[:, chunk.label == signal])
     scores, variable = np.concatenate(parts, axis=1)
     if len(scores) < _FEWEST_FOR_A_CUT:
-        if ranks.is_first():
+        if ranks.is_global_zero():
             _log.warning(
                 f"There are no working points, since {len(scores)} validation items of the class "
                 f"{settings.signal} are too few for a cut, which needs {_FEWEST_FOR_A_CUT}."

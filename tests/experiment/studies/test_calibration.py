@@ -8,10 +8,10 @@ from lightning_uq import InputError
 from lightning_uq.calibration import fit_conformal, fit_temperature
 from lightning_uq.data import write_events
 from lightning_uq.experiment import calibrate, evaluate, fit, load_config, predict, scan, sweep
-from lightning_uq.experiment.assembly import build_data
+from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.report.comparison import compare
 from lightning_uq.report.figures.shifts import curves
-from lightning_uq.report.saved import find_runs
+from lightning_uq.results.run_folder import find_runs
 from tests.factories import read_predictions
 
 

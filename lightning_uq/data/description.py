@@ -1,0 +1,115 @@
+"""`describe`: what some data files hold, and which tasks they can serve."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lightning_uq.data import labels
+from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, Event
+from lightning_uq.data.event_files import Events, Location, find_files, spans_of
+from lightning_uq.data.inputs.converter import typical_energy
+from lightning_uq.data.readers.base import EventFile, Notes
+from lightning_uq.data.readers.products import Products
+from lightning_uq.errors import InputError
+from lightning_uq.runtime.processes import map_on_cores
+from lightning_uq.runtime.progress import progress
+
+# Each task's check of an event, and the counts in which it must find something to score.
+_NEEDS = {
+    "single": (labels.need_image_classes, "particles"),
+    "segmentation": (labels.need_semantic, "semantic"),
+    "mpv": (labels.need_grouped_classes, "particles"),
+}
+_CLASSES = {"semantic": SEMANTIC_CLASSES, "particles": PARTICLE_CLASSES}
+_UNKNOWN = {
+    "semantic": "voxels are not scored, as their class is unknown",
+    "particles": "particles are not scored, as they are of none of the five classes",
+}
+
+
+@dataclass
+class _Tally:
+    energy: float = 0
+    sizes: list[int] = field(default_factory=list)
+    medians: list[float] = field(default_factory=list)
+    grids: set[tuple[int, int, int]] = field(default_factory=set)
+    counts: dict[str, np.ndarray] = field(default_factory=dict)
+    lacks: dict[str, str] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Counter)
+
+    def add_event(self, event: Event, name: str) -> None:
+        self.energy += float(event.energy.sum(dtype=np.float64))
+        self.sizes.append(len(event))
+        self.medians.append(float(np.median(event.energy)) if len(event) else 0)
+        if len(event):
+            self.grids.add(event.grid)
+        codes = {"semantic": event.semantic}
+        if (truth := event.particles) is not None and truth.pid is not None:
+            is_seen = event.particle is None or labels.particle_sizes(event, truth) > 0
+            codes["particles"] = truth.pid[is_seen].ravel()
+        for kind, values in codes.items():
+            if values is not None:
+                found = np.bincount(values + 1, minlength=len(_CLASSES[kind]) + 1)
+                self.notes[_UNKNOWN[kind]] += found[0]
+                self.counts[kind] = self.counts.get(kind, 0) + found[1:]
+        for task, (check, _) in _NEEDS.items():
+            try:
+                check(event)
+            except InputError as error:
+                self.lacks.setdefault(task, f"{name}: {error}")
+
+    def add(self, other: "_Tally") -> None:
+        self.energy += other.energy
+        self.sizes += other.sizes
+        self.medians += other.medians
+        self.grids |= other.grids
+        self.counts |= {kind: self.counts.get(kind, 0) + n for kind, n in other.counts.items()}
+        self.lacks = other.lacks | self.lacks
+        self.notes.update(other.notes)
+
+
+def describe(
+    path: Location | Sequence[Location], *, products: Products | None = None
+) -> dict[str, Any]:
+    """Read every event of some files, and so check them. docs/data.md lists the keys."""
+    events = Events(find_files(path), products)
+    spans = [(file, span) for file in events.files for span in spans_of(len(file))]
+    total = _Tally()
+    with progress(label="reading", unit="event", total=len(events)) as bar:
+        for tally in map_on_cores(_tally, spans):
+            total.add(tally)
+            bar.update(len(tally.sizes))
+    for task, (_, kind) in _NEEDS.items():
+        if not np.any(total.counts.get(kind, 0)):
+            total.lacks.setdefault(task, "nothing in the events is of one of its classes")
+    return {
+        "format": ", ".join(sorted({file.format for file in events.files})),
+        "files": len(events.files),
+        "events": len(events),
+        "empty_events": total.sizes.count(0),
+        "voxels": sum(total.sizes),
+        "energy": total.energy,
+        "typical_energy": typical_energy(np.array(total.medians), np.array(total.sizes)),
+        "grid": np.max(list(total.grids), axis=0).tolist() if total.grids else None,
+        "tasks": [task for task in _NEEDS if task not in total.lacks],
+        "cannot_serve": total.lacks,
+        **{
+            kind: dict(zip(names, total.counts[kind].tolist(), strict=True))
+            if kind in total.counts
+            else None
+            for kind, names in _CLASSES.items()
+        },
+        "products": next((file.choices for file in events.files if file.choices), None),
+        "notes": {reason: int(count) for reason, count in total.notes.items() if count},
+    }
+
+
+def _tally(job: tuple[EventFile, range]) -> _Tally:
+    (file, entries), tally = job, _Tally()
+    for entry in entries:
+        tally.add_event(file.read(entry, tally.notes), file.path.name)
+    file.close()
+    return tally

@@ -1,0 +1,143 @@
+"""From what a user names (a file, folder, glob or list) to events."""
+
+import glob
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from lightning_uq.data.event import Event
+from lightning_uq.data.readers import open_file
+from lightning_uq.data.readers.base import EventFile, Notes
+from lightning_uq.data.readers.containers import is_hdf5_or_root
+from lightning_uq.data.readers.products import Products
+from lightning_uq.errors import InputError
+from lightning_uq.runtime.progress import progress
+
+Location = str | os.PathLike[str]
+
+_SUFFIXES = (".h5", ".hdf5", ".root", ".npz")
+_MOST_OPEN_FILES = 32
+_SMALLEST_SPAN, _MOST_SPANS = 50, 128
+_SAMPLE_FOLDER = Path(__file__).parent / "sample"
+
+
+def sample_path(kind: str) -> Path:
+    """The bundled demonstration sample of `multi` or `single` events."""
+    if kind not in ("multi", "single"):
+        raise InputError(f"the bundled samples are 'multi' and 'single', not '{kind}'")
+    return _SAMPLE_FOLDER / f"{kind}.h5"
+
+
+def locations_of(path: Location | Sequence[Location]) -> list[str]:
+    """One location or several, as a list."""
+    return [os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
+
+
+def find_files(path: Location | Sequence[Location], pattern: str | None = None) -> list[Path]:
+    """The data files at one or more locations, each once, in the order named.
+
+    In a folder, they are those that match `pattern`, or else those that can hold events.
+    """
+    locations = locations_of(path)
+    if not locations:
+        raise InputError("the list of data files is empty")
+    files: dict[Path, Path] = {}
+    for location in locations:
+        for file in _expand(Path(location).expanduser(), pattern):
+            files.setdefault(file.resolve(), Path(os.path.normpath(file.absolute())))
+    return list(files.values())
+
+
+def _expand(location: Path, pattern: str | None) -> Iterator[Path]:
+    if location.exists():
+        matches = [location]
+    else:
+        found = glob.glob(str(location), recursive=True)  # noqa: PTH207 (the pattern may be absolute)
+        matches = sorted(Path(match) for match in found if not match.endswith("_points.npy"))
+    if not matches:
+        raise InputError(
+            f"{location}: no such file or folder. Name a file, a folder, a glob such as "
+            "'data/*.h5', or a list such as [a.h5,b.h5]. Quote a name with spaces."
+        )
+    for match in matches:
+        yield from _search(match, pattern) if match.is_dir() else [match]
+
+
+def _search(folder: Path, pattern: str | None) -> list[Path]:
+    # Unlike Path.rglob, glob follows linked folders and leaves out hidden files.
+    names = glob.glob(f"**/{pattern or '*'}", root_dir=folder, recursive=True)  # noqa: PTH207
+    files = sorted(folder / name for name in names if _is_data(folder / name, bool(pattern)))
+    if not files:
+        wanted = pattern or f"{', '.join(_SUFFIXES)} or other HDF5 or ROOT"
+        raise InputError(f"{folder} holds no {wanted} file")
+    return files
+
+
+def _is_data(path: Path, is_named: bool) -> bool:
+    # An output folder may lie among the data.
+    if path.is_dir() or path.with_name("run.json").exists():
+        return False
+    # A failed download is known by its name, and must be reported and not passed over.
+    return is_named or path.suffix.lower() in _SUFFIXES or is_hdf5_or_root(path)
+
+
+def spans_of(events: int) -> list[range]:
+    """A file's entries, in pieces of work for several processes."""
+    size = max(_SMALLEST_SPAN, -(-events // _MOST_SPANS))
+    return [range(events)[first : first + size] for first in range(0, events, size)]
+
+
+class Events(Sequence[Event]):
+    """Every entry of some files, empty ones too, read on demand."""
+
+    def __init__(self, paths: Sequence[Path], products: Products | None = None) -> None:
+        opening = progress(paths, label="opening", unit="file")
+        self.files = [open_file(path, products) for path in opening]
+        self._starts = np.cumsum([0, *map(len, self.files)])
+        self._open: dict[int, EventFile] = {}
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @overload
+    def __getitem__(self, index: int) -> Event: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Event]: ...
+
+    def __getitem__(self, index: int | slice) -> Event | list[Event]:
+        if isinstance(index, slice):
+            return [self[entry] for entry in range(len(self))[index]]
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"event {index} of {len(self)}")
+        return self.read(int(index) % len(self), Counter())
+
+    def locate(self, index: Any) -> tuple[Any, Any]:
+        """An event's place in `files` and its entry in that file, or those of many."""
+        file = self._starts.searchsorted(index, side="right") - 1
+        return file, index - self._starts[file]
+
+    def read(self, index: int, notes: Notes) -> Event:
+        file, entry = map(int, self.locate(index))
+        self._open[file] = self.files[file]
+        if len(self._open) > _MOST_OPEN_FILES:
+            self._open.pop(next(iter(self._open))).close()
+        return self.files[file].read(entry, notes)
+
+
+def open_events(
+    path: Location | Sequence[Location], *, products: Products | None = None
+) -> Sequence[Event]:
+    """The events of a file, folder, glob or list of these, with random access.
+
+    The format is found from each file's content. Nothing is read until it is asked for.
+
+    Args:
+        path: Where they are.
+        products: For larcv files, the products to read where their names leave a doubt.
+    """
+    return Events(find_files(path), products)

@@ -1,0 +1,43 @@
+"""Batches of graphs. The items are their nodes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+
+from lightning_uq.data.inputs.converter import Arrays
+from lightning_uq.data.inputs.graphs.build import Graph, GraphConfig, complete_edges
+from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS
+from lightning_uq.data.inputs.graphs.symmetry import CubeSymmetries
+
+
+class GraphCollator:
+    def __init__(self, config: GraphConfig) -> None:
+        nodes = NODE_LAYOUTS[config.features]
+        self._energy_factors = [nodes.column("voxels"), nodes.column("energy_mean")]
+        self._node_symmetries = CubeSymmetries(nodes)
+        self._edge_symmetries = CubeSymmetries(EDGE_LAYOUTS[config.features])
+
+    def __call__(
+        self, read: Sequence[Arrays], events: Sequence[int], variations: Sequence[int] | None
+    ) -> Data:
+        graphs = [Graph(**arrays) for arrays in read]
+        nodes, edges = [graph.nodes for graph in graphs], [graph.edges for graph in graphs]
+        if variations is not None:
+            turns = [variation % CubeSymmetries.COUNT for variation in variations]
+            nodes = list(map(self._node_symmetries.apply, nodes, turns))
+            edges = list(map(self._edge_symmetries.apply, edges, turns))
+        sizes = np.array([len(graph.label) for graph in graphs])
+        firsts = np.cumsum(sizes) - sizes
+        links = [complete_edges(size) + first for size, first in zip(sizes, firsts, strict=True)]
+        columns = {
+            "x": np.concatenate(nodes),
+            "edge_attr": np.concatenate(edges),
+            "edge_index": np.concatenate(links, axis=1),
+            "label": np.concatenate([graph.label for graph in graphs], dtype=np.int64),
+            "item": np.concatenate([graph.particle for graph in graphs], dtype=np.int64),
+            "event": np.repeat(np.asarray(events, np.int64), sizes),
+        }
+        columns["energy"] = columns["x"][:, self._energy_factors].prod(axis=1)
+        return Data(**{name: torch.from_numpy(values) for name, values in columns.items()})

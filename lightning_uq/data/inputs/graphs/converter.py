@@ -1,0 +1,64 @@
+"""Graphs as the arrays that the cache keeps."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from lightning_uq.data.event import Event
+from lightning_uq.data.inputs.converter import Arrays, Trait
+from lightning_uq.data.inputs.graphs.build import GraphConfig, build_graph, uses_true_ends
+from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS
+from lightning_uq.data.labels import (
+    count_other_species,
+    need_grouped_classes,
+    need_grouping,
+    particle_sizes,
+    particle_table,
+)
+from lightning_uq.data.readers.base import Notes
+
+# Raise this whenever the same event and settings would give another graph.
+_REVISION = 1
+
+
+class GraphConverter:
+    traits: tuple[Trait, ...] = (
+        Trait(
+            "end points",
+            ("geometric", "true"),
+            "graph.end_points=geometric in both makes them alike.",
+        ),
+        Trait(
+            "particle shapes",
+            ("unknown", "known"),
+            "The answers are not to be trusted. Give semantic classes in both, or "
+            "train with graph.shape=false.",
+        ),
+    )
+
+    def __init__(self, config: GraphConfig) -> None:
+        self._config = config
+        self.identity = ["graphs", _REVISION, asdict(config)]
+        self.columns: dict[str, np.dtype] = {
+            "nodes": np.dtype(("<f4", NODE_LAYOUTS[config.features].width)),
+            "edges": np.dtype(("<f4", EDGE_LAYOUTS[config.features].width)),
+            "label": np.dtype("i1"),
+            "particle": np.dtype("<i4"),
+        }
+
+    def check_labels(self, event: Event) -> None:
+        need_grouped_classes(event)
+
+    def convert(self, event: Event, notes: Notes) -> Arrays:
+        graph, truth = build_graph(event, self._config), particle_table(event)
+        small = int(np.count_nonzero(particle_sizes(event, truth))) - len(graph.particle)
+        notes["delta rays were left out, as they are under graph.min_delta_voxels"] += small
+        notes.update(count_other_species(truth, graph.particle))
+        return vars(graph)
+
+    def voxel_items(self, event: Event) -> np.ndarray:
+        return need_grouping(event)
+
+    def has_traits(self, event: Event) -> tuple[bool, bool]:
+        has_shapes = event.semantic is not None or bool((particle_table(event).shape >= 0).any())
+        return uses_true_ends(event, self._config), has_shapes and self._config.shape

@@ -1,0 +1,145 @@
+"""From one event to its images: the voxels of each, one image after another, and the labels."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lightning_uq.data.event import UNKNOWN, Event, Particles
+from lightning_uq.data.inputs.converter import Arrays, Trait
+from lightning_uq.data.inputs.images.axis import AXIS_WIDTH, axis_places
+from lightning_uq.data.inputs.images.context import CONTEXT_WIDTH, voxel_context
+from lightning_uq.data.labels import (
+    count_other_species,
+    has_one_primary,
+    is_track_or_shower,
+    need_grouping,
+    need_image_classes,
+    need_semantic,
+    particle_labels,
+    particle_sizes,
+    particle_table,
+)
+from lightning_uq.data.readers.base import Notes
+from lightning_uq.runtime.settings import at_least, in_effect, optional
+
+# Raise this whenever the same event and settings would give other arrays.
+_REVISION = 1
+_CHANNELS = {"context": voxel_context, "axis": axis_places}
+
+
+@dataclass
+class ImageConfig:
+    context: bool = True
+
+
+@dataclass
+class ParticleImageConfig(ImageConfig):
+    always_cut_out: bool = False
+    min_voxels: int = at_least(10, 1)
+    axis: bool = optional(field(default=False))
+
+
+class VoxelConverter:
+    """The whole event is one image, and its voxels are the items."""
+
+    traits: tuple[Trait, ...] = ()
+
+    def __init__(self, config: ImageConfig) -> None:
+        self.identity = [type(self).__name__, _REVISION, in_effect(config)]
+        self.columns: dict[str, np.dtype] = {
+            "coords": np.dtype(("<i2", 3)),
+            "energy": np.dtype("<f4"),
+            "sizes": np.dtype("<i4"),
+            "label": np.dtype("i1"),
+        }
+        if config.context:
+            self.columns["context"] = np.dtype(("<f2", CONTEXT_WIDTH))
+
+    def check_labels(self, event: Event) -> None:
+        need_semantic(event)
+
+    def convert(self, event: Event, notes: Notes) -> Arrays:
+        label = np.full(len(event), UNKNOWN) if event.semantic is None else event.semantic
+        if event.semantic is not None:
+            notes["voxels are not scored, as their class is unknown"] += int((label < 0).sum())
+        return self._images(event.coords, event.energy, np.array([len(event)])) | {"label": label}
+
+    def has_traits(self, event: Event) -> tuple[bool, ...]:
+        return ()
+
+    def voxel_items(self, event: Event) -> np.ndarray:
+        return np.arange(len(event))
+
+    def _images(self, coords: np.ndarray, energy: np.ndarray, sizes: np.ndarray) -> Arrays:
+        arrays = {"coords": coords, "energy": energy, "sizes": sizes}
+        parts = [np.split(values, np.cumsum(sizes)) for values in (coords, energy)]
+        for name in _CHANNELS.keys() & self.columns.keys():
+            arrays[name] = np.concatenate(list(map(_CHANNELS[name], *parts)))
+        return arrays
+
+
+class ParticleConverter(VoxelConverter):
+    """Each image shows one particle, and is an item.
+
+    An event with one primary is taken whole, with all that the primary made, and so is one with no
+    labels. From any other, the voxels of each track and shower are cut out.
+    """
+
+    traits: tuple[Trait, ...] = (
+        Trait(
+            "images", ("cut-out", "whole"), "image.always_cut_out=true in both makes them alike."
+        ),
+    )
+
+    def __init__(self, config: ParticleImageConfig) -> None:
+        super().__init__(config)
+        self._config = config
+        self.columns["item"] = np.dtype("<i4")
+        if config.axis:
+            self.columns["axis"] = np.dtype(("<f2", AXIS_WIDTH))
+
+    def check_labels(self, event: Event) -> None:
+        need_image_classes(event)
+
+    def convert(self, event: Event, notes: Notes) -> Arrays:
+        if not len(event):
+            return {name: np.zeros(0, dtype) for name, dtype in self.columns.items()}
+        if event.particle is None and event.particles is None:
+            rows = labels = np.array([UNKNOWN])
+            voxels, sizes = np.arange(len(event)), np.array([len(event)])
+        else:
+            truth = particle_table(event)
+            if self._is_whole(event):
+                rows = np.flatnonzero(np.asarray(truth.primary))
+                labels = np.array([UNKNOWN]) if truth.pid is None else truth.pid[rows]
+                voxels, sizes = np.arange(len(event)), np.array([len(event)])
+            else:
+                rows, voxels, sizes = self._cut_out(event, truth, notes)
+                labels = particle_labels(truth)[rows]
+            notes.update(count_other_species(truth, rows))
+        images = self._images(event.coords[voxels], event.energy[voxels], sizes)
+        return images | {"label": labels, "item": rows}
+
+    def has_traits(self, event: Event) -> tuple[bool, ...]:
+        return (self._is_whole(event),)
+
+    def voxel_items(self, event: Event) -> np.ndarray:
+        if not self._is_whole(event):
+            return need_grouping(event)
+        return np.full(len(event), np.argmax(np.asarray(particle_table(event).primary)))
+
+    def _is_whole(self, event: Event) -> bool:
+        if event.particle is None and event.particles is None:
+            return True
+        return has_one_primary(event) and not self._config.always_cut_out
+
+    def _cut_out(self, event: Event, truth: Particles, notes: Notes) -> tuple[np.ndarray, ...]:
+        """The particles' rows, their voxels one particle after another, and their sizes."""
+        particle, sizes = need_grouping(event), particle_sizes(event, truth)
+        candidate = is_track_or_shower(truth) & (sizes > 0)
+        wanted = candidate & (sizes >= self._config.min_voxels)
+        small = int((candidate & ~wanted).sum())
+        notes["tracks and showers were left out, as they are under image.min_voxels"] += small
+        voxels = np.flatnonzero(np.append(wanted, False)[particle])
+        voxels = voxels[np.argsort(particle[voxels], kind="stable")]
+        return np.flatnonzero(wanted), voxels, sizes[wanted]

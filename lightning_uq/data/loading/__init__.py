@@ -1,0 +1,1 @@
+"""Datasets, the input cache, splits and samplers, from which the DataModule is built."""

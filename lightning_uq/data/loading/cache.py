@@ -1,0 +1,127 @@
+"""A task's inputs, made once for each file and setting, and read from disk an event at a time.
+
+A file is cached in shards, which are built in parallel and kept when the work is interrupted.
+"""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lightning_uq.data.event_files import spans_of
+from lightning_uq.data.inputs.converter import Arrays, Converter, convert_event, join_facts
+from lightning_uq.data.loading.fingerprint import DataFile, digest_of
+from lightning_uq.data.readers.base import Notes
+from lightning_uq.data.readers.containers import naming
+from lightning_uq.data.shifts import Shift
+from lightning_uq.runtime.files import building, read_json, write_json
+from lightning_uq.runtime.processes import map_on_cores
+from lightning_uq.runtime.progress import progress
+
+# Raise this whenever the layout here changes, or a reader or a shift would give other events.
+_REVISION = 1
+_PARTS = ("arrays", "rows.npy", "facts.npy", "notes.json")
+
+
+@dataclass(frozen=True)
+class _Shard:
+    file: DataFile
+    entries: Sequence[int]
+    converter: Converter
+    shift: Shift | None
+    folder: Path
+
+    def is_whole(self) -> bool:
+        return all((self.folder / name).exists() for name in _PARTS)
+
+    def build(self) -> int:
+        # A scratch disk's purge takes old files and leaves their folders.
+        if self.folder.exists() and not self.is_whole():
+            shutil.rmtree(self.folder, ignore_errors=True)
+        with building(self.folder) as draft:
+            if draft:
+                self._fill(draft)
+        return len(self.entries)
+
+    def _fill(self, folder: Path) -> None:
+        reader, rows, facts = self.file.reader, [], []
+        notes: Notes = Counter()
+        with (folder / "arrays").open("wb") as output:
+            for entry in self.entries:
+                event = reader.read(entry, notes)
+                with naming(reader.path, entry):
+                    self.converter.check_labels(event)
+                    event = self.shift(event) if self.shift else event
+                    arrays, fact = convert_event(self.converter, event, notes)
+                output.writelines(values.tobytes() for values in arrays.values())
+                rows.append([len(values) for values in arrays.values()])
+                facts.append(fact)
+        reader.close()
+        np.save(folder / "rows.npy", np.array(rows, "<i4"))
+        np.save(folder / "facts.npy", join_facts(facts))
+        write_json(folder / "notes.json", {reason: int(n) for reason, n in notes.items() if n})
+
+
+class CachedEvents:
+    """The arrays of every entry of some files, or of their `entries`, numbered straight through.
+
+    Attributes:
+        facts: A row for each event, from `convert_event`.
+        notes: What the readers and the converter left out.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[DataFile],
+        converter: Converter,
+        cache: Path,
+        workers: int | None,
+        entries: Sequence[list[int]] | None = None,
+        shift: Shift | None = None,
+    ) -> None:
+        shards = []
+        for number, file in enumerate(files):
+            chosen = range(file.events) if entries is None else entries[number]
+            identity = [_REVISION, file.identity, converter.identity]
+            identity += [chosen] * (entries is not None) + [repr(shift)] * bool(shift)
+            home = cache / "inputs" / digest_of(identity)
+            shards += [
+                _Shard(file, chosen[s.start : s.stop], converter, shift, home / str(s.start))
+                for s in spans_of(len(chosen))
+            ]
+        missing = [shard for shard in shards if not shard.is_whole()]
+        total = sum(len(shard.entries) for shard in missing)
+        with progress(label="building inputs", unit="event", total=total) as bar:
+            for events in map_on_cores(_Shard.build, missing, workers):
+                bar.update(events)
+
+        self._types, self._folders = converter.columns, [shard.folder for shard in shards]
+        self._starts = np.cumsum([0, *(len(shard.entries) for shard in shards)])
+        none = np.zeros((0, len(self._types)), "<i4")
+        self._rows = np.concatenate([none, *(np.load(f / "rows.npy") for f in self._folders)])
+        row_bytes = np.array([dtype.itemsize for dtype in self._types.values()])
+        self._offsets = np.pad((self._rows @ row_bytes).cumsum(), (1, 0))
+        self.facts = join_facts([np.load(folder / "facts.npy") for folder in self._folders])
+        self.notes: Notes = Counter()
+        for folder in self._folders:
+            self.notes.update(read_json(folder / "notes.json"))
+
+    def __getitem__(self, event: int) -> Arrays:
+        shard = int(self._starts.searchsorted(event, side="right")) - 1
+        first, stop = self._offsets[event : event + 2].tolist()
+        # No mapping and no open handle: memory stays flat, and any process may read.
+        with (self._folders[shard] / "arrays").open("rb") as file:
+            file.seek(first - self._offsets[self._starts[shard]])
+            content = file.read(stop - first)
+        if len(content) != stop - first:
+            raise OSError(f"{self._folders[shard]} is cut short. Delete it, and run again.")
+        arrays, place = {}, 0
+        for (name, dtype), rows in zip(
+            self._types.items(), self._rows[event].tolist(), strict=True
+        ):
+            arrays[name] = np.frombuffer(content, dtype, rows, place)
+            place += rows * dtype.itemsize
+        return arrays

@@ -1,0 +1,87 @@
+"""A task's data, where it is made of events."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from lightning_uq.data.event_files import Events, find_files, sample_path
+from lightning_uq.data.inputs.converter import Converter, profile, warn_if_unlike
+from lightning_uq.data.inputs.relabelling import LeaveOutClasses, OodLabels
+from lightning_uq.data.loading.cache import CachedEvents
+from lightning_uq.data.loading.dataset import Collate, ItemDataset, Picture
+from lightning_uq.data.loading.fingerprint import DataFile, identify
+from lightning_uq.data.readers.products import Products
+from lightning_uq.data.shifts import Shift
+
+
+@dataclass(frozen=True)
+class EventSource:
+    """`sample` is the kind of bundled sample, and `cache` a folder for what can be built again."""
+
+    converter: Converter
+    collate: Collate
+    left_out: Sequence[int]
+    products: Products
+    sample: str
+    cache: Path
+    workers: int | None
+    example: str = "the bundled Geant4 events, a small demonstration sample that is not PILArNet"
+
+    def find(self, path: Sequence[str] | None) -> list[Path]:
+        return find_files(sample_path(self.sample) if path is None else path)
+
+    def open(self, paths: Sequence[Path]) -> list[DataFile]:
+        return [identify(file, self.cache) for file in Events(paths, self.products).files]
+
+    def dataset(self, files: Sequence[DataFile], *, ood_labels: bool = False) -> "EventDataset":
+        converter = self.converter
+        if ood_labels or self.left_out:
+            converter = (OodLabels if ood_labels else LeaveOutClasses)(converter, self.left_out)
+        return EventDataset(files, converter, self)
+
+
+class EventDataset(ItemDataset):
+    def __init__(
+        self, files: Sequence[DataFile], converter: Converter, source: EventSource
+    ) -> None:
+        super().__init__(files)
+        self._converter, self._source, self.identity = converter, source, converter.identity
+        self._cached = CachedEvents(files, converter, source.cache, source.workers)
+        self._facts, self.notes = self._cached.facts, self._cached.notes
+        self.scored, self.event_hashes = self._facts["scored"], self._facts["image"]
+        self._shift = Shift()
+        self._subset: np.ndarray | None = None
+
+    def batch(self, events: Sequence[int], variations: Sequence[int] | None = None) -> Any:
+        rows = events if self._subset is None else self._subset.searchsorted(events).tolist()
+        return self._source.collate([self._cached[row] for row in rows], events, variations)
+
+    def profile(self, events: np.ndarray) -> dict[str, Any]:
+        return profile(self._facts[events], self._converter.traits)
+
+    def warn_if_unlike(self, trained: Mapping[str, Any], events: np.ndarray) -> None:
+        parts = np.split(self._facts[events], events.searchsorted(self._starts[1:-1]))
+        facts = {file.path: part for file, part in zip(self.files, parts, strict=True)}
+        warn_if_unlike(trained, facts, self._converter.traits)
+
+    def picture(self, event: int) -> Picture:
+        file, entry = (int(each[0]) for each in self.locate(np.array([event])))
+        reader = self.files[file].reader
+        image = self._shift(reader[entry])
+        reader.close()
+        return Picture(reader.path.name, entry, image.coords, self._converter.voxel_items(image))
+
+    def shifted(self, shift: Shift, events: np.ndarray, cache: Path | None = None) -> Self:
+        file, entry = self.locate(events)
+        entries = [entry[file == number].tolist() for number in range(len(self.files))]
+        other, source = copy(self), self._source
+        other._shift, other._subset, other.scored = shift, events, np.zeros_like(self.scored)
+        other._cached = CachedEvents(
+            self.files, self._converter, cache or source.cache, source.workers, entries, shift
+        )
+        other.scored[events] = other._cached.facts["scored"]
+        return other

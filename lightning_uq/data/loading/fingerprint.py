@@ -1,0 +1,62 @@
+"""Naming data by its content, so that a moved file is the same and an edited one is not."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning_uq.data.readers.base import EventFile
+from lightning_uq.runtime.files import read_json, write_json
+from lightning_uq.runtime.progress import progress
+
+_BLOCK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """`role` is the part of the split that the file's own content says it is, if any."""
+
+    reader: Any
+    sha256: str
+    role: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return self.reader.path
+
+    @property
+    def events(self) -> int:
+        return len(self.reader)
+
+    @property
+    def identity(self) -> Any:
+        """All that its events depend on."""
+        return [self.sha256, self.reader.choices] if self.reader.choices else self.sha256
+
+    def record(self) -> dict[str, Any]:
+        facts = {"format": self.reader.format, "events": self.events, "sha256": self.sha256}
+        return {"path": str(self.path), **facts, "products": self.reader.choices}
+
+
+def digest_of(content: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def identify(reader: EventFile, cache: Path) -> DataFile:
+    """Hash a whole file once, and again only when the file system says that it has changed."""
+    path, stat = reader.path, reader.path.stat()
+    state = [str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    memo = cache / "sha256" / f"{digest_of(state)}.json"
+    if not memo.exists():
+        write_json(memo, _sha256(path, stat.st_size))
+    return DataFile(reader, read_json(memo))
+
+
+def _sha256(path: Path, size: int) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for _ in progress(range(0, size, _BLOCK_BYTES), label=f"hashing {path.name}", unit="MB"):
+            digest.update(file.read(_BLOCK_BYTES))
+    return digest.hexdigest()

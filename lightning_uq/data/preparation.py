@@ -1,0 +1,60 @@
+"""`prepare`: any data files, as one event store."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lightning_uq.data.event import Event
+from lightning_uq.data.event_files import Events, Location, find_files
+from lightning_uq.data.inputs.converter import describe_notes
+from lightning_uq.data.loading.splits import folder_roles
+from lightning_uq.data.readers.base import Notes
+from lightning_uq.data.readers.containers import check_replaceable, naming
+from lightning_uq.data.readers.products import Products
+from lightning_uq.data.readers.store import write_events
+from lightning_uq.errors import InputError
+from lightning_uq.runtime.progress import progress
+
+_log = logging.getLogger(__name__)
+
+
+def prepare(
+    path: Location | Sequence[Location], output: Location, *, products: Products | None = None
+) -> int:
+    """Write every entry of some files to an event store, in order, and return their number.
+
+    An existing `output` is replaced only if it too was made by `prepare`.
+    """
+    paths, output = find_files(path), Path(output).expanduser()
+    check_replaceable(output, paths, "generator", "prepare")
+    events = Events(paths, products)
+    if len(set(folder_roles(paths))) > 1:
+        _log.warning(
+            "These files are split into train, val and test, which one store cannot keep. "
+            "Prepare each part by itself, as train.h5 and so on, to keep that split."
+        )
+    notes: Notes = Counter()
+    count = write_events(output, _alike(events, notes), provenance={"generator": "prepare"})
+    for line in describe_notes(notes):
+        _log.info(f"Note: {line}.")
+    return count
+
+
+def _alike(events: Events, notes: Notes) -> Iterator[Event]:
+    for index in progress(range(len(events)), label="converting", unit="event"):
+        event, (file, entry) = events.read(index, notes), events.locate(index)
+        if not index:
+            first, expected = events.files[file].path, _labels(event)
+        if differing := _labels(event) ^ expected:
+            with naming(events.files[file].path, entry):
+                raise InputError(
+                    f"it differs from {first} in having {', '.join(sorted(differing))}. "
+                    "The events of one store have the same labels, so prepare the two apart."
+                )
+        yield event
+
+
+def _labels(event: Event) -> set[str]:
+    names = {name for name in ("semantic", "particle") if getattr(event, name) is not None}
+    return names if event.particles is None else names | set(event.particles.columns())

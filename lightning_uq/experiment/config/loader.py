@@ -1,0 +1,164 @@
+"""From a file and overrides to a checked, typed config."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import Field, asdict, fields, is_dataclass
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, cast, get_args, get_origin
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from lightning_uq.errors import InputError, nearest
+from lightning_uq.experiment.config.parsing import flatten, locate, parse_overrides, read_yaml
+from lightning_uq.experiment.config.schema import Config, check_together, schema_for
+from lightning_uq.runtime.settings import validate
+from lightning_uq.tasks.registry import BUILT_IN, TASKS, VARIABLE
+
+_UNSET = ("null", "none", "~")
+_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0")
+_TYPE_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "one value"}
+
+
+def load_config(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Config:
+    """The settings of a YAML file, or of a packaged one such as `mpv`, with `key=value` on top.
+
+    Raises:
+        InputError: For an unknown key, a wrong type or an impossible value.
+    """
+    return build_config(read_settings(file) | parse_overrides(overrides))
+
+
+def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
+    """A config file's settings under dotted keys, each checked so that an error names the file."""
+    if is_own_task(file):
+        return {"task": str(file).lower(), "output": f"runs/{str(file).lower()}"}
+    path = locate(file, "conf")
+    content = read_yaml(path)
+    if "parameters" in content:
+        raise InputError(f"{path} is a sweep file, for `sweep`, and not a config file")
+    try:
+        settings = flatten(content)
+        _typed(settings)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return settings
+
+
+def is_own_task(name: str | os.PathLike[str]) -> bool:
+    """Whether it names a user's task, which then stands for a config or sweep file."""
+    return not Path(name).is_file() and str(name).lower() in TASKS.keys() - BUILT_IN.keys()
+
+
+def build_config(settings: Mapping[str, Any]) -> Config:
+    config = _typed(settings)
+    check_together(config)
+    return config
+
+
+def flat_settings(config: Config) -> dict[str, Any]:
+    return flatten(asdict(config))
+
+
+def save_config(config: Config, path: Path) -> None:
+    content = asdict(config)
+    leading = {key: content[key] for key in ("task", "method", "seed", "output")}
+    path.write_bytes(yaml.safe_dump(leading | content, sort_keys=False, encoding="utf-8"))
+
+
+def holds_list(key: str) -> bool:
+    """Whether a list is one value of this setting, so that a sweep must not take it for an axis."""
+    leaf = _leaves(Config).get(key)
+    return key == "trainer.devices" or (leaf is not None and get_origin(_kind(leaf)) is list)
+
+
+def _typed(settings: Mapping[str, Any]) -> Config:
+    task = _prepare("task", settings.get("task", Config.task), _leaves(Config)["task"])
+    if str(task).lower() not in TASKS:
+        raise InputError(
+            f"task must be one of {', '.join(TASKS)}, not {task!r}. Did you mean "
+            f"'{nearest(str(task).lower(), TASKS)}'? For a task of your own, run the command "
+            f"through its script, or name that in {VARIABLE}."
+        )
+    task = task.lower()
+    settings = {**TASKS[task].defaults, **settings, "task": task}
+    schema = schema_for(task)
+    leaves = _leaves(schema)
+    node = OmegaConf.structured(schema)
+    for key, value in settings.items():
+        if key not in leaves:
+            _check_section(key, value, leaves, task)
+            continue
+        try:
+            OmegaConf.update(node, key, _prepare(key, value, leaves[key]), merge=False)
+        except OmegaConfBaseException as error:
+            raise _wrong_type(key, value, leaves[key]) from error
+    try:
+        config = cast(Config, OmegaConf.to_object(node))
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+    for key, value in flat_settings(config).items():
+        validate(key, value, leaves[key])
+    return config
+
+
+def _leaves(schema: Any, prefix: str = "") -> dict[str, Field]:
+    leaves: dict[str, Field] = {}
+    for each in fields(schema):
+        key = prefix + each.name
+        leaves |= _leaves(each.type, f"{key}.") if is_dataclass(each.type) else {key: each}
+    return leaves
+
+
+def _kind(leaf: Field) -> Any:
+    """A setting's type, without its `| None`."""
+    return get_args(leaf.type)[0] if isinstance(leaf.type, UnionType) else leaf.type
+
+
+def _check_section(key: str, value: Any, leaves: Mapping[str, Field], task: str) -> None:
+    """Refuse a key that is no setting, unless it heads a section with nothing under it."""
+    inside = [leaf for leaf in leaves if leaf.startswith(f"{key}.")]
+    if inside and value in ("", {}):
+        return
+    if inside:
+        raise InputError(f"{key} is a section. Set one of: {', '.join(inside)}.")
+    if owners := [other for other in BUILT_IN if key in _leaves(schema_for(other))]:
+        raise InputError(
+            f"unknown key '{key}' for task {task}. It is a setting of {' and '.join(owners)}."
+        )
+    same_name = [leaf for leaf in leaves if leaf.split(".")[-1] == key.split(".")[-1]]
+    raise InputError(f"unknown key '{key}'. Did you mean '{nearest(key, same_name or leaves)}'?")
+
+
+def _prepare(key: str, value: Any, leaf: Field) -> Any:
+    """The value in the form from which OmegaConf converts it without guessing."""
+    kind = _kind(leaf)
+    if isinstance(value, dict):
+        raise _wrong_type(key, value, leaf)
+    if isinstance(value, list):
+        if key == "trainer.devices":
+            return f"[{','.join(map(str, value))}]"
+        if get_origin(kind) is not list or any(isinstance(v, list | dict) for v in value):
+            raise _wrong_type(key, value, leaf)
+    if not isinstance(value, str):
+        return value
+    if NoneType in get_args(leaf.type) and value.lower() in _UNSET:
+        return None
+    if not value:
+        raise InputError(f"{key} has no value. Give one, or leave the key out.")
+    if kind is bool and value.lower() not in _BOOLEANS:
+        raise _wrong_type(key, value, leaf)
+    if "rule" in leaf.metadata and value.lower() in leaf.metadata["rule"].choices:
+        return value.lower()
+    return [value] if get_origin(kind) is list else value
+
+
+def _wrong_type(key: str, value: Any, leaf: Field) -> InputError:
+    kind = _kind(leaf)
+    wanted = _TYPE_WORDS.get(kind) or f"a list, each item {_TYPE_WORDS[get_args(kind)[0]]}"
+    hint = " Only `sweep` takes a list of values." if isinstance(value, list) else ""
+    return InputError(
+        f"{key} must be {wanted}, not {value!r}.{hint if kind in _TYPE_WORDS else ''}"
+    )

@@ -1,0 +1,104 @@
+"""Settings as users write them, in YAML files and as key=value.
+
+Values stay text until the schema gives them a type. YAML's own guesses would read `010` as 8,
+`no` as false and `1:30` as 90.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lightning_uq.errors import InputError
+
+_MAX_BYTES = 1_000_000
+_MAX_VALUES = 100_000
+_PACKAGE = Path(__file__).parents[2]
+
+
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        names = [str(key.value).lower() for key, _ in node.value]
+        seen = set()
+        for name, (key, _) in zip(names, node.value, strict=True):
+            if name in seen:
+                raise yaml.MarkedYAMLError(None, None, f"'{name}' is set twice", key.start_mark)
+            seen.add(name)
+        return dict(zip(names, super().construct_mapping(node, deep).values(), strict=True))
+
+
+def locate(name: str | os.PathLike[str], folder: str) -> Path:
+    """A file, or by its bare name one of those that come with the project in `folder`."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    # A wheel has the folder inside the package, and a checkout has it alongside.
+    home = _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
+    packaged = {
+        f.relative_to(home).with_suffix("").as_posix(): f for f in sorted(home.rglob("*.yaml"))
+    }
+    if str(name).lower() in packaged:
+        return packaged[str(name).lower()]
+    raise InputError(f"{name}: no such file. Give a YAML file, or one of: {', '.join(packaged)}.")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A YAML mapping with lower-case keys, and text for every value."""
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is over {_MAX_BYTES:,} bytes, so it is no file of settings")
+    try:
+        with path.open("rb") as file:
+            content = yaml.load(file, _TextLoader)
+        _check_size(content)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold lines of `key: value`, with a space after each colon")
+    return content
+
+
+def _check_size(content: Any) -> None:
+    """Aliases let a small file stand for a vast one."""
+    pending = [content]
+    for _ in range(_MAX_VALUES):
+        if not pending:
+            return
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            pending.extend(value.values() if isinstance(value, dict) else value)
+    raise yaml.YAMLError(f"it holds over {_MAX_VALUES:,} values")
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The same settings under dotted keys."""
+    flat: dict[str, Any] = {}
+    for name, value in nested.items():
+        key = prefix + name
+        inner = flatten(value, f"{key}.") if isinstance(value, dict) and value else {key: value}
+        if twice := flat.keys() & inner.keys():
+            raise InputError(f"{min(twice)} is set twice")
+        flat |= inner
+    return flat
+
+
+def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
+    """`key=value` and `key=[a,b]`, by key. The last mention of a key wins."""
+    settings: dict[str, Any] = {}
+    for override in overrides:
+        key, equals, text = (part.strip() for part in override.partition("="))
+        if not key or not equals:
+            raise InputError(
+                f"'{override}' is not key=value, such as data.path=events.h5 or seed=[0,1]. "
+                "Leave no space around the = or inside a list."
+            )
+        settings[key.lower()] = _parse_list(key, text) if text[:1] + text[-1:] == "[]" else text
+    return settings
+
+
+def _parse_list(key: str, text: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{key}: {text} is not a list such as [a,b] or ['a','b']") from error

@@ -1,0 +1,1 @@
+"""Calibrates, tests and predicts with trained networks."""

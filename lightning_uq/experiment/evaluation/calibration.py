@@ -1,0 +1,128 @@
+"""Fit a model's scalings and conformal sets, on events that are not tested."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from lightning_uq.calibration import PredictionSets, fit_temperature, fit_vector_scaling
+from lightning_uq.calibration.conformal import Calibrator, events_needed
+from lightning_uq.calibration.fitted import KINDS, Calibration, event_noise
+from lightning_uq.datamodule import EventDataModule
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.evaluation.inference import BatchPrediction, infer
+from lightning_uq.experiment.runs import Model
+from lightning_uq.prediction import PredictionWriter, write_predictions
+from lightning_uq.runtime import ranks
+from lightning_uq.runtime.progress import progress
+from lightning_uq.tasks import TASKS
+
+_CHOSE_THE_WEIGHTS = (
+    "no events were kept for them, and they are fitted on those that chose the weights. "
+    "Give `calibrate` other events"
+)
+
+_log = logging.getLogger(__name__)
+
+
+def fit_calibration(
+    config: Config,
+    model: Model,
+    data: EventDataModule,
+    scratch: Path,
+    *,
+    is_new_data: bool = False,
+    on_validation: Callable[[BatchPrediction], None] = lambda answers: None,
+) -> Calibration:
+    """Scale on the validation events, and fit the sets on the calibration events.
+
+    Of new data, the part that would be tested serves for both. The sets are made from the
+    probabilities before scaling, so neither fit spoils the other. Every rank takes part.
+    """
+    classes, split = TASKS[config.task].classes, data.split
+    calibrator = Calibrator(len(classes))
+    has_own = not is_new_data and bool(data.dataset.scored[split.calibration].any())
+
+    def answers(events: np.ndarray, *, for_sets: bool) -> Iterator[BatchPrediction]:
+        batches = progress(data.in_order(events), label="calibrating", unit="batch")
+        for each in infer(config, model, batches):
+            if for_sets:
+                probs = each.prediction.probs.numpy()
+                calibrator.add(probs, each.label, each.event, event_noise(each.event))
+            yield each
+
+    held_out = answers(split.test if is_new_data else split.val, for_sets=not has_own)
+    with _spool(scratch, classes) if ranks.is_global_zero() else nullcontext() as spool:
+        for each in held_out:
+            on_validation(each)
+            assert spool
+            spool.append(each.prediction, **each.columns(data.dataset.locate))
+        deque(answers(split.calibration, for_sets=True) if has_own else (), maxlen=0)
+        if not spool:
+            return ranks.broadcast(None)
+        probs, label = spool.file["probs"], spool.file["label"]
+        temperature = fit_temperature(probs, label)
+        scalings = {
+            "temperature": temperature,
+            "vector": fit_vector_scaling(probs, label, temperature),
+        }
+
+    sets, notes = _sets(config, calibrator)
+    fitted = Calibration(scalings, sets, config.conformal.level, calibrator.events, True, notes)
+    if temperature.temperature == 1:
+        fitted.notes.append(
+            "The held-out items have no mistake to fit a temperature on, so it is 1"
+        )
+    if is_new_data:
+        names = ", ".join(file.path.name for file in data.files)
+        fitted.notes.append(f"Fitted on {names}, and so guaranteed for events like those")
+        fitted.new_images.extend(data.dataset.event_hashes[split.test].tolist())
+    elif not has_own:
+        fitted = fitted.unguaranteed(_CHOSE_THE_WEIGHTS)
+    return ranks.broadcast(fitted)
+
+
+def _sets(config: Config, calibrator: Calibrator) -> tuple[dict[str, PredictionSets], list[str]]:
+    """Each kind, and what to say of too few events."""
+    task, level = TASKS[config.task], config.conformal.level
+    left_out, sets = task.left_out(config), {}
+    for kind, (score, per_class) in KINDS.items():
+        found = calibrator.sets(level, score, per_class=per_class).thresholds
+        # No score is below 0, so a class that was never trained is in no set.
+        sets[kind] = PredictionSets(
+            score, tuple(-1 if n in left_out else t for n, t in enumerate(found))
+        )
+    events, need = (
+        calibrator.events,
+        f"sets at a level of {level:g}, which need {events_needed(level)}",
+    )
+    limits = zip(task.classes, sets["lac_per_class"].thresholds, strict=True)
+    notes = []
+    if events < events_needed(level):
+        notes.append(f"{events} events are too few for {need}. So every set holds every class")
+    elif rare := [name for name, threshold in limits if threshold is None]:
+        notes.append(
+            f"Too few events have {' or '.join(rare)} for per-class {need}. So those sets all "
+            f"hold {'it' if len(rare) == 1 else 'them'}"
+        )
+    return sets, notes
+
+
+def warn_of(calibration: Calibration, config: Config) -> None:
+    """Say what weakens the kind of set that is in use."""
+    if not calibration.guaranteed or None in calibration.sets[config.conformal.kind].thresholds:
+        _log.warning(" ".join(f"{note}." for note in calibration.notes))
+
+
+@contextmanager
+def _spool(scratch: Path, classes: Sequence[str]) -> Iterator[PredictionWriter]:
+    """On disk, since voxels are many, and a fit reads them several times."""
+    with (
+        TemporaryDirectory(dir=scratch, prefix=".partial-") as folder,
+        write_predictions(Path(folder) / "held_out.h5", classes=classes, files=[]) as writer,
+    ):
+        yield writer

@@ -1,0 +1,154 @@
+"""The settings and data with which a finished run is used again, here and perhaps elsewhere."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from lightning_uq.calibration.fitted import Calibration
+from lightning_uq.datamodule import EventDataModule
+from lightning_uq.errors import InputError
+from lightning_uq.experiment.config.builders import build_data
+from lightning_uq.experiment.config.loader import build_config, flat_settings, read_settings
+from lightning_uq.experiment.config.parsing import parse_overrides
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.launch.devices import check_machine
+from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_seen_event_hashes
+from lightning_uq.strategies import STRATEGIES
+
+# The machine of the training need not be that of the test, so these start from their defaults.
+OF_THIS_MACHINE = (
+    "data.cache",
+    "data.cache_workers",
+    "data.num_workers",
+    "model.engine",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.num_nodes",
+    "trainer.strategy",
+)
+WHERE = ("data.path", "data.products.", "launch.threads", *OF_THIS_MACHINE)
+KIND_OF_SET = ("conformal.score", "conformal.per_class")
+PUBLISHING = ("wandb.", "report.")
+_INPUTS = (
+    "data.batch_size",
+    "data.test_batch_size",
+    "graph.scored",
+    "graph.end_points",
+    "image.always_cut_out",
+    "image.min_voxels",
+    "trainer.precision",
+)
+_LOST = "Give data.path, for where it is now"
+
+_log = logging.getLogger(__name__)
+
+
+def as_run(run: Run | str | os.PathLike[str]) -> Run:
+    return run if isinstance(run, Run) else Run(run)
+
+
+def changes_for(run: Run, overrides: Iterable[str]) -> dict[str, Any]:
+    overrides = list(overrides)
+    if another := [word for word in overrides if "=" not in word and Path(word).is_dir()]:
+        raise InputError(f"give one run at a time, and not both {run.path} and {another[0]}")
+    return parse_overrides(overrides)
+
+
+def retest_config(
+    run: Run, changes: dict[str, Any], free: Sequence[str] = (), *, as_saved: bool = False
+) -> Config:
+    """`free` adds to the keys that may change. With `as_saved`, none may change the answers."""
+    stale = OF_THIS_MACHINE + ("data.products.",) * ("data.path" in changes)
+    stale += ("data.test_batch_size",) * ("data.batch_size" in changes)
+    saved = {"data.calibration_fraction": 0} | read_settings(run.path / "config.yaml")
+    config = build_config({k: v for k, v in saved.items() if not k.startswith(stale)} | changes)
+    own = () if as_saved else (*_INPUTS, *STRATEGIES[config.method].testing_settings)
+    allowed = [key for key in flat_settings(config) if key.startswith((*WHERE, *own, *free))]
+    if fixed := [key for key in changes if key not in allowed]:
+        cure = (
+            "`calibrate` fits the sets for another level."
+            if fixed[0] == "conformal.level"
+            else f"You can set: {', '.join(allowed)}."
+        )
+        raise InputError(f"{fixed[0]} is not a test-time setting of this run. {cure}")
+    check_machine(config)
+    return config
+
+
+def calibration_for(run: Run, config: Config) -> Calibration | None:
+    """The run's own, with no guarantee if these settings change its answers."""
+    if not (calibration := load_calibration(run)):
+        return None
+    saved = flat_settings(build_config(read_settings(run.path / "config.yaml")))
+    keys = ("graph.", "image.", *STRATEGIES[config.method].testing_settings)
+    for key, value in flat_settings(config).items():
+        if key.startswith(keys) and key != "aggregate" and value != saved[key]:
+            return calibration.unguaranteed(f"they were fitted with {key}={saved[key]}")
+    return calibration
+
+
+def announce(data: EventDataModule, run: Run) -> int:
+    """Say what is tested and what is amiss with it. Returns how many events the run has seen."""
+    data.check_testable()
+    _log.info(f"Data: {data.describe()}")
+    for line in data.notes():
+        _log.info(f"Note: {line}.")
+    data.compare_with(data_record(run))
+    if seen := data.count_seen(load_seen_event_hashes(run)):
+        _log.warning(
+            f"{seen:,} of these events trained the run or chose its weights, "
+            "so the results are too good."
+        )
+    return seen
+
+
+def choose_cache(config: Config, run: Run, scratch: str) -> None:
+    """Use the cache that the run trained with, else its output folder's, else `scratch`."""
+    named = read_settings(run.path / "config.yaml").get("data.cache")
+    places = [Path(named).expanduser()] if named else []
+    places.append(run.path.absolute().parent / "cache")
+    usable = (str(place) for place in places if os.access(place / "inputs", os.W_OK))
+    config.data.cache = config.data.cache or next(usable, scratch)
+
+
+@contextmanager
+def caching(config: Config, run: Run) -> Iterator[None]:
+    with TemporaryDirectory() as scratch:
+        choose_cache(config, run, scratch)
+        yield
+
+
+def data_to_test(config: Config, run: Run, *, is_saved: bool) -> EventDataModule:
+    """Its own data keeps its split. Other data is tested whole, or on its `test` folder."""
+    trained_on, lost = data_record(run), f"{_LOST} or for other data."
+    if is_saved:
+        _check_present(config, run, lost)
+    data = build_data(config, testing=True)
+    if data.fingerprint == trained_on["fingerprint"]:
+        return data
+    known = {file["sha256"] for file in trained_on["files"]}
+    if is_saved and not ("test" in data.roles and known >= {file.sha256 for file in data.files}):
+        raise InputError(f"the data of {run.path} has changed since it was trained. {lost}")
+    return data.for_testing_only()
+
+
+def own_data(config: Config, run: Run) -> EventDataModule:
+    """All that the run was trained and tested on, split as it was."""
+    _check_present(config, run, f"{_LOST}.")
+    data = build_data(config)
+    if data.fingerprint != data_record(run)["fingerprint"]:
+        raise InputError(
+            f"this needs the data that {run.path} was trained on, and {config.data.path} differs "
+            f"from it. {_LOST}."
+        )
+    return data
+
+
+def _check_present(config: Config, run: Run, cure: str) -> None:
+    saved = [file["path"] for file in data_record(run)["files"]]
+    if any(path in saved and not Path(path).exists() for path in config.data.path or ()):
+        raise InputError(f"the data of {run.path} is no longer at {config.data.path}. {cure}")

@@ -1,0 +1,1 @@
+"""Chooses a trial's devices, and starts one process for each."""

@@ -1,0 +1,93 @@
+"""What a config asks of the machine: its devices, threads and repeatable arithmetic."""
+
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from loky import cpu_count
+
+from lightning_uq.errors import InputError
+from lightning_uq.experiment.config.schema import ALL_DEVICES, Config
+from lightning_uq.runtime import ranks
+from lightning_uq.tasks import TASKS
+
+
+def gpu_count(config: Config) -> int:
+    # Lightning's own `auto` would choose Apple's GPUs, which lack the float64 that metrics need.
+    return 0 if config.trainer.accelerator == "cpu" else torch.cuda.device_count()
+
+
+def listed_gpus(config: Config) -> list[int] | None:
+    devices = config.trainer.devices
+    return [int(index) for index in devices[1:-1].split(",")] if "[" in devices else None
+
+
+def device_count(config: Config) -> int:
+    """On each node."""
+    if config.trainer.devices in ALL_DEVICES:
+        return gpu_count(config) or 1
+    return len(listed_gpus(config) or ()) or int(config.trainer.devices)
+
+
+def rank_count(config: Config) -> int:
+    return device_count(config) * config.trainer.num_nodes
+
+
+def thread_count(config: Config) -> int:
+    """For each device."""
+    return config.launch.threads or max(1, cpu_count() // device_count(config))
+
+
+def this_device(config: Config) -> torch.device:
+    return (
+        torch.device("cuda", ranks.current().local_rank)
+        if gpu_count(config)
+        else torch.device("cpu")
+    )
+
+
+def device_name(config: Config) -> str:
+    if gpu_count(config):
+        return torch.cuda.get_device_name(this_device(config))
+    threads = thread_count(config)
+    return f"{platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
+
+
+def check_machine(config: Config) -> None:
+    wanted, gpus = config.trainer.accelerator, gpu_count(config)
+    if wanted in ("gpu", "cuda") and not gpus:
+        raise InputError(f"trainer.accelerator is {wanted}, but torch finds no CUDA GPU here")
+    listed = listed_gpus(config)
+    if (listed and max(listed) >= gpus) or 0 < gpus < device_count(config):
+        raise InputError(
+            f"trainer.devices is {config.trainer.devices}, but there are {gpus} GPUs to choose from"
+        )
+    TASKS[config.task].check_runnable(config, torch.device("cuda" if gpus else "cpu"))
+
+
+def gpu_sets(config: Config) -> list[dict[str, str]]:
+    """The environments in which trials each see only their own GPUs. None on the CPU."""
+    gpus, each = gpu_count(config), device_count(config)
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
+    usable = [names[index].strip() for index in listed_gpus(config) or range(gpus)]
+    firsts = range(0, len(usable) - each + 1, each)
+    return [{"CUDA_VISIBLE_DEVICES": ",".join(usable[n : n + each])} for n in firsts]
+
+
+@contextmanager
+def computing(config: Config) -> Iterator[None]:
+    """Set torch up as the config asks, and put the caller's settings back afterwards."""
+    threads, fills = torch.get_num_threads(), torch.utils.deterministic
+    repeatable, filling = torch.get_deterministic_debug_mode(), fills.fill_uninitialized_memory  # type: ignore[attr-defined]
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.set_num_threads(thread_count(config))
+    torch.set_deterministic_debug_mode("warn" if config.trainer.deterministic else "default")
+    fills.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_deterministic_debug_mode(repeatable)
+        fills.fill_uninitialized_memory = filling  # type: ignore[attr-defined]

@@ -1,7 +1,0 @@
-"""Where a sweep's jobs run. A launcher can `check` a grid, and `launch` a plan."""
-
-from types import ModuleType
-
-from lightning_uq.experiment.launchers import agents, local, slurm
-
-LAUNCHERS: dict[str, ModuleType] = {"local": local, "slurm": slurm, "wandb": agents}

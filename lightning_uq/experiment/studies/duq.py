@@ -1,0 +1,225 @@
+"""`duq`: Dong's dropout significance for a finished run, and the talk's studies of it."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_uq.datamodule import EventDataModule
+from lightning_uq.errors import InputError, nearest
+from lightning_uq.experiment.config.loader import build_config, flat_settings
+from lightning_uq.experiment.config.schema import Config, dropout_rate
+from lightning_uq.experiment.evaluation.finished_run import (
+    PUBLISHING,
+    WHERE,
+    announce,
+    as_run,
+    caching,
+    changes_for,
+    data_to_test,
+    own_data,
+    retest_config,
+)
+from lightning_uq.experiment.launch.rank_group import on_devices
+from lightning_uq.experiment.runs import Run, data_record, home_of, load_model
+from lightning_uq.experiment.studies.outputs import Folder, log_study, refresh_report, save_study
+from lightning_uq.experiment.studies.passes import SAMPLERS, sample
+from lightning_uq.experiment.trial import fit
+from lightning_uq.results.run_folder import STUDIES
+from lightning_uq.runtime.files import write_text
+from lightning_uq.runtime.spreadsheet import as_csv
+from lightning_uq.tasks import TASKS
+
+_RATES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7)
+_ANGLES = range(0, 360, 30)
+_ONLY_FOR = {"duq.rates": "dropout", "duq.angles": "rotation"} | dict.fromkeys(
+    ("duq.signal", "duq.fractions", "duq.efficiencies", "duq.edges"), "closure"
+)
+
+_log = logging.getLogger(__name__)
+
+
+def duq(run: Folder, overrides: Iterable[str] = (), *, study: str = "closure") -> dict[str, Any]:
+    """Sample a run's network many times, and compare calculated with observed probabilities.
+
+    The results are saved in the run's `studies` folder, and the report is written again.
+
+    Args:
+        run: A finished `deterministic`, `mc_dropout` or `variational` run, or its folder.
+        overrides: `duq.*` and other test-time settings, as `key=value`.
+        study: `closure` also gives the working points, the stability against the number of
+            passes, and median against mean. `rotation` turns the test events. `dropout`,
+            `architecture` and `variational` train the networks that they compare.
+
+    Returns:
+        For `closure`, its figures. For the others, `rows` has those of each point.
+    """
+    run = as_run(run)
+    if study not in (names := ("closure", *_STUDIES)):
+        raise InputError(f"no study is called {study}. Try {nearest(study, names)}.")
+    if run.metrics["method"] not in SAMPLERS:
+        raise InputError(
+            f"`duq` samples one network that gives a softmax, and {run.path} is "
+            f"{run.metrics['method']}. Give a run of one of: {', '.join(SAMPLERS)}."
+        )
+    changes = changes_for(run, overrides)
+    # Users who know these keys mean the same by them here.
+    for key in changes.keys() & {"mc_dropout.passes", "variational.passes"}:
+        changes.setdefault("duq.passes", changes.pop(key))
+    free = ("duq.", "shift.", *PUBLISHING)
+    config = retest_config(run, {"launch.threads": 0} | changes, free)
+    if config.method != "variational" and dropout_rate(config) == 0:
+        raise InputError(
+            f"{run.path} was trained with model.dropout=0, so its passes are all alike"
+        )
+    _check_all_used(config, changes, study)
+    with caching(config, run):
+        data = data_to_test(config, run, is_saved="data.path" not in changes)
+        announce(data, run)
+        subject = _Subject(run, changes, config, data)
+        result = _closure(subject) if study == "closure" else _compare(subject, study)
+    refresh_report(home_of(run), config)
+    return result
+
+
+def _check_all_used(config: Config, changes: Mapping[str, Any], study: str) -> None:
+    for key in changes:
+        if _ONLY_FOR.get(key, study) != study:
+            raise InputError(f"{key} has no effect here. It is for --study {_ONLY_FOR[key]}.")
+        if _ONLY_FOR.get(key) == "closure" and not config.duq.signal:
+            raise InputError(f"{key} needs duq.signal, the class to select")
+    if study == "rotation" and "shift.rotation_deg" in changes:
+        raise InputError("give the rotation study its angles as duq.angles")
+
+
+@dataclass(frozen=True)
+class _Subject:
+    run: Run
+    changes: dict[str, Any]
+    config: Config
+    data: EventDataModule
+
+    def as_trained(self) -> Config:
+        """The run's own settings, on this machine."""
+        kept = {k: v for k, v in self.changes.items() if k.startswith((*WHERE, *PUBLISHING))}
+        config = retest_config(self.run, kept, PUBLISHING)
+        config.data.cache = self.config.data.cache
+        return config
+
+    def about(self) -> dict[str, Any]:
+        """So that a table of other data, or under a shift, says so."""
+        words = [f"shift.{key}={each:g}" for key, each in self.config.shift.strengths().items()]
+        words += [f"{k}={v}" for k, v in self.changes.items() if k.startswith(("graph.", "image."))]
+        known = {file["sha256"] for file in data_record(self.run)["files"]}
+        others = [file.path.name for file in self.data.files if file.sha256 not in known]
+        return {
+            "data": ", with ".join([self.data.describe(), *words]),
+            "conditions": ", ".join([*others[:3], *words]) or "nominal",
+        }
+
+
+def _closure(subject: _Subject) -> dict[str, Any]:
+    run, config = subject.run, subject.config
+    found = on_devices(config, sample, load_model(run), subject.data, _data_for_cuts(subject))
+    result = found.result | subject.about()
+    columns = {name: values.tolist() for name, values in found.items.items()}
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    write_text(run.path / STUDIES / "duq_items.csv", as_csv(rows))
+    save_study(run, "duq", result | found.drawn)
+    own = [each for each in result["convergence"] if each["centre"] == result["centre"]]
+    tables: dict[str, Any] = {
+        "duq": (None, [_figures(result)]),
+        "duq_passes": ("passes", own),
+        "duq_working_points": ("target", result["working_points"]),
+    }
+    log_study(run, config, "duq", tables)
+    return result
+
+
+def _data_for_cuts(subject: _Subject) -> EventDataModule | None:
+    if len(subject.data.split.val) or not subject.config.duq.signal:
+        return subject.data
+    saved = retest_config(subject.run, {}).data
+    for where in (subject.config.data, saved):
+        config = deepcopy(subject.config)
+        config.data.path, config.data.products = where.path, where.products
+        with suppress(InputError):
+            return own_data(config, subject.run)
+    _log.warning("There are no working points, since the run's validation events are gone.")
+    return None
+
+
+# Each point's name, the run to sample, and the settings to sample it with.
+_Points = Iterator[tuple[Any, Run, Config]]
+
+
+def _compare(subject: _Subject, study: str) -> dict[str, Any]:
+    column, points = _STUDIES[study]
+    rows, counts = [], []
+    for value, run, config in points(subject):
+        _log.info(f"Sampling at {column} {value}")
+        found = on_devices(config, sample, load_model(run), subject.data).result
+        rows.append({column: value} | _figures(found))
+        counts.append(found["class_counts"])
+    result = {"study": study, "subset": found["subset"], **subject.about(), "rows": rows}
+    save_study(subject.run, f"duq_{study}", result | {"class_counts": counts})
+    step = None if isinstance(value, str) else column
+    log_study(subject.run, subject.config, f"duq_{study}", {f"duq_{study}": (step, rows)})
+    return result
+
+
+def _figures(result: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: each for name, each in result.items() if not isinstance(each, str | list)}
+
+
+def _rotations(subject: _Subject) -> _Points:
+    for angle in subject.config.duq.angles or _ANGLES:
+        config = deepcopy(subject.config)
+        config.shift.rotation_deg = float(angle)
+        yield float(angle), subject.run, config
+
+
+def _rates(subject: _Subject) -> _Points:
+    if dropout_rate(subject.config) is None:
+        raise InputError(f"the task {subject.config.task} has no setting model.dropout to vary")
+    rates = sorted(set(subject.config.duq.rates or _RATES))
+    return _variants(subject, {rate: {"model.dropout": rate} for rate in rates})
+
+
+def _architectures(subject: _Subject) -> _Points:
+    if not (others := TASKS[subject.config.task].architectures):
+        raise InputError(f"the task {subject.config.task} lists no `architectures` to compare")
+    return _variants(subject, {"as trained": {}, **others})
+
+
+def _against_variational(subject: _Subject) -> _Points:
+    method = "deterministic" if subject.config.method == "variational" else subject.config.method
+    return _variants(
+        subject, {"dropout": {"method": method}, "variational": {"method": "variational"}}
+    )
+
+
+def _variants(subject: _Subject, variants: Mapping[Any, Mapping[str, Any]]) -> _Points:
+    """Each is trained as the run was, but for its own settings."""
+    trained, home = subject.as_trained(), home_of(subject.run)
+    own_data(trained, subject.run)
+    saved, asked = flat_settings(trained), flat_settings(subject.config)
+    configs = {name: build_config(saved | dict(each)) for name, each in variants.items()}
+    for name, config in configs.items():
+        run = subject.run
+        if flat_settings(config) != saved:
+            # Another method belongs in the run's comparison, and another network apart from it.
+            is_peer = variants[name].keys() == {"method"} and home != run.path
+            config.output = str(home if is_peer else home / STUDIES)
+            run = fit(config)
+        yield name, run, build_config(asked | dict(variants[name]))
+
+
+_STUDIES: dict[str, tuple[str, Callable[[_Subject], _Points]]] = {
+    "rotation": ("degrees", _rotations),
+    "dropout": ("rate", _rates),
+    "architecture": ("network", _architectures),
+    "variational": ("network", _against_variational),
+}

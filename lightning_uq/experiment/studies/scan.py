@@ -1,0 +1,228 @@
+"""`scan`: finished runs, tested under each detector shift at rising strengths."""
+
+import math
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from lightning_uq.calibration.fitted import Calibration
+from lightning_uq.data.loading.fingerprint import digest_of
+from lightning_uq.data.shifts import STRENGTHS, Shift
+from lightning_uq.datamodule import EventDataModule
+from lightning_uq.errors import InputError
+from lightning_uq.experiment.config.builders import cache_folder
+from lightning_uq.experiment.config.parsing import parse_overrides
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.evaluation.finished_run import (
+    PUBLISHING,
+    caching,
+    own_data,
+    retest_config,
+)
+from lightning_uq.experiment.evaluation.test_loop import run_test
+from lightning_uq.experiment.evaluation.test_metrics import TestMetrics
+from lightning_uq.experiment.launch.devices import gpu_count, rank_count
+from lightning_uq.experiment.launch.rank_group import on_devices
+from lightning_uq.experiment.runs import Model, Run, load_calibration, load_model
+from lightning_uq.experiment.studies.outputs import (
+    Folder,
+    log_study,
+    refresh_report,
+    runs_under,
+    save_study,
+)
+from lightning_uq.results.run_folder import RunResults
+from lightning_uq.runtime import ranks
+from lightning_uq.runtime.processes import map_on_cores
+from lightning_uq.runtime.progress import progress
+from lightning_uq.tasks import TASKS, ArrayTask
+
+# From what a good detector has, to what a poor one would.
+_STRENGTHS = {
+    "rotation_deg": (15, 45, 90),
+    "recombination_cm_per_mev": (0.02, 0.07, 0.15),
+    "lifetime_ms": (10, 3, 1),
+    "diffusion_mm": (0.1, 0.5, 1.5),
+    "energy_scale": (0.8, 0.9, 1.1, 1.2),
+    "noise_mev": (0.02, 0.05, 0.15),
+    "threshold_mev": (0.03, 0.1, 0.25),
+    "dead_fraction": (0.02, 0.05, 0.15),
+}
+_MOST_STRENGTHS = 100
+
+
+def scan(
+    folder: Folder, overrides: Iterable[str] = (), *, seeds: int = 1, events: int | None = None
+) -> list[dict[str, Any]]:
+    """Test runs on their own test events under each shift, and draw the curves in the report.
+
+    Each finished shift is saved in the runs' `studies` folders, and is not done again.
+
+    Args:
+        folder: A sweep's output, or one run.
+        overrides: `shift.energy_scale=[0.9,1.1]` and the like choose the shifts and strengths.
+        seeds: How many runs of each method to test.
+        events: How many of the test events to use, drawn at random. By default, all.
+
+    Returns:
+        A row for each run, shift and strength.
+    """
+    if events is not None and events < 1:
+        raise InputError(f"events must be at least 1, not {events}")
+    changes = parse_overrides(overrides)
+    given = {n: changes.pop(f"shift.{n}") for n in STRENGTHS if f"shift.{n}" in changes}
+    groups, home = runs_under(folder, seeds)
+    free, rows = ("shift.seed", "shift.pitch_mm", *PUBLISHING), []
+    for runs in groups:
+        configs = {run: retest_config(run, changes, free, as_saved=True) for run in runs}
+        if configs := {run: each for run, each in configs.items() if not each.shift.strengths()}:
+            rows += _scan_alike(configs, _shifts(*next(iter(configs.items())), given), events)
+            config = next(iter(configs.values()))
+    if not rows:
+        raise InputError(f"every run in {home} was tested under a shift. Scan unshifted ones.")
+    refresh_report(home, config)
+    return rows
+
+
+def _shifts(run: Run, config: Config, given: dict[str, Any]) -> dict[str, list[Shift]]:
+    """For each name, from the weakest to the strongest, with the unshifted one among them."""
+    names = ["rotation_deg"] if issubclass(TASKS[config.task], ArrayTask) else _STRENGTHS
+    shifts = {}
+    for name, values in (given or {name: list(_STRENGTHS[name]) for name in names}).items():
+        values = values if isinstance(values, list) else [values]
+        if not 0 < len(values) <= _MOST_STRENGTHS:
+            raise InputError(f"shift.{name} needs from 1 to {_MOST_STRENGTHS} values")
+        fixed = {"shift.seed": config.shift.seed, "shift.pitch_mm": config.shift.pitch_mm}
+        typed = [
+            retest_config(run, fixed | {f"shift.{name}": v}, ("shift.",)).shift for v in values
+        ]
+        by_strength = {_strength(name, shift): shift for shift in [*typed, config.shift]}
+        shifts[name] = [by_strength[strength] for strength in sorted(by_strength)]
+    return shifts
+
+
+def _strength(name: str, shift: Shift) -> float:
+    value = getattr(shift, name)
+    return 1 / (value or math.inf) if name == "lifetime_ms" else value
+
+
+@dataclass(frozen=True)
+class _Point:
+    """One shift, and the runs to test under it. They share its inputs."""
+
+    shift: Shift
+    data: EventDataModule
+    configs: dict[Run, Config]
+    scratch: Path
+
+    def test(self) -> list[dict[str, Any]]:
+        # The inputs of every strength would fill the cache.
+        with TemporaryDirectory(dir=self.scratch, prefix=".partial-") as cache:
+            data = self.data.shifted(self.shift, Path(cache))
+            return [
+                on_devices(config, _measure, load_model(run), data, load_calibration(run))
+                for run, config in self.configs.items()
+            ]
+
+
+@dataclass(frozen=True)
+class _Curve:
+    """One shift's strengths, on so many events."""
+
+    name: str
+    shifts: Sequence[Shift]
+    events: int
+
+    def saved(self, run: Run) -> list[dict[str, Any]]:
+        study = RunResults(run.metrics, {}, run.path).study(f"shift_{self.name}")
+        return study["rows"] if study and study["for"] == self._purpose(run) else []
+
+    def save(self, run: Run, results: Sequence[dict[str, Any]]) -> None:
+        rows = [
+            {"strength": _strength(self.name, shift)} | result
+            for shift, result in zip(self.shifts, results, strict=True)
+        ]
+        content = {"for": self._purpose(run), "events": self.events, "rows": rows}
+        content["calibration"] = run.metrics.get("conformal")
+        save_study(run, f"shift_{self.name}", content)
+
+    def _purpose(self, run: Run) -> str:
+        return digest_of([repr(self), run.metrics])
+
+
+def _scan_alike(
+    configs: dict[Run, Config], shifts: dict[str, list[Shift]], events: int | None
+) -> list[dict[str, Any]]:
+    """Runs with the same data."""
+    first, config = next(iter(configs)), deepcopy(next(iter(configs.values())))
+    with caching(config, first):
+        data = own_data(config, first)
+        data = data.testing_on(
+            np.sort(np.random.RandomState(0).permutation(data.split.test)[:events])
+        )
+        curves = [_Curve(name, each, len(data.split.test)) for name, each in shifts.items()]
+        lacking = [{r: c for r, c in configs.items() if not curve.saved(r)} for curve in curves]
+        pending = [(curve, runs) for curve, runs in zip(curves, lacking, strict=True) if runs]
+        changed = {run: each for _, runs in pending for run, each in runs.items()}
+        if pending:
+            _test_curves(config, data, pending, changed)
+    for run, own in changed.items():
+        log_study(run, own, "scan", {each.name: ("strength", each.saved(run)) for each in curves})
+    return [
+        {"run": run.path.name, "method": run.metrics["method"], "shift": curve.name} | row
+        for curve in curves
+        for run in configs
+        for row in curve.saved(run)
+    ]
+
+
+def _test_curves(
+    config: Config,
+    data: EventDataModule,
+    pending: Sequence[tuple[_Curve, dict[Run, Config]]],
+    all_runs: dict[Run, Config],
+) -> None:
+    scratch = cache_folder(config)
+    scratch.mkdir(parents=True, exist_ok=True)
+    points = [_Point(config.shift, data, all_runs, scratch)] + [
+        _Point(shift, data, runs, scratch)
+        for curve, runs in pending
+        for shift in curve.shifts
+        if shift.strengths()
+    ]
+    # On the CPU, the strengths share out the cores.
+    workers = 1 if gpu_count(config) or rank_count(config) > 1 else None
+    tested = map_on_cores(_Point.test, points, workers)
+    results = iter(progress(tested, label="scanning", unit="strength", total=len(points)))
+    unshifted = dict(zip(all_runs, next(results), strict=True))
+    for curve, runs in pending:
+        found = [
+            dict(zip(runs, next(results), strict=True)) if shift.strengths() else unshifted
+            for shift in curve.shifts
+        ]
+        for run in runs:
+            curve.save(run, [each[run] for each in found])
+
+
+def _measure(
+    config: Config, model: Model, data: EventDataModule, calibration: Calibration | None
+) -> dict[str, Any]:
+    if calibration:
+        only = {"temperature": calibration.scalings["temperature"]}
+        calibration = replace(calibration, scalings=only)
+    results = TestMetrics(config, model, calibration)
+    run_test(config, model, data, results.add)
+    if not ranks.is_global_zero():
+        return ranks.broadcast(None)
+    metrics = results.metrics()
+    sets = metrics.get("conformal", {})
+    return ranks.broadcast(
+        {name: metrics[name] for name in ("items", "accuracy", "auroc", "ace", "nll")}
+        | {"entropy": results.mean_entropy, "scaled_ace": metrics.get("temperature", {}).get("ace")}
+        | {name: sets.get(name) for name in ("level", "coverage", "size")}
+    )

@@ -1,0 +1,1 @@
+"""Expands a sweep file into trials, runs them, and writes their table."""

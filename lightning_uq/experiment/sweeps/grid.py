@@ -1,0 +1,125 @@
+"""A W&B sweep file's grid, expanded here so that no server is needed."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from lightning_uq.errors import InputError, nearest
+from lightning_uq.experiment.config.loader import (
+    build_config,
+    flat_settings,
+    holds_list,
+    is_own_task,
+    read_settings,
+)
+from lightning_uq.experiment.config.parsing import locate, parse_overrides, read_yaml
+from lightning_uq.experiment.config.schema import Config
+
+_MAX_POINTS = 10_000
+_WANDB_SETTINGS = {"project": "wandb.project", "entity": "wandb.entity", "name": "wandb.group"}
+_KEYS = ("program", "command", "method", "metric", "parameters", "description", *_WANDB_SETTINGS)
+_ONE_FOR_ALL = (
+    *("output", "launch.", "slurm.", "report."),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
+)
+_SERVER_KEYS = ("early_terminate", "run_cap", "controller")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The config of each point, the keys that vary, and the settings that do not, as written."""
+
+    configs: list[Config]
+    varying: list[str]
+    fixed: dict[str, Any]
+
+    @property
+    def columns(self) -> list[str]:
+        return [key for key in self.varying if key not in ("task", "method", "seed")]
+
+
+def load_grid(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Grid:
+    path = locate("mpv" if is_own_task(file) else file, "sweeps")
+    content = read_yaml(path)
+    if is_own_task(file):
+        content |= {"name": str(file), "command": ["--config", str(file)]}
+    try:
+        _check_keys(content)
+        axes = _axes(content["parameters"])
+        config_file, arguments = _command(content.get("command", []))
+        beside = path.parent / config_file
+        fixed = read_settings(beside if beside.is_file() else config_file)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    fixed |= {key: content[name] for name, key in _WANDB_SETTINGS.items() if name in content}
+    fixed |= arguments
+    for key, value in parse_overrides(overrides).items():
+        axes[key] = value if isinstance(value, list) and not holds_list(key) else [value]
+    if empty := [key for key, values in axes.items() if not values]:
+        raise InputError(f"{empty[0]} has no values to sweep over")
+    if (points := math.prod(map(len, axes.values()))) > _MAX_POINTS:
+        raise InputError(f"the grid has {points:,} points, past the limit of {_MAX_POINTS:,}")
+
+    configs = [
+        build_config(fixed | dict(zip(axes, point, strict=True)))
+        for point in product(*axes.values())
+    ]
+    seeds = sorted({config.seed for config in configs})
+    flat = [flat_settings(config) for config in configs]
+    varying = [key for key in axes if any(each.get(key) != flat[0].get(key) for each in flat)]
+    for key in flat[0]:
+        if key.startswith(_ONE_FOR_ALL) and any(each[key] != flat[0][key] for each in flat):
+            raise InputError(f"{key} cannot be an axis, since a sweep has one for all its trials")
+    for config in configs:
+        if config.ensemble.seeds is None and config.ensemble.size is None:
+            config.ensemble.seeds = seeds
+    fixed |= {key: values[0] for key, values in axes.items() if key not in varying}
+    return Grid(configs, varying, fixed)
+
+
+def _check_keys(content: dict[str, Any]) -> None:
+    if "task" in content:
+        raise InputError("this is a config file, for `fit`. A sweep file has `parameters`.")
+    for key in content:
+        if key in _SERVER_KEYS:
+            raise InputError(
+                f"'{key}' needs a W&B server in charge. Use `wandb sweep` for this file."
+            )
+        if key not in _KEYS:
+            raise InputError(f"unknown key '{key}'. Did you mean '{nearest(key, _KEYS)}'?")
+    if str(content.get("method")).lower() != "grid":
+        raise InputError(f"its search method must be `method: grid`, not {content.get('method')!r}")
+    if "parameters" not in content:
+        raise InputError("it has no `parameters`")
+
+
+def _axes(parameters: Any, prefix: str = "") -> dict[str, list[Any]]:
+    if not isinstance(parameters, dict):
+        raise InputError("`parameters` must map each setting to its `values` or `value`")
+    axes = {}
+    for name, given in parameters.items():
+        match given:
+            case {"values": list(values)} if given.keys() <= {"values", "distribution"}:
+                axes[prefix + name] = values
+            case {"value": value} if given.keys() <= {"value", "distribution"}:
+                axes[prefix + name] = [value]
+            case {"parameters": inner} if len(given) == 1:
+                axes |= _axes(inner, f"{prefix}{name}.")
+            case _:
+                raise InputError(
+                    f"the parameter {prefix}{name} needs `values: [a, b]` or `value: a`"
+                )
+    return axes
+
+
+def _command(command: Any) -> tuple[str, dict[str, Any]]:
+    """The config file that the trials are started with, and the key=value given beside it."""
+    words = [str(word) for word in command] if isinstance(command, list) else []
+    words = [part for w in words for part in (w.split("=", 1) if w.startswith("--") else [w])]
+    if "--config" not in words[:-1]:
+        raise InputError("its `command` must be a list with `--config` and then a config file")
+    arguments = [word for word in words if "=" in word]
+    return words[words.index("--config") + 1], parse_overrides(arguments)

@@ -1,0 +1,1 @@
+"""Trains one network with Lightning's Trainer, and stores it for reuse."""

@@ -1,0 +1,137 @@
+"""From saved results to `report.html`, and the folder of its tables and figures."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lightning_uq.errors import InputError
+from lightning_uq.report.comparison import Comparison, compare
+from lightning_uq.report.drawing import draw
+from lightning_uq.report.findings import findings
+from lightning_uq.report.page import Section, render
+from lightning_uq.report.tables.calibration import calibration_tables
+from lightning_uq.report.tables.metrics import further_tables, main_table
+from lightning_uq.report.tables.report_table import ReportTable
+from lightning_uq.report.tables.results_table import table_of
+from lightning_uq.report.tables.studies import study_tables
+from lightning_uq.report.tables.usage import usage_tables
+from lightning_uq.results.curves import TARGET_ACCURACY
+from lightning_uq.results.run_folder import MANIFEST, find_runs
+from lightning_uq.runtime.files import atomic, read_json, write_json, write_text
+from lightning_uq.runtime.spreadsheet import as_csv
+
+PAGE = "report.html"
+
+_FILES = "report"
+_WRITTEN = ".written.json"
+_MOST_DRAWN, _MOST_SHOWN, _MOST_METHODS_DRAWN = 4, 40, 32
+
+_log = logging.getLogger(__name__)
+
+
+def report(folder: str | os.PathLike[str], *, target_accuracy: float = TARGET_ACCURACY) -> Path:
+    """Write `report.html` and the folder `report` for all runs under a folder.
+
+    Args:
+        folder: A sweep's output, or a folder that holds several.
+        target_accuracy: What the cut on the entropy is chosen to reach, as a fraction.
+
+    Returns:
+        The page's path.
+    """
+    folder = Path(folder).expanduser()
+    if not 0 < target_accuracy <= 1:
+        raise InputError(f"the target accuracy is a fraction such as 0.99, not {target_accuracy:g}")
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder. Give a sweep's output, such as runs/mpv.")
+    found = find_runs(folder)
+    if not found.runs and not found.missing:
+        raise InputError(f"{folder} holds no runs. Give a sweep's output, such as runs/mpv.")
+    if found.missing:
+        _log.warning(
+            f"The report is partial. Runs missing, as its page lists: {len(found.missing)}"
+        )
+    comparisons = compare(found.runs)
+    # A sweep's own table stays as the sweep wrote it.
+    if comparisons and not all((folder / name).exists() for name in (MANIFEST, "results.csv")):
+        table_of(comparisons, folder / "results.csv").save()
+    return write_report(folder, comparisons, found.missing, target_accuracy=target_accuracy)
+
+
+def write_report(
+    folder: Path,
+    comparisons: Sequence[Comparison],
+    missing: Sequence[str] = (),
+    notes: Sequence[str] = (),
+    *,
+    target_accuracy: float = TARGET_ACCURACY,
+) -> Path:
+    sections = [
+        Section(
+            each,
+            slug,
+            list(findings(each)),
+            [
+                main_table(each),
+                *further_tables(each),
+                *calibration_tables(each),
+                *study_tables(each),
+                *usage_tables(each, target_accuracy),
+            ],
+        )
+        for each, slug in zip(comparisons, _slugs(comparisons), strict=True)
+    ]
+    drawn = [s for s in sections if len(s.comparison.entries) <= _MOST_METHODS_DRAWN][:_MOST_DRAWN]
+    for section, figures in zip(drawn, draw([s.comparison for s in drawn]), strict=True):
+        section.figures = figures
+    if len(drawn) < len(sections):
+        notes = [
+            *notes,
+            f"Of the {len(sections)} comparisons here, {len(drawn)} have figures and "
+            f"{min(len(sections), _MOST_SHOWN)} are on this page. The tables of all are in the "
+            f"folder {_FILES}. For another's figures, sweep it alone, which trains nothing.",
+        ]
+    _replace_files(folder / _FILES, dict(_files(sections)))
+    write_text(folder / PAGE, render(sections[:_MOST_SHOWN], missing, notes))
+    return folder / PAGE
+
+
+def _slugs(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for comparison in comparisons:
+        slug = re.sub(r"\W+", "_", comparison.task, flags=re.ASCII)[:40]
+        seen[slug] += 1
+        yield slug if seen[slug] == 1 else f"{slug}-{seen[slug]}"
+
+
+def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
+    if sections:
+        yield from _forms("table1", [(each.tables[0], each.comparison.title) for each in sections])
+    for section in sections:
+        for table in section.tables:
+            yield from _forms(f"{section.slug}/{table.name}", [(table, section.comparison.title)])
+        for figure in section.figures:
+            for suffix, content in figure.files.items():
+                yield f"{section.slug}/{figure.name}.{suffix}", content
+
+
+def _forms(name: str, tables: Sequence[tuple[ReportTable, str]]) -> Iterator[tuple[str, bytes]]:
+    yield f"{name}.md", "\n".join(table.markdown(subject) for table, subject in tables).encode()
+    yield f"{name}.tex", "\n".join(table.latex(subject) for table, subject in tables).encode()
+    yield f"{name}.csv", as_csv(record for table, _ in tables for record in table.records).encode()
+
+
+def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
+    """An earlier report's files go, so that none is taken for current. A user's own stay."""
+    earlier = read_json(folder / _WRITTEN) if (folder / _WRITTEN).exists() else []
+    write_json(folder / _WRITTEN, sorted({*earlier, *files}))
+    for name, content in files.items():
+        with atomic(folder / name) as draft:
+            draft.write_bytes(content)
+    for path in list(folder.rglob("*.*")):
+        if (name := path.relative_to(folder).as_posix()) in earlier and name not in files:
+            path.unlink()
+    write_json(folder / _WRITTEN, sorted(files))

@@ -1,0 +1,1 @@
+"""The tables of the report, and the table that a sweep prints."""

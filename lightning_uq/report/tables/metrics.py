@@ -1,0 +1,107 @@
+"""The tables of metrics, with their intervals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.report.intervals import CLEAR_SIGMAS, difference, estimate, winner
+from lightning_uq.report.quantities import CLASS_SCORES, HEADLINE, QUANTITIES, quantity
+from lightning_uq.report.tables.paper import TABLE_1
+from lightning_uq.report.tables.report_table import Cell, ReportTable, number
+
+_LEGEND = (
+    "Each value is the mean over seeds, then the reach of its 68% interval from resampling the "
+    "test events, then in brackets the standard deviation over seeds. Bold marks a method that "
+    f"beats every other by over {CLEAR_SIGMAS} standard errors, on the same resamples and with "
+    "the seeds' error included."
+)
+_PAPER_HEADINGS = ("Paper: accuracy", "Paper: AUROC", "Paper: W1", "Paper: ECE (%)")
+_PAPER_NOTE = (
+    " The paper's values (Koh, Mishra and Terao, arXiv:2302.03787) are from other data and other "
+    "networks, so they are a guide and not a like-for-like comparison."
+)
+
+
+def main_table(comparison: Comparison) -> ReportTable:
+    table = _metric_table(
+        comparison, "table1", "Accuracy, error detection and calibration", HEADLINE
+    )
+    if not (paper := TABLE_1.get(comparison.task)):
+        return table
+    rows, records = [], []
+    for entry, row, record in zip(comparison.entries, table.rows, table.records, strict=True):
+        theirs = dict(zip(HEADLINE, paper.get(entry.method, ()), strict=False))
+        cells = [
+            Cell(QUANTITIES[m].format(theirs[m], "", m == "accuracy") if theirs else "–")
+            for m in HEADLINE
+        ]
+        rows.append([*row, *cells])
+        records.append({**record, **{f"paper_{m}_other_data": theirs.get(m) for m in HEADLINE}})
+    return replace(
+        table,
+        caption=table.caption + _PAPER_NOTE,
+        headings=[*table.headings, *_PAPER_HEADINGS],
+        rows=rows,
+        records=records,
+        borrowed=len(_PAPER_HEADINGS),
+    )
+
+
+def further_tables(comparison: Comparison) -> Iterator[ReportTable]:
+    if (baseline := comparison.baseline) and len(comparison.entries) > 1:
+        yield _differences(comparison, baseline)
+    others = [metric for metric in QUANTITIES if metric not in HEADLINE]
+    yield _metric_table(comparison, "other_metrics", "The other metrics", others)
+    for prefix, title in CLASS_SCORES.items():
+        if metrics := [key for key in comparison.first.metrics if key.startswith(prefix)]:
+            yield _metric_table(comparison, title.lower(), f"{title} of each class", metrics)
+
+
+def _metric_table(
+    comparison: Comparison, name: str, title: str, metrics: Sequence[str]
+) -> ReportTable:
+    best = {metric: winner(comparison.entries, metric) for metric in metrics}
+    rows, records = [], []
+    for entry in comparison.entries:
+        found = {metric: estimate(entry, metric) for metric in metrics}
+        cells = [number(found[m], quantity(m), is_bold=best[m] is entry) for m in metrics]
+        rows.append([Cell(entry.title), Cell(_runs(entry)), *cells])
+        record = {"task": comparison.task, **comparison.settings, **_names(entry)}
+        record["runs"] = len(entry.runs)
+        for metric, each in found.items():
+            record |= {metric: each.value, f"{metric}_low": each.low, f"{metric}_high": each.high}
+            record |= {f"{metric}_std": each.spread, f"{metric}_best": best[metric] is entry}
+        records.append(record)
+    headings = ["Method", "Runs", *(quantity(metric).heading for metric in metrics)]
+    return ReportTable(name, title, _LEGEND, headings, rows, records)
+
+
+def _differences(comparison: Comparison, baseline: Entry) -> ReportTable:
+    rows, records = [], []
+    for entry in comparison.entries:
+        if entry is not baseline:
+            found = {metric: difference(entry, baseline, metric) for metric in QUANTITIES}
+            cells = [number(d, quantity(m), is_bold=d.is_clear, sign="+") for m, d in found.items()]
+            rows.append([Cell(entry.title), *cells])
+            records += [
+                _names(entry)
+                | {"metric": metric, "difference": each.value, "low": each.low, "high": each.high}
+                | {"error_with_seeds": each.error, "is_clear": each.is_clear}
+                for metric, each in found.items()
+            ]
+    caption = (
+        "Each method less the deterministic one, with the 68% interval from the same resamples of "
+        f"the events. Bold marks a difference, for better or worse, of over {CLEAR_SIGMAS} "
+        "standard errors with the seeds' error included."
+    )
+    headings = ["Method", *(each.heading for each in QUANTITIES.values())]
+    return ReportTable("differences", "Is the difference real?", caption, headings, rows, records)
+
+
+def _names(entry: Entry) -> dict[str, object]:
+    return {"method": entry.method, "title": entry.title}
+
+
+def _runs(entry: Entry) -> str:
+    members = entry.runs[0].metrics.get("members", 1)
+    return f"{len(entry.runs)}" + f" × {members} members" * (members > 1)

@@ -1,0 +1,145 @@
+"""The comparison of methods: the paper's Table 1, as text and as CSV."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from lightning_uq.report.comparison import Comparison
+from lightning_uq.report.quantities import CLASS_SCORES, HEADLINE, QUANTITIES, Quantity, quantity
+from lightning_uq.runtime.files import write_text
+from lightning_uq.runtime.spreadsheet import as_csv
+
+_PRINTED = (*HEADLINE, "ece")
+_CALIBRATED = {
+    "temperature_value": Quantity("Temperature", 0, decimals=2),
+    "temperature_ace": QUANTITIES["ace"],
+    "vector_ace": Quantity("Vector ACE", -1, "%", 2),
+    "conformal_level": Quantity("Set level", 0, decimals=2),
+    "conformal_coverage": Quantity("Coverage", 1),
+    "conformal_size": Quantity("Size", -1, decimals=2),
+}
+_MORE_CALIBRATED = ("temperature_nll", "vector_nll")
+
+
+@dataclass(frozen=True)
+class Row:
+    """Runs that differ only in their seed, each as the content of its `metrics.json`."""
+
+    task: str
+    method: str
+    title: str
+    settings: Mapping[str, str]
+    runs: Sequence[Mapping[str, Any]]
+    folders: Sequence[str] = ()
+    is_ensemble: bool = False
+    failed: int = 0
+
+    def class_scores(self, *prefixes: str) -> list[str]:
+        return [key for run in self.runs[:1] for key in run if key.startswith(prefixes)]
+
+    def summary(self, metric: str) -> tuple[float | None, float | None]:
+        """The mean and the sample standard deviation. One undefined run leaves both undefined."""
+        outer, _, inner = metric.partition("_")
+        is_nested = outer in ("temperature", "vector", "conformal")
+        values = [run.get(outer, {}).get(inner) if is_nested else run[metric] for run in self.runs]
+        is_mixed = len({run.get("conformal", {}).get("level") for run in self.runs}) > 1
+        if None in values or not values or (is_mixed and outer == "conformal"):
+            return None, None
+        return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Sequence[Row]
+    data: Sequence[str]
+    path: Path
+    failures: Mapping[str, str] = field(default_factory=dict)
+    report: Path | None = None
+
+    def __str__(self) -> str:
+        headings = ["Seeds", *(quantity(metric).heading for metric in _PRINTED)]
+        cells = [[_seeds(row), *(_cell(row, m) for m in _PRINTED)] for row in self.rows]
+        tables = [_tabulate("Method", self.rows, headings, cells)]
+        for prefix, title in CLASS_SCORES.items():
+            if rows := [row for row in self.rows if row.class_scores(prefix)]:
+                keys = rows[0].class_scores(prefix)
+                cells = [[_cell(row, key) for key in keys] for row in rows]
+                tables.append(_tabulate(title, rows, [k.removeprefix(prefix) for k in keys], cells))
+        if rows := [row for row in self.rows if row.summary("temperature_value")[0]]:
+            cells = [[_cell(row, key, shown) for key, shown in _CALIBRATED.items()] for row in rows]
+            headings = [shown.heading for shown in _CALIBRATED.values()]
+            tables.append(_tabulate("After calibration", rows, headings, cells))
+        items = " or ".join(sorted({f"{run['items']:,}" for row in self.rows for run in row.runs}))
+        notes = [
+            f"Mean ± standard deviation over seeds, on {items or 0} test items.",
+            *(f"Data: {data}." for data in self.data),
+            *(f"FAILED {title}: {reason}." for title, reason in self.failures.items()),
+            f"All metrics: {self.path}",
+            *[f"Figures and intervals: {self.report}"] * bool(self.report),
+        ]
+        return "\n\n".join([*tables, "\n".join(notes)])
+
+    def records(self) -> list[dict[str, Any]]:
+        """The rows of `results.csv`."""
+        records = [_record(row) for row in self.rows]
+        blank = {key: None for record in records for key in record}
+        return [blank | record for record in records]
+
+    def save(self) -> None:
+        write_text(self.path, as_csv(self.records()))
+
+
+def table_of(comparisons: Sequence[Comparison], path: Path) -> Table:
+    rows = [
+        Row(
+            task=comparison.task,
+            method=entry.method,
+            title=entry.title,
+            settings={**comparison.settings, **entry.settings},
+            runs=[run.metrics for run in entry.runs],
+            folders=[str(run.folder.relative_to(path.parent)) for run in entry.runs if run.folder],
+        )
+        for comparison in comparisons
+        for entry in comparison.entries
+    ]
+    return Table(rows, [comparison.data for comparison in comparisons], path)
+
+
+def _seeds(row: Row) -> str:
+    if not row.runs:
+        return "FAILED"
+    runs, members = len(row.runs), row.runs[0]["members"]
+    count = f"{runs} × {members} member{'s' * (members > 1)}" if row.is_ensemble else str(runs)
+    return f"{count}, {row.failed} FAILED" if row.failed else count
+
+
+def _tabulate(title: str, rows: Sequence[Row], headings: list[str], cells: list[list[str]]) -> str:
+    lines = [
+        [row.title, *row.settings.values(), *more] for row, more in zip(rows, cells, strict=True)
+    ]
+    return tabulate(lines, [title, *rows[0].settings, *headings], disable_numparse=True)
+
+
+def _cell(row: Row, metric: str, shown: Quantity | None = None) -> str:
+    figures = [(shown or quantity(metric)).format(x) for x in row.summary(metric) if x is not None]
+    return " ± ".join(figures[: 1 if metric == "conformal_level" else 2]) or "undefined" * bool(
+        row.runs
+    )
+
+
+def _record(row: Row) -> dict[str, Any]:
+    first = row.runs[0] if row.runs else {}
+    record: dict[str, Any] = {"task": row.task, "method": row.method}
+    record |= row.settings
+    record |= {"runs": len(row.runs), "failed": row.failed}
+    record |= {"members": first.get("members"), "items": first.get("items")}
+    for metric in (*QUANTITIES, *row.class_scores(*CLASS_SCORES)):
+        record[metric], record[f"{metric}_std"] = row.summary(metric)
+    record["folders"] = " ".join(row.folders)
+    for metric in (*_CALIBRATED, *_MORE_CALIBRATED):
+        record[metric], record[f"{metric}_std"] = row.summary(metric)
+    return record

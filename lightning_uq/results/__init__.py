@@ -1,0 +1,1 @@
+"""What a run folder holds: how its results are computed, written and read."""

@@ -1,0 +1,138 @@
+"""The curves and histograms of one test set, on axes that all runs share."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from lightning_uq.results import histograms
+from lightning_uq.results.histograms import Histogram, equal_count_means
+from lightning_uq.results.item_arrays import ItemArrays
+
+# That of a 90:10 split between two classes. An answer with less is called confident.
+_CONFIDENT_ENTROPY = 0.325
+# What the cut on the entropy is chosen to reach, by default.
+TARGET_ACCURACY = 0.99
+SHARES = np.linspace(0, 1, 201)
+
+_CELLS = 2**15
+_ENTROPY_BINS = 32
+_CUTS = 400
+_SMALLEST_ENTROPY = 1e-6
+_PART_BINS = 36
+
+
+class Ranking:
+    """Right and wrong answers, ordered by entropy and by confidence."""
+
+    def __init__(self) -> None:
+        self.entropy, self.confidence, self._nll = Histogram(_CELLS), Histogram(_CELLS), 0.0
+
+    def add(self, rows: ItemArrays) -> None:
+        self.entropy.add_ranked(rows.entropy / np.log(rows.probs.shape[1]), rows.is_right)
+        self.confidence.add_ranked(rows.confidence, rows.is_right)
+        self._nll += rows.nll.sum()
+
+    def metrics(self) -> dict[str, float]:
+        counts, hits = self.confidence.counts[0], self.confidence.hits[0]
+        return {
+            "accuracy": hits.sum() / counts.sum(),
+            "auroc": histograms.auroc(self.entropy)[0],
+            "ace": float(histograms.adaptive_error(counts, hits - self.confidence.sums[0])),
+            "nll": self._nll / counts.sum(),
+        }
+
+
+class EntropyCuts:
+    """How many items, and how many right answers, each of many cuts on the entropy keeps."""
+
+    def __init__(self, classes: int) -> None:
+        self._cuts = np.geomspace(_SMALLEST_ENTROPY, np.log(classes), _CUTS)
+        self._histogram = Histogram(_CUTS)
+
+    def add(self, rows: ItemArrays) -> None:
+        self._histogram.add(self._cuts[:-1].searchsorted(rows.entropy), rows.is_right, rows.entropy)
+
+    def result(self) -> dict[str, np.ndarray]:
+        counts, hits = self._histogram.counts[0], self._histogram.hits[0]
+        kept = {"kept": counts.cumsum().astype(int), "right": hits.cumsum().astype(int)}
+        return {"entropy": self._cuts} | kept
+
+
+class Curves:
+    def __init__(self, classes: int) -> None:
+        self._ranking, self._cuts = Ranking(), EntropyCuts(classes)
+        self._earlier: dict[int, Ranking] = defaultdict(Ranking)
+        self._by_class, self._marginal = Histogram(classes, _CELLS), Histogram(classes, _CELLS)
+        self._entropy_edges = np.linspace(0, np.log(classes), _ENTROPY_BINS + 1)
+        self._entropy, self._categories = Histogram(_ENTROPY_BINS), Histogram(2)
+        self._part_edges = np.geomspace(_SMALLEST_ENTROPY, np.log(classes), _PART_BINS + 1)
+        self._parts = Histogram(_PART_BINS, _PART_BINS)
+
+    def add(self, rows: ItemArrays) -> None:
+        right, entropy = rows.is_right, rows.entropy
+        self._ranking.add(rows)
+        self._cuts.add(rows)
+        self._by_class.add_ranked(rows.confidence, right, rows.label)
+        for label, probs in enumerate(rows.probs.T):
+            self._marginal.add_ranked(probs.clip(max=1), rows.label == label, label)
+        self._entropy.add(np.digitize(entropy, self._entropy_edges[1:-1]), right, entropy)
+        self._categories.add((entropy >= _CONFIDENT_ENTROPY).astype(int), right, entropy)
+        if rows.aleatoric is not None and rows.epistemic is not None:
+            x, y = (
+                np.digitize(p, self._part_edges[1:-1]) for p in (rows.aleatoric, rows.epistemic)
+            )
+            self._parts.add(x * _PART_BINS + y, right, rows.epistemic)
+
+    def add_earlier(self, rows: ItemArrays) -> None:
+        for count in rows.earlier:
+            self._earlier[count].add(rows.after(count))
+
+    def result(self) -> dict[str, Any]:
+        by_class, categories = self._by_class, _right_and_wrong(self._categories)
+        has_parts = self._parts.sums.any()
+        return {
+            "entropy": {"edges": self._entropy_edges, **_right_and_wrong(self._entropy)},
+            **self._along_entropy(),
+            "reliability": _reliability(self._ranking.confidence),
+            "reliability_marginal": _reliability(self._marginal),
+            "ace_by_class": histograms.adaptive_error(
+                by_class.counts, by_class.hits - by_class.sums
+            )[0],
+            "confident_entropy": _CONFIDENT_ENTROPY,
+            "categories": {
+                f"{certainty}_{outcome}": counts[place]
+                for place, certainty in enumerate(("confident", "uncertain"))
+                for outcome, counts in categories.items()
+            },
+            "parts": {"edges": self._part_edges, "items": self._parts.counts[0].astype(int)}
+            if has_parts
+            else None,
+            "earlier": {str(count): each.metrics() for count, each in self._earlier.items()},
+            "cuts": self._cuts.result(),
+        }
+
+    def _along_entropy(self) -> dict[str, np.ndarray]:
+        """At each of `SHARES`: the right answers kept with so many of the wrong ones, and the
+        accuracy of what is left when so many of all are rejected."""
+        counts = _right_and_wrong(self._ranking.entropy)
+        right, wrong = (np.append(0, counts[name].cumsum()) for name in ("right", "wrong"))
+        kept = (1 - SHARES) * (right + wrong)[-1]
+        roc = np.interp(SHARES * wrong[-1], wrong, right) / right[-1]
+        return {
+            "roc": roc if wrong[-1] else np.full(len(SHARES), np.nan),
+            "rejection": np.interp(kept, right + wrong, right) / kept,
+        }
+
+
+def _right_and_wrong(histogram: Histogram) -> dict[str, np.ndarray]:
+    counts, hits = histogram.counts[0].astype(int), histogram.hits[0].astype(int)
+    return {"right": hits, "wrong": counts - hits}
+
+
+def _reliability(histogram: Histogram) -> dict[str, np.ndarray]:
+    counts = histogram.counts[0]
+    return {
+        "stated": equal_count_means(counts, histogram.sums[0]),
+        "observed": equal_count_means(counts, histogram.hits[0]),
+    }

@@ -1,0 +1,71 @@
+"""Labelled items, as the tallies take them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import entr
+
+
+@dataclass(frozen=True)
+class ItemArrays:
+    """One row for each item. A column that the source lacks is None.
+
+    Attributes:
+        event: A number that the items of one event share.
+        earlier: By count, the probabilities and answers after the first members or passes.
+    """
+
+    probs: np.ndarray
+    label: np.ndarray
+    predicted: np.ndarray
+    event: np.ndarray
+    aleatoric: np.ndarray | None = None
+    epistemic: np.ndarray | None = None
+    energy: np.ndarray | None = None
+    earlier: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    @cached_property
+    def is_right(self) -> np.ndarray:
+        return self.predicted == self.label
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        return self.probs[np.arange(len(self)), self.predicted].clip(max=1)
+
+    @cached_property
+    def entropy(self) -> np.ndarray:
+        return entr(self.probs.clip(max=1)).sum(axis=1).clip(0, np.log(self.probs.shape[1]))
+
+    @cached_property
+    def nll(self) -> np.ndarray:
+        likelihood = self.probs[np.arange(len(self)), self.label]
+        return -np.log(likelihood.clip(np.finfo(np.float32).tiny, 1))
+
+    def labelled(self) -> Self:
+        return self.where(self.label >= 0)
+
+    def where(self, kept: np.ndarray) -> Self:
+        earlier = {count: (p[kept], answer[kept]) for count, (p, answer) in self.earlier.items()}
+        columns = {name: values[kept] for name, values in self._columns().items()}
+        return type(self)(**columns, earlier=earlier)
+
+    def after(self, count: int) -> Self:
+        probs, predicted = self.earlier[count]
+        return replace(self, probs=probs, predicted=predicted)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Without `earlier`."""
+        columns = [part._columns() for part in parts]
+        joined = {name: np.concatenate([each[name] for each in columns]) for name in columns[0]}
+        return cls(**joined, earlier={})
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}

@@ -1,0 +1,126 @@
+"""Run folders, found and read without their weights or their data."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from lightning_uq.errors import InputError
+from lightning_uq.runtime.files import read_json, write_json
+from lightning_uq.runtime.progress import progress
+
+RUN_FORMAT = "lightning_uq.run"
+RUN_VERSION = 2
+CALIBRATION = "calibration.json"
+STUDIES = "studies"
+STUDY_VERSION = 1
+MANIFEST = "sweep.json"
+
+_SWEEP_FORMAT = "lightning_uq.sweep"
+_DEEPEST = 5
+_NO_RUNS = ("cache", "networks", "slurm", STUDIES, "wandb")
+
+# One entry of a network's training history: `epoch`, `train/loss`, `val/accuracy` and `val/nll`.
+Epoch = dict[str, float]
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The content of `run.json`."""
+    record = read_json(folder / "run.json")
+    if not isinstance(record, dict) or record.get("format") != RUN_FORMAT:
+        raise InputError(f"{folder / 'run.json'} was not written by lightning_uq")
+    if record["format_version"] > RUN_VERSION:
+        raise InputError(f"{folder} is in a newer format than this release reads; upgrade")
+    if not (folder / "metrics.json").is_file():
+        raise InputError(f"{folder} has lost its metrics.json. Delete the folder and fit again.")
+    return record
+
+
+@dataclass(frozen=True)
+class RunResults:
+    """One model's results. Someone else's predictions have no folder, record or networks."""
+
+    metrics: dict[str, Any]
+    summary: dict[str, Any]
+    folder: Path | None = None
+    record: dict[str, Any] = field(default_factory=dict)
+    networks: list[dict[str, Any]] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        record = read_record(folder)
+        members = (folder / "members" / str(n) for n in range(len(record["networks"])))
+        return cls(
+            read_json(folder / "metrics.json"),
+            read_json(folder / "summary.json"),
+            folder,
+            record,
+            [read_json(member / "network.json") for member in members],
+        )
+
+    def displays(self) -> list[dict[str, Any]]:
+        return read_json(self.folder / "displays.json") if self.folder else []
+
+    def calibration(self) -> dict[str, Any] | None:
+        return self._optional(CALIBRATION)
+
+    def study(self, name: str) -> dict[str, Any] | None:
+        return self._optional(f"{STUDIES}/{name}.json")
+
+    def _optional(self, name: str) -> dict[str, Any] | None:
+        if not (self.folder and (self.folder / name).is_file()):
+            return None
+        content = read_json(self.folder / name)
+        if content.get("study_version", 1) > STUDY_VERSION:
+            raise InputError(f"{self.folder / name} is newer than this release reads; upgrade")
+        return content
+
+
+@dataclass
+class RunIndex:
+    """The runs under a folder, those of its latest sweeps first, and what is missing in words."""
+
+    runs: list[RunResults] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+    def add(self, folder: Path) -> None:
+        try:
+            self.runs.append(RunResults.load(folder))
+        except (InputError, OSError) as error:
+            self.missing.append(f"{folder.name} cannot be read: {error}")
+
+
+def write_manifest(output: Path, titles: Mapping[str, str], failures: Mapping[str, str]) -> None:
+    """What a sweep means to make, and why any of it failed, each by its folder's name."""
+    runs = [{"folder": f, "title": t, "failure": failures.get(f)} for f, t in titles.items()]
+    write_json(output / MANIFEST, {"format": _SWEEP_FORMAT, "format_version": 1, "runs": runs})
+
+
+def find_runs(folder: Path, *, only_planned: bool = False) -> RunIndex:
+    found, planned, others = RunIndex(), [], []
+    for place in _places(folder, depth=0 if only_planned else _DEEPEST):
+        if (place / "run.json").exists():
+            others.append(place)
+        for run in _planned(place):
+            if (place / run["folder"]).exists():
+                planned.append(place / run["folder"])
+            else:
+                state = f"failed: {run['failure']}" if run["failure"] else "has not finished"
+                found.missing.append(f"{run['title']} {state}")
+    for place in progress(list(dict.fromkeys(planned + others)), label="reading", unit="run"):
+        found.add(place)
+    return found
+
+
+def _planned(place: Path) -> list[dict[str, Any]]:
+    manifest = read_json(place / MANIFEST) if (place / MANIFEST).is_file() else None
+    is_ours = isinstance(manifest, dict) and manifest.get("format") == _SWEEP_FORMAT
+    return manifest["runs"] if manifest and is_ours else []
+
+
+def _places(folder: Path, depth: int) -> Iterator[Path]:
+    yield folder
+    if depth and not (folder / "run.json").exists():
+        for inner in sorted(folder.iterdir()):
+            if inner.is_dir() and inner.name not in _NO_RUNS and not inner.name.startswith("."):
+                yield from _places(inner, depth - 1)

@@ -1,0 +1,108 @@
+"""This process's rank among those that share one trial, and communication between them.
+
+In a single process, every function here returns at once.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import distributed
+
+from lightning_uq.runtime.files import building
+from lightning_uq.runtime.progress import hide_progress
+
+Value = TypeVar("Value")
+
+# A rank may wait for as long as another trial takes to train a network that both need.
+_TIMEOUT = timedelta(days=30)
+
+
+@dataclass(frozen=True)
+class RankInfo:
+    """Which of a node's `devices` a process drives, and on which of the `nodes`."""
+
+    local_rank: int = 0
+    devices: int = 1
+    node_rank: int = 0
+    nodes: int = 1
+
+    @property
+    def rank(self) -> int:
+        return self.node_rank * self.devices + self.local_rank
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.devices
+
+
+_current = RankInfo()
+# Python objects travel in a process group on the CPU, apart from the gradients.
+_cpu_group: Any = None
+
+
+def init_process_group(info: RankInfo, init_method: str, *, on_gpus: bool) -> None:
+    global _current, _cpu_group
+    if info.rank:
+        hide_progress()
+    if on_gpus:
+        torch.cuda.set_device(info.local_rank)
+    distributed.init_process_group(
+        "nccl" if on_gpus else "gloo", init_method, rank=info.rank, world_size=info.world_size
+    )
+    _current, _cpu_group = info, distributed.new_group(backend="gloo", timeout=_TIMEOUT)
+
+
+def current() -> RankInfo:
+    return _current
+
+
+def rank_and_world_size() -> tuple[int, int]:
+    return _current.rank, _current.world_size
+
+
+def is_global_zero() -> bool:
+    return _current.rank == 0
+
+
+def broadcast(value: Value | None) -> Value:
+    """Rank 0's value, on every rank."""
+    values = [value]
+    if _cpu_group:
+        distributed.broadcast_object_list(values, 0, _cpu_group)
+    return cast(Value, values[0])
+
+
+def gather(value: Value) -> list[Value]:
+    """On rank 0, every rank's value in order. On the others, an empty list."""
+    if not _cpu_group:
+        return [value]
+    values: list[Any] = [None] * _current.world_size if is_global_zero() else []
+    distributed.gather_object(value, values or None, 0, _cpu_group)
+    return values
+
+
+def all_reduce_sum(*values: float) -> list[float]:
+    """Each value summed over the ranks."""
+    sums = torch.tensor(values, dtype=torch.float64)
+    if _cpu_group:
+        distributed.all_reduce(sums, group=_cpu_group)
+    return sums.tolist()
+
+
+@contextmanager
+def building_together(folder: Path) -> Iterator[Path | None]:
+    """`building` for all ranks at once. Only rank 0 may write in the draft."""
+    with building(folder) if is_global_zero() else nullcontext() as draft:
+        yield broadcast(draft)
+    broadcast(None)
+
+
+def broadcast_buffers(module: torch.nn.Module) -> None:
+    """Give every rank the batch-norm statistics of rank 0."""
+    for buffer in module.buffers() if _cpu_group else ():
+        distributed.broadcast(buffer, 0)

@@ -1,0 +1,25 @@
+"""Files of tensors, written atomically and read without unpickling any code."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_uq.errors import InputError
+from lightning_uq.runtime.files import atomic
+
+
+def save_tensors(content: Any, path: Path) -> None:
+    # Writing to a file itself, torch would report a full disk as a position that is unexpected.
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    with atomic(path) as draft:
+        draft.write_bytes(buffer.getbuffer())
+
+
+def load_tensors(path: Path) -> Any:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # damaged bytes raise every kind
+        raise InputError(f"{path} is missing, damaged, or holds more than tensors") from error

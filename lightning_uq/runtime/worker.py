@@ -1,0 +1,98 @@
+"""A process that makes calls for its parent, one at a time, and ends when the parent does.
+
+Pools from libraries hide which process runs a call and how it died. A rank needs the first, and a
+report on a failed trial needs the second.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from lightning_uq.errors import TrialError
+from lightning_uq.runtime import logs
+from lightning_uq.runtime.processes import follow_parent
+
+_GRACE_SECONDS = 30
+
+
+class Worker:
+    """Its `connection` becomes readable when a call has ended."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self.connection, theirs = Pipe()
+        arguments = (theirs.fileno(), os.getpid(), logs.LOGGER.getEffectiveLevel())
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, *map(str, arguments)],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **env},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                # Standard output is for the parent's results.
+                stdout=2,
+                # Ctrl-C is the parent's to handle, and a group can be stopped whole.
+                process_group=0,
+            )
+
+    def start(self, function: Callable[..., Any], *arguments: Any) -> None:
+        # If it has died, `result` says how.
+        with suppress(ConnectionError):
+            _send(self.connection, (function, arguments))
+
+    def result(self) -> Any:
+        try:
+            value, error = self.connection.recv()
+        except (EOFError, ConnectionError):
+            raise TrialError(_cause_of_death(self._process.wait())) from None
+        if error:
+            raise error
+        return value
+
+    def close(self, *, gently: bool = False) -> None:
+        self.connection.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_GRACE_SECONDS * gently)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+def _send(connection: Connection, message: Any) -> None:
+    # `send` would put tensors in shared memory, which only multiprocessing's own children can open.
+    connection.send_bytes(pickle.dumps(message))
+
+
+def _cause_of_death(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "its process was killed, as happens when memory runs out"
+    how = f"on {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+    return f"its process ended {how}"
+
+
+def _serve(connection: Connection) -> None:
+    while True:
+        try:
+            function, arguments = connection.recv()
+        except (EOFError, ConnectionError):
+            return
+        answer: tuple[Any, Exception | None]
+        try:
+            answer = function(*arguments), None
+        except Exception as error:
+            error.add_note(f"In a worker process:\n{traceback.format_exc()}")
+            answer = None, error
+        _send(connection, answer)
+
+
+if __name__ == "__main__":
+    descriptor, parent, level = map(int, sys.argv[1:])
+    follow_parent(parent)
+    os.set_inheritable(descriptor, False)
+    with logs.showing(level):
+        _serve(Connection(descriptor))

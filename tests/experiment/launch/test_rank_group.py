@@ -1,0 +1,131 @@
+"""Several devices, as real processes on gloo."""
+
+import socket
+import sys
+from contextlib import ExitStack
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+
+from lightning_uq import InputError
+from lightning_uq.data import write_events
+from lightning_uq.experiment import evaluate, fit, load_config, predict, sweep
+from lightning_uq.experiment.config.builders import build_data
+from lightning_uq.experiment.evaluation.inference import infer
+from lightning_uq.experiment.launch.rank_group import RankGroup
+from lightning_uq.experiment.runs import Run
+from lightning_uq.runtime import ranks
+from lightning_uq.runtime.files import read_json
+from lightning_uq.runtime.tensor_files import load_tensors
+from lightning_uq.strategies import STRATEGIES
+from tests.commands import output_of, run, started
+from tests.factories import read_predictions
+
+pytestmark = pytest.mark.slow
+
+TINY_CNN = ["model.depth=2", "model.filters=4", "data.batch_size=4", "trainer.max_epochs=1"]
+
+
+def drawn_for_training(config, seed):
+    data = build_data(config).for_training(seed, resample=True, first_epoch=0)
+    return ranks.gather([draw.events for draw in data.train_dataloader().sampler])
+
+
+def history(folder):
+    (path,) = folder.glob("*/members/0/network.json")
+    return read_json(path)["history"]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+@pytest.mark.parametrize("task", ["mpv", "single", "segmentation"])
+def test_every_method_trains_on_two_ranks_and_one_rank_confirms_its_test(
+    quick, multi_events, tmp_path, task
+):
+    if task != "mpv":
+        write_events(tmp_path / "few.h5", multi_events[:16])
+        quick = [word for word in quick if not word.startswith("model.")]
+        quick += [*TINY_CNN, f"data.path={tmp_path / 'few.h5'}"]
+    settings = ["trainer.devices=2", "launch.parallel=1", "seed=[0,1]", "data.test_batch_size=1"]
+    settings += [f"method=[{','.join(STRATEGIES)}]", "mc_dropout.passes=3", "variational.passes=2"]
+    table = sweep(task, [*quick, *settings])
+    assert [row.method for row in table.rows] == list(STRATEGIES)
+    for row in table.rows:
+        again = evaluate(table.path.parent / row.folders[0], ["trainer.devices=1"])
+        assert again == row.runs[0] | {"seen_events": 0}
+
+
+def test_two_ranks_evaluate_under_a_shift_and_on_unknowns_as_one_does(quick):
+    trained = fit(load_config("mpv", [*quick, "method=mc_dropout", "data.leave_out=pion"]))
+    words = ["shift.noise_mev=0.1", "data.test_batch_size=3"]
+    one, two = (evaluate(trained, [*words, f"trainer.devices={count}"]) for count in (1, 2))
+    assert one == two
+    assert one["ood"]["unknown_items"]
+
+
+@pytest.mark.parametrize(("devices", "batch"), [(2, 7), (3, 7), (3, 1000)])
+def test_the_number_of_ranks_changes_no_prediction(quick, small_store, tmp_path, devices, batch):
+    """60 events make nine uneven batches of 7, or one of 1,000, which leaves two ranks idle."""
+    trained = fit(load_config("mpv", [*quick, "method=mc_dropout"]))
+    files = []
+    for count in (1, devices):
+        settings = [f"trainer.devices={count}", f"data.test_batch_size={batch}"]
+        predict(trained.path, [small_store], tmp_path / f"{count}.h5", settings)
+        files.append(read_predictions(tmp_path / f"{count}.h5"))
+    np.testing.assert_equal(*files)
+    assert len(set(zip(files[1]["event"], files[1]["item"], strict=True))) == len(files[1]["item"])
+
+
+@pytest.mark.parametrize("batch", [2, 5], ids=["an idle rank", "uneven shares"])
+def test_each_validation_event_counts_once(quick, tmp_path, batch):
+    settings = [f"data.batch_size={batch}", "trainer.max_epochs=1", "data.test_batch_size=4"]
+    config = load_config("mpv", [*quick, *settings, "trainer.devices=3"])
+    trained = fit(config)
+    weights = [load_tensors(trained.path / "members/0/weights.pt")]
+    answers = list(infer(config, weights, build_data(config).val_dataloader()))
+    label = np.concatenate([each.label for each in answers])
+    probs = torch.cat([each.prediction.probs for each in answers]).numpy()[label >= 0]
+    label = label[label >= 0]
+    (epoch,) = history(tmp_path / "out")
+    assert epoch["val/accuracy"] == pytest.approx(np.mean(probs.argmax(1) == label))
+    assert epoch["val/nll"] == pytest.approx(-np.log(probs[range(len(label)), label]).mean(), 1e-5)
+
+
+def test_the_ranks_split_one_bootstrap_resample(quick):
+    config = load_config("mpv", quick)
+    (alone,) = drawn_for_training(config, 3)
+    shared = deepcopy(config)
+    shared.trainer.devices = "2"
+    with RankGroup(shared, {}) as crew:
+        first, second = crew.run(drawn_for_training, shared, 3)
+    assert [sorted(a + b) for a, b in zip(first, second, strict=True)] == list(map(sorted, alone))
+    assert {len(batch) for batch in first + second} == {8}
+    assert len(set(np.ravel(alone))) < np.size(alone)
+
+
+def test_two_nodes_and_torchrun_train_what_two_devices_do(quick, tmp_path):
+    expected = fit(load_config("mpv", [*quick, "trainer.devices=2"]))
+    command = ["fit", "--config", "mpv", *quick]
+    env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
+    with ExitStack() as stack:
+        words = [*command, "trainer.num_nodes=2", f"output={tmp_path / 'nodes'}"]
+        nodes = [stack.enter_context(started(*words, env=env | {"NODE_RANK": n})) for n in "01"]
+        for node in nodes:
+            output_of(node)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "-m", "lightning_uq"]
+    words = [*command, "trainer.devices=2", f"output={tmp_path / 'torchrun'}"]
+    run(*words, program=torchrun, env={"GLOO_SOCKET_IFNAME": "lo"})
+    for name in ("nodes", "torchrun"):
+        assert Run(tmp_path / name / expected.path.name).metrics == expected.metrics
+
+
+def test_several_nodes_need_a_meeting_point(quick):
+    with pytest.raises(InputError, match="start this command on each node"):
+        fit(load_config("mpv", [*quick, "trainer.num_nodes=2"]))
