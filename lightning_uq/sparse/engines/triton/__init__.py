@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from lightning_uq.sparse.engines.numba import kernels
+from lightning_uq.sparse.engines.triton import kernels
 from lightning_uq.sparse.keys import neighbour_table
 from lightning_uq.sparse.sites import KeyedSites
 
