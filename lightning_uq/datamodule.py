@@ -14,7 +14,7 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from lightning_uq.data.event import UNKNOWN
-from lightning_uq.data.inputs.converter import describe_notes
+from lightning_uq.data.inputs.converter import format_notes
 from lightning_uq.data.loading.config import DataConfig
 from lightning_uq.data.loading.dataset import DataSource, ItemDataset
 from lightning_uq.data.loading.fingerprint import digest_of
@@ -65,7 +65,7 @@ class EventDataModule(LightningDataModule):
             calibration_fraction=config.calibration_fraction or 0,
             min_val=config.min_val_events,
             seed=config.split_seed,
-            most_train=config.max_train_events,
+            max_train=config.max_train_events,
         )
         self._seed = self._first_epoch = 0
 
@@ -87,7 +87,7 @@ class EventDataModule(LightningDataModule):
         idle = {
             "events have nothing to score, and are skipped": int((self.dataset.scored == 0).sum())
         }
-        return describe_notes({**self.dataset.notes, **idle})
+        return format_notes({**self.dataset.notes, **idle})
 
     def split_digest(self) -> str:
         parts = [events.astype("<i8").tobytes() for events in vars(self.split).values()]
@@ -203,7 +203,7 @@ class EventDataModule(LightningDataModule):
 
 
 def _batch(dataset: ItemDataset, spec: BatchSpec) -> Any:
-    batch = dataset.batch(spec.events, spec.variations)
+    batch = dataset.batch(spec.events, spec.augment_seeds)
     if spec.is_filler:
         batch.label.fill_(UNKNOWN)
         batch.event.fill_(UNKNOWN)

@@ -52,7 +52,7 @@ class Calibration:
     notes: list[str]
     new_images: list[int] = field(default_factory=list)
 
-    def unguaranteed(self, reason: str) -> Self:
+    def without_guarantee(self, reason: str) -> Self:
         note = f"The sets' coverage is not guaranteed, since {reason}"
         return replace(self, guaranteed=False, notes=[*self.notes, note])
 

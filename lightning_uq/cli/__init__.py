@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from lightning_uq.cli.parser import build_parser
 from lightning_uq.errors import InputError, TrialError
 from lightning_uq.runtime import logs
-from lightning_uq.runtime.processes import PARENT_VARIABLE, follow_parent
+from lightning_uq.runtime.processes import PARENT_VARIABLE, exit_with_parent
 
 __all__ = ["main"]
 
@@ -27,10 +27,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         hint = ". Settings go without dashes, as key=value" * hasattr(arguments, "words")
         parser.error(f"unrecognised arguments: {' '.join(extra)}{hint}")
     if parent := os.environ.pop(PARENT_VARIABLE, None):
-        follow_parent(int(parent))
+        exit_with_parent(int(parent))
 
     try:
-        with logs.showing(logging.INFO), _unwinding_on_sigterm():
+        with logs.log_to_stderr(logging.INFO), _unwinding_on_sigterm():
             print(arguments.command(arguments))
     except (InputError, OSError, TrialError) as error:
         print(f"error: {error}", file=sys.stderr)

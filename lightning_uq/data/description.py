@@ -9,7 +9,7 @@ import numpy as np
 
 from lightning_uq.data import labels
 from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, Event
-from lightning_uq.data.event_files import Events, Location, find_files, spans_of
+from lightning_uq.data.event_files import Events, Location, entry_chunks, find_files
 from lightning_uq.data.inputs.converter import typical_energy
 from lightning_uq.data.readers.base import EventFile, Notes
 from lightning_uq.data.readers.products import Products
@@ -19,9 +19,9 @@ from lightning_uq.runtime.progress import progress
 
 # Each task's check of an event, and the counts in which it must find something to score.
 _NEEDS = {
-    "single": (labels.need_image_classes, "particles"),
-    "segmentation": (labels.need_semantic, "semantic"),
-    "mpv": (labels.need_grouped_classes, "particles"),
+    "single": (labels.require_image_classes, "particles"),
+    "segmentation": (labels.require_semantic, "semantic"),
+    "mpv": (labels.require_grouped_classes, "particles"),
 }
 _CLASSES = {"semantic": SEMANTIC_CLASSES, "particles": PARTICLE_CLASSES}
 _UNKNOWN = {
@@ -76,7 +76,7 @@ def describe(
 ) -> dict[str, Any]:
     """Read every event of some files, and so check them. docs/data.md lists the keys."""
     events = Events(find_files(path), products)
-    spans = [(file, span) for file in events.files for span in spans_of(len(file))]
+    spans = [(file, span) for file in events.files for span in entry_chunks(len(file))]
     total = _Tally()
     with progress(label="reading", unit="event", total=len(events)) as bar:
         for tally in map_on_cores(_tally, spans):

@@ -137,7 +137,7 @@ def check_energies(energy: np.ndarray) -> None:
         raise InputError(f"voxel {voxel} has energy {energy[voxel]}; it must be 0 or more")
 
 
-def commonest(owner: np.ndarray, semantic: np.ndarray, owners: int) -> np.ndarray:
+def majority_class(owner: np.ndarray, semantic: np.ndarray, owners: int) -> np.ndarray:
     """The most common semantic class among each owner's voxels, or −1 if none has one."""
     known, classes = (owner >= 0) & (semantic >= 0), len(SEMANTIC_CLASSES)
     cells = owner[known].astype(np.int64) * classes + semantic[known]

@@ -85,7 +85,7 @@ def _is_data(path: Path, is_named: bool) -> bool:
     return is_named or path.suffix.lower() in _SUFFIXES or is_hdf5_or_root(path)
 
 
-def spans_of(events: int) -> list[range]:
+def entry_chunks(events: int) -> list[range]:
     """A file's entries, in pieces of work for several processes."""
     size = max(_SMALLEST_SPAN, -(-events // _MOST_SPANS))
     return [range(events)[first : first + size] for first in range(0, events, size)]

@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from lightning_uq.data.event import UNKNOWN, Event, Particles, Semantic, commonest
+from lightning_uq.data.event import UNKNOWN, Event, Particles, Semantic, majority_class
 from lightning_uq.errors import InputError
 
 
-def need_semantic(event: Event) -> None:
+def require_semantic(event: Event) -> None:
     if event.semantic is None:
         raise InputError("this task needs semantic labels, which the file lacks")
 
 
-def need_grouping(event: Event) -> np.ndarray:
+def require_grouping(event: Event) -> np.ndarray:
     if event.particle is None:
         raise InputError("this task needs voxels grouped into particles, which the file lacks")
     return event.particle
 
 
-def need_classes(event: Event) -> None:
+def require_classes(event: Event) -> None:
     if event.particles is None or event.particles.pid is None:
         raise InputError(
             "this task needs particle classes, which the file lacks (PILArNet-M has them from "
@@ -25,15 +25,15 @@ def need_classes(event: Event) -> None:
         )
 
 
-def need_grouped_classes(event: Event) -> None:
-    need_classes(event)
-    need_grouping(event)
+def require_grouped_classes(event: Event) -> None:
+    require_classes(event)
+    require_grouping(event)
 
 
-def need_image_classes(event: Event) -> None:
-    need_classes(event)
+def require_image_classes(event: Event) -> None:
+    require_classes(event)
     if len(event) and not has_one_primary(event):
-        need_grouping(event)
+        require_grouping(event)
 
 
 def has_one_primary(event: Event) -> bool:
@@ -45,13 +45,15 @@ def particle_table(event: Event) -> Particles:
     """The event's own table, or else what its voxels say about its particles."""
     if event.particles is not None:
         return event.particles
-    particle = need_grouping(event)
+    particle = require_grouping(event)
     semantic = np.full(len(event), UNKNOWN) if event.semantic is None else event.semantic
-    return Particles(shape=commonest(particle, semantic, int(particle.max(initial=UNKNOWN)) + 1))
+    return Particles(
+        shape=majority_class(particle, semantic, int(particle.max(initial=UNKNOWN)) + 1)
+    )
 
 
 def particle_sizes(event: Event, truth: Particles) -> np.ndarray:
-    return np.bincount(need_grouping(event).astype(np.int64) + 1, minlength=len(truth) + 1)[1:]
+    return np.bincount(require_grouping(event).astype(np.int64) + 1, minlength=len(truth) + 1)[1:]
 
 
 def is_track_or_shower(truth: Particles) -> np.ndarray:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from lightning_uq.data.event import Event
 from lightning_uq.data.event_files import Events, Location, find_files
-from lightning_uq.data.inputs.converter import describe_notes
+from lightning_uq.data.inputs.converter import format_notes
 from lightning_uq.data.loading.splits import folder_roles
 from lightning_uq.data.readers.base import Notes
-from lightning_uq.data.readers.containers import check_replaceable, naming
+from lightning_uq.data.readers.containers import add_file_to_errors, check_replaceable
 from lightning_uq.data.readers.products import Products
 from lightning_uq.data.readers.store import write_events
 from lightning_uq.errors import InputError
@@ -36,7 +36,7 @@ def prepare(
         )
     notes: Notes = Counter()
     count = write_events(output, _alike(events, notes), provenance={"generator": "prepare"})
-    for line in describe_notes(notes):
+    for line in format_notes(notes):
         _log.info(f"Note: {line}.")
     return count
 
@@ -47,7 +47,7 @@ def _alike(events: Events, notes: Notes) -> Iterator[Event]:
         if not index:
             first, expected = events.files[file].path, _labels(event)
         if differing := _labels(event) ^ expected:
-            with naming(events.files[file].path, entry):
+            with add_file_to_errors(events.files[file].path, entry):
                 raise InputError(
                     f"it differs from {first} in having {', '.join(sorted(differing))}. "
                     "The events of one store have the same labels, so prepare the two apart."

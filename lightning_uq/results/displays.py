@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_uq.data.loading.dataset import Picture
+from lightning_uq.data.loading.dataset import EventDisplay
 from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime.files import to_jsonable
 
@@ -57,7 +57,7 @@ class EventDisplays:
                     self._kept[kind].append(_Candidate(score[best], events[best], part, item[own]))
             self._kept[kind] = heapq.nlargest(_EVENTS_OF_A_KIND, self._kept[kind])
 
-    def result(self, picture_of: Callable[[int], Picture | None]) -> list[dict[str, Any]]:
+    def result(self, picture_of: Callable[[int], EventDisplay | None]) -> list[dict[str, Any]]:
         """The content of `displays.json`."""
         return [
             to_jsonable({"kind": kind} | _display(each, picture), digits=3)
@@ -67,7 +67,7 @@ class EventDisplays:
         ]
 
 
-def _display(candidate: _Candidate, picture: Picture) -> dict[str, Any]:
+def _display(candidate: _Candidate, picture: EventDisplay) -> dict[str, Any]:
     rows, voxels = candidate.rows, len(picture.coords)
     shown = np.linspace(0, voxels - 1, min(voxels, _MOST_VOXELS)).round().astype(int)
     owner = picture.item[shown]

@@ -33,7 +33,7 @@ def atomic(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def building(folder: Path) -> Iterator[Path | None]:
+def build_once(folder: Path) -> Iterator[Path | None]:
     """A draft to fill, which then becomes `folder`, or None if that exists.
 
     Of several processes that ask at once, one builds and the others wait for it. The system frees

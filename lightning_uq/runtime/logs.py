@@ -14,7 +14,7 @@ class _Formatter(logging.Formatter):
 
 
 @contextmanager
-def showing(level: int) -> Iterator[None]:
+def log_to_stderr(level: int) -> Iterator[None]:
     handler, before = logging.StreamHandler(sys.stderr), LOGGER.level
     handler.setFormatter(_Formatter())
     LOGGER.addHandler(handler)

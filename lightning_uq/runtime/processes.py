@@ -25,7 +25,7 @@ def thread_limits(threads: int) -> dict[str, str]:
     return limits | {"OPENBLAS_NUM_THREADS": "1"}
 
 
-def follow_parent(parent: int) -> None:
+def exit_with_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed outright."""
 
     def watch() -> None:
@@ -51,7 +51,7 @@ def map_on_cores(
             # Unlike the standard library's pool, this does not import the user's script again.
             pool = ProcessPoolExecutor(
                 min(workers, left),
-                initializer=follow_parent,
+                initializer=exit_with_parent,
                 initargs=(os.getpid(),),
                 # A job may well hold more than loky takes for a leak.
                 env=thread_limits(1) | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import distributed
 
-from lightning_uq.runtime.files import building
+from lightning_uq.runtime.files import build_once
 from lightning_uq.runtime.progress import hide_progress
 
 Value = TypeVar("Value")
@@ -96,8 +96,8 @@ def all_reduce_sum(*values: float) -> list[float]:
 
 @contextmanager
 def building_together(folder: Path) -> Iterator[Path | None]:
-    """`building` for all ranks at once. Only rank 0 may write in the draft."""
-    with building(folder) if is_global_zero() else nullcontext() as draft:
+    """`build_once` for all ranks at once. Only rank 0 may write in the draft."""
+    with build_once(folder) if is_global_zero() else nullcontext() as draft:
         yield broadcast(draft)
     broadcast(None)
 

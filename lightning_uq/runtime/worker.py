@@ -17,7 +17,7 @@ from typing import Any
 
 from lightning_uq.errors import TrialError
 from lightning_uq.runtime import logs
-from lightning_uq.runtime.processes import follow_parent
+from lightning_uq.runtime.processes import exit_with_parent
 
 _GRACE_SECONDS = 30
 
@@ -54,10 +54,10 @@ class Worker:
             raise error
         return value
 
-    def close(self, *, gently: bool = False) -> None:
+    def close(self, *, graceful: bool = False) -> None:
         self.connection.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_GRACE_SECONDS * gently)
+            self._process.wait(_GRACE_SECONDS * graceful)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
@@ -92,7 +92,7 @@ def _serve(connection: Connection) -> None:
 
 if __name__ == "__main__":
     descriptor, parent, level = map(int, sys.argv[1:])
-    follow_parent(parent)
+    exit_with_parent(parent)
     os.set_inheritable(descriptor, False)
-    with logs.showing(level):
+    with logs.log_to_stderr(level):
         _serve(Connection(descriptor))

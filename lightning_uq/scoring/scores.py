@@ -11,7 +11,7 @@ import torch
 
 from lightning_uq.data.event import SEMANTIC_CLASSES
 from lightning_uq.data.event_files import Location
-from lightning_uq.data.readers.containers import blaming, container_of, open_hdf5
+from lightning_uq.data.readers.containers import container_of, open_hdf5, wrap_read_errors
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.collection import StandardMetrics
 from lightning_uq.report.builder import write_report
@@ -74,7 +74,7 @@ def open_predictions(path: Path) -> Iterator[PredictionFile]:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a file, such as a run's predictions.h5.")
     container = container_of(path)
-    with blaming(path), ExitStack() as stack:
+    with wrap_read_errors(path), ExitStack() as stack:
         if container == "hdf5":
             file = stack.enter_context(open_hdf5(path))
             yield from_spine(file) if is_spine(file) else from_hdf5(file)

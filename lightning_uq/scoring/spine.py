@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from lightning_uq.data.event import PARTICLE_CLASSES, UNKNOWN
-from lightning_uq.data.inputs.converter import describe_notes
+from lightning_uq.data.inputs.converter import format_notes
 from lightning_uq.errors import InputError
 from lightning_uq.scoring.blocks import Block, PredictionFile
 
@@ -100,5 +100,5 @@ def _blocks(reco: _Product, truth: _Product, events: int, classes: int) -> Itera
             lambda row, e=event, rows=rows: f"event {e}, particle {rows[row]}",  # type: ignore[misc]
             event=np.full(len(rows), event),
         )
-    for line in describe_notes(notes):
+    for line in format_notes(notes):
         _log.warning(f"{line}.")

@@ -50,11 +50,11 @@ _SINGLE = (
     _Species((2212,), (50, 400)),
 )
 # From 100 MeV, a deuteron crosses enough voxels to be a track.
-_STRANGERS = {
+_OOD_PARTICLES = {
     "kaon": _Species((321, -321), (50, 1000)),
     "deuteron": _Species((DEUTERON,), (100, 600)),
 }
-STRANGERS = (*_STRANGERS, "pair")
+OOD_SPECIES = (*_OOD_PARTICLES, "pair")
 _WIDEST_PAIR_DEGREES = 5
 # Shares of the image's width, on each side, in which nothing starts.
 _MULTI_MARGIN = 0.05
@@ -76,13 +76,13 @@ def single(rng: np.random.Generator, width: float) -> list[Primary]:
     return [_emit(rng, kind, _place(rng, width, _SINGLE_MARGIN), 0)]
 
 
-def with_stranger(
+def add_ood_particle(
     rng: np.random.Generator, primaries: list[Primary], species: str
 ) -> list[Primary]:
-    """A lone particle makes way for one of `STRANGERS`, and a vertex gains one."""
+    """A lone particle makes way for one of `OOD_SPECIES`, and a vertex gains one."""
     vertex, kept = primaries[0].position, primaries * (len(primaries) > 1)
     if species != "pair":
-        return [*kept, _emit(rng, _STRANGERS[species], vertex, 0)]
+        return [*kept, _emit(rng, _OOD_PARTICLES[species], vertex, 0)]
     # Two charged particles of different classes. Two electrons would be a photon's conversion.
     kinds = rng.choice(len(_SINGLE) - 1, 2, replace=False) + 1
     first, second = (replace(_emit(rng, _SINGLE[n], vertex, 0), is_of_pair=True) for n in kinds)

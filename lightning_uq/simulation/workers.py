@@ -17,10 +17,10 @@ from lightning_uq.data import Event, write_events
 from lightning_uq.data.labels import particle_sizes, particle_table
 from lightning_uq.data.readers.containers import warn_if_misnamed
 from lightning_uq.errors import InputError
-from lightning_uq.runtime.processes import follow_parent
+from lightning_uq.runtime.processes import exit_with_parent
 from lightning_uq.runtime.progress import progress
 from lightning_uq.runtime.settings import MAX_SEED
-from lightning_uq.simulation.generators import GENERATORS, PITCH_MM, STRANGERS, with_stranger
+from lightning_uq.simulation.generators import GENERATORS, OOD_SPECIES, PITCH_MM, add_ood_particle
 from lightning_uq.simulation.labelling import label_image
 from lightning_uq.simulation.physics_data import check_installed
 
@@ -56,8 +56,8 @@ def simulate(
     """
     if kind not in GENERATORS:
         raise InputError(f"the kind of event must be {' or '.join(GENERATORS)}, not '{kind}'")
-    if species not in (None, *STRANGERS):
-        raise InputError(f"species must be one of {', '.join(STRANGERS)}, not '{species}'")
+    if species not in (None, *OOD_SPECIES):
+        raise InputError(f"species must be one of {', '.join(OOD_SPECIES)}, not '{species}'")
     if not 1 <= events <= _MAX_EVENTS:
         raise InputError(f"events must be from 1 to {_MAX_EVENTS:,}, not {events}")
     if not 0 <= seed <= MAX_SEED:
@@ -97,7 +97,7 @@ def _in_parallel(
 
 
 def _prepare_worker(parent: int) -> None:
-    follow_parent(parent)
+    exit_with_parent(parent)
     # Geant4 prints pages of tables. Its errors go to standard error, which stays open.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
@@ -112,11 +112,11 @@ def _cube(width_mm: float) -> "ArgonCube":
 def _simulate_event(kind: str, species: str | None, seed: int, number: int) -> Event:
     generator = GENERATORS[kind]
     width = generator.pixels * PITCH_MM
-    stream = [STRANGERS.index(species) + 1] if species else []
+    stream = [OOD_SPECIES.index(species) + 1] if species else []
     rng = np.random.default_rng([generator.pixels, seed, number, *stream])
     while True:
         primaries = generator.draw(rng, width)
-        primaries = with_stranger(rng, primaries, species) if species else primaries
+        primaries = add_ood_particle(rng, primaries, species) if species else primaries
         event = label_image(_cube(width).transport(primaries, rng), primaries, generator.pixels)
         # A lone photon can leave without converting, and such an image has nothing to classify.
         truth = particle_table(event)

@@ -1,14 +1,14 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from lightning_uq.runtime.files import building
+from lightning_uq.runtime.files import build_once
 
 
 def test_a_folder_asked_for_at_once_is_built_once_and_seen_whole(tmp_path):
     builds = []
 
     def ask(_):
-        with building(tmp_path / "shared") as draft:
+        with build_once(tmp_path / "shared") as draft:
             if draft:
                 builds.append(draft)
                 time.sleep(0.1)

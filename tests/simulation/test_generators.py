@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lightning_uq.simulation.generators import multi, single, with_stranger
+from lightning_uq.simulation.generators import add_ood_particle, multi, single
 
 
 def test_multi_follows_the_mpv_and_mpr_tables():
@@ -38,7 +38,7 @@ def test_single_particles_are_balanced_and_isotropic():
 def test_a_pair_is_two_unlike_charged_particles_from_one_point_within_five_degrees():
     rng = np.random.default_rng(0)
     for _ in range(200):
-        first, second = with_stranger(rng, single(rng, 100.0), "pair")
+        first, second = add_ood_particle(rng, single(rng, 100.0), "pair")
         assert len({abs(first.pdg), abs(second.pdg)} - {22}) == 2
         assert (first.position == second.position).all()
         assert np.linalg.norm(second.direction) == pytest.approx(1)

@@ -17,7 +17,7 @@ Arrays = dict[str, np.ndarray]
 _FAR_FACTOR = 3
 # A smaller file may hold one proton, and says little about the energy scale.
 _TELLING_VOXELS = 1000
-_FACTS = np.dtype(
+_STATS_DTYPE = np.dtype(
     [("scored", "<i4"), ("image", "<i8"), ("traits", "u1"), ("voxels", "<i4"), ("energy", "<f4")]
 )
 
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Trait:
+class InputProperty:
     """A way in which inputs can differ between training and testing, and what to do if so."""
 
     name: str
@@ -39,12 +39,12 @@ class Converter(Protocol):
     Attributes:
         identity: All that the arrays depend on, with a revision to raise when the code changes.
         columns: The type of one row of each array.
-        traits: What `has_traits` chooses between.
+        input_properties: What `property_flags` chooses between.
     """
 
     identity: Any
     columns: dict[str, np.dtype]
-    traits: tuple[Trait, ...]
+    input_properties: tuple[InputProperty, ...]
 
     def check_labels(self, event: Event) -> None:
         """Raise an InputError if the event lacks the labels to train and test on."""
@@ -52,7 +52,7 @@ class Converter(Protocol):
     def convert(self, event: Event, notes: Notes) -> Arrays:
         """Items without a label get −1. What is left out is counted in `notes`, by reason."""
 
-    def has_traits(self, event: Event) -> Sequence[bool]: ...
+    def property_flags(self, event: Event) -> Sequence[bool]: ...
 
     def voxel_items(self, event: Event) -> np.ndarray:
         """For each voxel, the `item` that it is part of."""
@@ -63,13 +63,15 @@ def convert_event(converter: Converter, event: Event, notes: Notes) -> tuple[Arr
     arrays = converter.convert(event, notes)
     arrays = {name: arrays[name].astype(dtype.base) for name, dtype in converter.columns.items()}
     scored = np.count_nonzero(arrays["label"] >= 0)
-    traits = sum(flag << bit for bit, flag in enumerate(converter.has_traits(event)))
+    input_properties = sum(flag << bit for bit, flag in enumerate(converter.property_flags(event)))
     energy = np.median(event.energy) if len(event) else 0
-    return arrays, np.array([(scored, image_digest(event), traits, len(event), energy)], _FACTS)
+    return arrays, np.array(
+        [(scored, image_digest(event), input_properties, len(event), energy)], _STATS_DTYPE
+    )
 
 
-def join_facts(parts: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate([np.zeros(0, _FACTS), *parts])
+def concat_stats(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, _STATS_DTYPE), *parts])
 
 
 def typical_energy(medians: np.ndarray, voxels: np.ndarray) -> float | None:
@@ -79,33 +81,38 @@ def typical_energy(medians: np.ndarray, voxels: np.ndarray) -> float | None:
     return float(np.quantile(medians, 0.5, weights=voxels.astype(float), method="inverted_cdf"))
 
 
-def profile(facts: np.ndarray, traits: Sequence[Trait]) -> dict[str, Any]:
+def profile(stats: np.ndarray, input_properties: Sequence[InputProperty]) -> dict[str, Any]:
     """What some events' inputs are like, as a run records it."""
-    flags = facts["traits"][facts["voxels"] > 0]
+    flags = stats["traits"][stats["voxels"] > 0]
     return {
         "traits": {
-            trait.name: " and ".join(trait.values[flag] for flag in np.unique(flags >> bit & 1))
-            for bit, trait in enumerate(traits)
+            prop.name: " and ".join(prop.values[flag] for flag in np.unique(flags >> bit & 1))
+            for bit, prop in enumerate(input_properties)
         },
-        "typical_energy": typical_energy(facts["energy"], facts["voxels"]),
+        "typical_energy": typical_energy(stats["energy"], stats["voxels"]),
     }
 
 
 def warn_if_unlike(
-    trained: Mapping[str, Any], facts: Mapping[Path, np.ndarray], traits: Sequence[Trait]
+    trained: Mapping[str, Any],
+    stats: Mapping[Path, np.ndarray],
+    input_properties: Sequence[InputProperty],
 ) -> None:
     """Compare the `profile` of a training with the facts about each file's events."""
-    now, then = profile(join_facts(list(facts.values())), traits), trained["typical_energy"]
-    for trait in traits:
-        value = now["traits"][trait.name]
-        if value and (before := trained["traits"].get(trait.name, value)) != value:
+    now, then = (
+        profile(concat_stats(list(stats.values())), input_properties),
+        trained["typical_energy"],
+    )
+    for prop in input_properties:
+        value = now["traits"][prop.name]
+        if value and (before := trained["traits"].get(prop.name, value)) != value:
             _log.warning(
-                f"The training has {before} {trait.name}, but these events have {value} ones. "
-                f"{trait.advice}"
+                f"The training has {before} {prop.name}, but these events have {value} ones. "
+                f"{prop.advice}"
             )
     energies = {
         str(path): typical_energy(rows["energy"], rows["voxels"])
-        for path, rows in facts.items()
+        for path, rows in stats.items()
         if rows["voxels"].sum() >= _TELLING_VOXELS
     } | {"these events": now["typical_energy"]}
     for name, energy in energies.items():
@@ -118,5 +125,5 @@ def warn_if_unlike(
             return
 
 
-def describe_notes(notes: Mapping[str, int]) -> list[str]:
+def format_notes(notes: Mapping[str, int]) -> list[str]:
     return [f"{count:,} {reason}" for reason, count in sorted(notes.items()) if count]

@@ -19,13 +19,13 @@ class _Relabelled:
     def __init__(self, converter: Converter, classes: Sequence[int]) -> None:
         self._inner, self._classes = converter, sorted(classes)
         self.identity = [converter.identity, self._name, self._classes]
-        self.columns, self.traits = converter.columns, converter.traits
+        self.columns, self.input_properties = converter.columns, converter.input_properties
 
     def check_labels(self, event: Event) -> None:
         self._inner.check_labels(event)
 
-    def has_traits(self, event: Event) -> Sequence[bool]:
-        return self._inner.has_traits(event)
+    def property_flags(self, event: Event) -> Sequence[bool]:
+        return self._inner.property_flags(event)
 
     def voxel_items(self, event: Event) -> np.ndarray:
         return self._inner.voxel_items(event)

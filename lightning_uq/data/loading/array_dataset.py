@@ -17,7 +17,7 @@ from lightning_uq.data.event_files import find_files
 from lightning_uq.data.inputs.relabelling import IN_DISTRIBUTION, OOD
 from lightning_uq.data.loading.dataset import ItemDataset
 from lightning_uq.data.loading.fingerprint import DataFile
-from lightning_uq.data.readers.containers import blaming
+from lightning_uq.data.readers.containers import wrap_read_errors
 from lightning_uq.data.shifts import Shift
 from lightning_uq.errors import InputError
 
@@ -90,7 +90,7 @@ class ArraySource:
             if path == _EXAMPLE:
                 files.append(self._checked(path, self.read(None)))
                 continue
-            with blaming(path):
+            with wrap_read_errors(path):
                 files.append(self._checked(path, self.read(path)))
         # A download often lies beside its unpacked copy.
         distinct = {file.sha256: file for file in reversed(files)}
@@ -153,7 +153,9 @@ class ArrayDataset(ItemDataset):
         digests = (hashlib.blake2b(row, digest_size=8).digest() for row in self._inputs)
         self.event_hashes = np.frombuffer(b"".join(digests), "<i8")
 
-    def batch(self, events: Sequence[int], variations: Sequence[int] | None = None) -> ArrayBatch:
+    def batch(
+        self, events: Sequence[int], augment_seeds: Sequence[int] | None = None
+    ) -> ArrayBatch:
         rows = np.array(events, np.int64)
         columns = self._inputs[rows], self._label[rows], rows, 0 * rows, self._variable[rows]
         return ArrayBatch(*map(torch.from_numpy, columns))
@@ -168,7 +170,7 @@ class ArrayDataset(ItemDataset):
                 f"{trained['input_shape']}"
             )
 
-    def picture(self, event: int) -> None:
+    def event_display(self, event: int) -> None:
         return None
 
     def shifted(self, shift: Shift, events: np.ndarray, cache: Path | None = None) -> Self:

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_uq.data.event_files import spans_of
-from lightning_uq.data.inputs.converter import Arrays, Converter, convert_event, join_facts
+from lightning_uq.data.event_files import entry_chunks
+from lightning_uq.data.inputs.converter import Arrays, Converter, concat_stats, convert_event
 from lightning_uq.data.loading.fingerprint import DataFile, digest_of
 from lightning_uq.data.readers.base import Notes
-from lightning_uq.data.readers.containers import naming
+from lightning_uq.data.readers.containers import add_file_to_errors
 from lightning_uq.data.shifts import Shift
-from lightning_uq.runtime.files import building, read_json, write_json
+from lightning_uq.runtime.files import build_once, read_json, write_json
 from lightning_uq.runtime.processes import map_on_cores
 from lightning_uq.runtime.progress import progress
 
@@ -41,27 +41,27 @@ class _Shard:
         # A scratch disk's purge takes old files and leaves their folders.
         if self.folder.exists() and not self.is_whole():
             shutil.rmtree(self.folder, ignore_errors=True)
-        with building(self.folder) as draft:
+        with build_once(self.folder) as draft:
             if draft:
                 self._fill(draft)
         return len(self.entries)
 
     def _fill(self, folder: Path) -> None:
-        reader, rows, facts = self.file.reader, [], []
+        reader, rows, stats = self.file.reader, [], []
         notes: Notes = Counter()
         with (folder / "arrays").open("wb") as output:
             for entry in self.entries:
                 event = reader.read(entry, notes)
-                with naming(reader.path, entry):
+                with add_file_to_errors(reader.path, entry):
                     self.converter.check_labels(event)
                     event = self.shift(event) if self.shift else event
-                    arrays, fact = convert_event(self.converter, event, notes)
+                    arrays, row = convert_event(self.converter, event, notes)
                 output.writelines(values.tobytes() for values in arrays.values())
                 rows.append([len(values) for values in arrays.values()])
-                facts.append(fact)
+                stats.append(row)
         reader.close()
         np.save(folder / "rows.npy", np.array(rows, "<i4"))
-        np.save(folder / "facts.npy", join_facts(facts))
+        np.save(folder / "facts.npy", concat_stats(stats))
         write_json(folder / "notes.json", {reason: int(n) for reason, n in notes.items() if n})
 
 
@@ -90,7 +90,7 @@ class CachedEvents:
             home = cache / "inputs" / digest_of(identity)
             shards += [
                 _Shard(file, chosen[s.start : s.stop], converter, shift, home / str(s.start))
-                for s in spans_of(len(chosen))
+                for s in entry_chunks(len(chosen))
             ]
         missing = [shard for shard in shards if not shard.is_whole()]
         total = sum(len(shard.entries) for shard in missing)
@@ -104,7 +104,7 @@ class CachedEvents:
         self._rows = np.concatenate([none, *(np.load(f / "rows.npy") for f in self._folders)])
         row_bytes = np.array([dtype.itemsize for dtype in self._types.values()])
         self._offsets = np.pad((self._rows @ row_bytes).cumsum(), (1, 0))
-        self.facts = join_facts([np.load(folder / "facts.npy") for folder in self._folders])
+        self.stats = concat_stats([np.load(folder / "facts.npy") for folder in self._folders])
         self.notes: Notes = Counter()
         for folder in self._folders:
             self.notes.update(read_json(folder / "notes.json"))

@@ -18,7 +18,7 @@ Collate = Callable[[Sequence[Arrays], Sequence[int], Sequence[int] | None], Any]
 
 
 @dataclass(frozen=True)
-class Picture:
+class EventDisplay:
     """An event to be drawn: where it is from, its voxels, and the item that each is part of."""
 
     file: str
@@ -53,7 +53,7 @@ class ItemDataset(ABC):
         return files, events - self._starts[files]
 
     @abstractmethod
-    def batch(self, events: Sequence[int], variations: Sequence[int] | None = None) -> Any: ...
+    def batch(self, events: Sequence[int], augment_seeds: Sequence[int] | None = None) -> Any: ...
 
     @abstractmethod
     def profile(self, events: np.ndarray) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class ItemDataset(ABC):
         """Compare some events, in rising order, with the `profile` of a training."""
 
     @abstractmethod
-    def picture(self, event: int) -> Picture | None: ...
+    def event_display(self, event: int) -> EventDisplay | None: ...
 
     @abstractmethod
     def shifted(self, shift: Shift, events: np.ndarray, cache: Path | None = None) -> Self:

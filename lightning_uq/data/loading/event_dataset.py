@@ -12,7 +12,7 @@ from lightning_uq.data.event_files import Events, find_files, sample_path
 from lightning_uq.data.inputs.converter import Converter, profile, warn_if_unlike
 from lightning_uq.data.inputs.relabelling import LeaveOutClasses, OodLabels
 from lightning_uq.data.loading.cache import CachedEvents
-from lightning_uq.data.loading.dataset import Collate, ItemDataset, Picture
+from lightning_uq.data.loading.dataset import Collate, EventDisplay, ItemDataset
 from lightning_uq.data.loading.fingerprint import DataFile, identify
 from lightning_uq.data.readers.products import Products
 from lightning_uq.data.shifts import Shift
@@ -51,29 +51,31 @@ class EventDataset(ItemDataset):
         super().__init__(files)
         self._converter, self._source, self.identity = converter, source, converter.identity
         self._cached = CachedEvents(files, converter, source.cache, source.workers)
-        self._facts, self.notes = self._cached.facts, self._cached.notes
-        self.scored, self.event_hashes = self._facts["scored"], self._facts["image"]
+        self._stats, self.notes = self._cached.stats, self._cached.notes
+        self.scored, self.event_hashes = self._stats["scored"], self._stats["image"]
         self._shift = Shift()
         self._subset: np.ndarray | None = None
 
-    def batch(self, events: Sequence[int], variations: Sequence[int] | None = None) -> Any:
+    def batch(self, events: Sequence[int], augment_seeds: Sequence[int] | None = None) -> Any:
         rows = events if self._subset is None else self._subset.searchsorted(events).tolist()
-        return self._source.collate([self._cached[row] for row in rows], events, variations)
+        return self._source.collate([self._cached[row] for row in rows], events, augment_seeds)
 
     def profile(self, events: np.ndarray) -> dict[str, Any]:
-        return profile(self._facts[events], self._converter.traits)
+        return profile(self._stats[events], self._converter.input_properties)
 
     def warn_if_unlike(self, trained: Mapping[str, Any], events: np.ndarray) -> None:
-        parts = np.split(self._facts[events], events.searchsorted(self._starts[1:-1]))
-        facts = {file.path: part for file, part in zip(self.files, parts, strict=True)}
-        warn_if_unlike(trained, facts, self._converter.traits)
+        parts = np.split(self._stats[events], events.searchsorted(self._starts[1:-1]))
+        stats = {file.path: part for file, part in zip(self.files, parts, strict=True)}
+        warn_if_unlike(trained, stats, self._converter.input_properties)
 
-    def picture(self, event: int) -> Picture:
+    def event_display(self, event: int) -> EventDisplay:
         file, entry = (int(each[0]) for each in self.locate(np.array([event])))
         reader = self.files[file].reader
         image = self._shift(reader[entry])
         reader.close()
-        return Picture(reader.path.name, entry, image.coords, self._converter.voxel_items(image))
+        return EventDisplay(
+            reader.path.name, entry, image.coords, self._converter.voxel_items(image)
+        )
 
     def shifted(self, shift: Shift, events: np.ndarray, cache: Path | None = None) -> Self:
         file, entry = self.locate(events)
@@ -83,5 +85,5 @@ class EventDataset(ItemDataset):
         other._cached = CachedEvents(
             self.files, self._converter, cache or source.cache, source.workers, entries, shift
         )
-        other.scored[events] = other._cached.facts["scored"]
+        other.scored[events] = other._cached.stats["scored"]
         return other

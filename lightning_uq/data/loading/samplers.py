@@ -15,12 +15,12 @@ class BatchSpec:
 
     Attributes:
         events: Their numbers.
-        variations: A random integer for each, which decides its augmentation.
+        augment_seeds: A random integer for each, which decides its augmentation.
         is_filler: Whether it counts for nothing, and only keeps a rank in step with the others.
     """
 
     events: list[int]
-    variations: list[int] | None = None
+    augment_seeds: list[int] | None = None
     is_filler: bool = False
 
 
@@ -43,8 +43,8 @@ class TrainSampler(Sampler[BatchSpec]):
     def __iter__(self) -> Iterator[BatchSpec]:
         rng = np.random.default_rng([self._seed, self._epoch])
         self._epoch += 1
-        variations = rng.integers(2**31, size=len(self._events))
-        drawn = np.stack([rng.permutation(self._events), variations])
+        augment_seeds = rng.integers(2**31, size=len(self._events))
+        drawn = np.stack([rng.permutation(self._events), augment_seeds])
         for first in range(0, len(self) * self._size, self._size):
             events, varied = drawn[:, first : first + self._size][:, self._share].tolist()
             filler = BatchSpec([int(drawn[0, first])], is_filler=True)

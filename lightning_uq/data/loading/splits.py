@@ -58,7 +58,7 @@ def split_events(
     min_val: int,
     seed: int,
     calibration_fraction: float = 0,
-    most_train: int | None = None,
+    max_train: int | None = None,
 ) -> Split:
     """Keep the parts that folders give, and draw any missing part from the training events.
 
@@ -70,7 +70,7 @@ def split_events(
         seed: Of the draw.
         calibration_fraction: The share to calibrate on, with the same floor. It is drawn last, so
             it changes neither the validation nor the test events.
-        most_train: A limit on the training events. A smaller set is part of every larger one.
+        max_train: A limit on the training events. A smaller set is part of every larger one.
     """
     pool, val, test = (np.flatnonzero(roles == role) for role in ("train", "val", "test"))
     # RandomState's stream is frozen, so a split stays the same under every NumPy.
@@ -83,7 +83,7 @@ def split_events(
         val, pool = np.split(pool, [max(1, floor, round(val_fraction * size))])
     count = max(floor, round(calibration_fraction * size)) if calibration_fraction else 0
     calibration, pool = np.split(pool, [count])
-    return Split(*map(np.sort, (pool[:most_train], val, test, calibration)))
+    return Split(*map(np.sort, (pool[:max_train], val, test, calibration)))
 
 
 def bootstrap(events: np.ndarray, seed: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.data.event import MAX_COORDINATE, SEMANTIC_CLASSES, UNKNOWN, Event
-from lightning_uq.data.readers.containers import blaming
+from lightning_uq.data.readers.containers import wrap_read_errors
 from lightning_uq.errors import InputError
 
 Notes = Counter[str]
@@ -35,7 +35,7 @@ class EventFile(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.choices: dict[str, str] = {}
-        with blaming(path):
+        with wrap_read_errors(path):
             self._length = self._inspect()
 
     @abstractmethod
@@ -59,7 +59,7 @@ class EventFile(ABC):
     def read(self, entry: int, notes: Notes) -> Event:
         if not 0 <= entry < len(self):
             raise IndexError(entry)
-        with blaming(self.path, entry):
+        with wrap_read_errors(self.path, entry):
             # A handle must not cross a fork.
             if self._opened_by != os.getpid():
                 self._handle, self._opened_by = self._open(), os.getpid()

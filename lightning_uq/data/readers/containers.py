@@ -59,7 +59,7 @@ class _NamedError(InputError):
 
 
 @contextmanager
-def naming(path: Path, entry: int | None = None) -> Iterator[None]:
+def add_file_to_errors(path: Path, entry: int | None = None) -> Iterator[None]:
     """Name the file and entry in an InputError."""
     try:
         yield
@@ -70,10 +70,10 @@ def naming(path: Path, entry: int | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def blaming(path: Path, entry: int | None = None) -> Iterator[None]:
-    """As `naming`, for any error. Decoders raise every kind on damaged bytes."""
+def wrap_read_errors(path: Path, entry: int | None = None) -> Iterator[None]:
+    """As `add_file_to_errors`, for any error. Decoders raise every kind on damaged bytes."""
     try:
-        with naming(path, entry):
+        with add_file_to_errors(path, entry):
             yield
     except InputError:
         raise
@@ -87,7 +87,7 @@ def _place(path: Path, entry: int | None) -> str:
 
 
 def open_hdf5(path: Path) -> h5py.File:
-    with blaming(path):
+    with wrap_read_errors(path):
         # Locks fail on many cluster file systems, and a reader needs none.
         return h5py.File(path, "r", locking=False)
 

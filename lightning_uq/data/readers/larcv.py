@@ -16,7 +16,7 @@ from lightning_uq.data.event import (
     Particles,
     check_energies,
     classes_of_pdg,
-    commonest,
+    majority_class,
 )
 from lightning_uq.data.readers.base import (
     EventFile,
@@ -235,7 +235,7 @@ def _shapes(
     shape = np.where(is_known, stored, UNKNOWN).astype(np.int8)
     if semantic is None or claims is None:
         return shape
-    seen = commonest(claims.cluster, _look_up(claims.ids, image.ids, semantic), len(shape))
+    seen = majority_class(claims.cluster, _look_up(claims.ids, image.ids, semantic), len(shape))
     return np.where((seen < 0) | (is_known & is_newer), shape, seen)
 
 

@@ -15,7 +15,7 @@ from lightning_uq.data.event import (
     Event,
     Particles,
     classes_of_pdg,
-    commonest,
+    majority_class,
 )
 from lightning_uq.data.readers.base import (
     EventFile,
@@ -151,4 +151,4 @@ def _particles(
     if "primary" in truth:
         truth["primary"] = truth["primary"] == 1
     labels = np.full(len(particle), UNKNOWN) if semantic is None else semantic
-    return Particles(shape=commonest(particle, labels, count), **truth)
+    return Particles(shape=majority_class(particle, labels, count), **truth)

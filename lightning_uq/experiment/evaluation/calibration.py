@@ -82,7 +82,7 @@ def fit_calibration(
         fitted.notes.append(f"Fitted on {names}, and so guaranteed for events like those")
         fitted.new_images.extend(data.dataset.event_hashes[split.test].tolist())
     elif not has_own:
-        fitted = fitted.unguaranteed(_CHOSE_THE_WEIGHTS)
+        fitted = fitted.without_guarantee(_CHOSE_THE_WEIGHTS)
     return ranks.broadcast(fitted)
 
 

@@ -45,7 +45,7 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
         data = data_to_test(config, run, is_saved="data.path" not in changes)
         seen = announce(data, run)
         if calibration and (fitted := data.count_seen(np.array(calibration.new_images, np.int64))):
-            calibration = calibration.unguaranteed(
+            calibration = calibration.without_guarantee(
                 f"{fitted:,} of these events fitted them. The scaled results are too good as well"
             )
         if calibration:

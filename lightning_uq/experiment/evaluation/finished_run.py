@@ -87,7 +87,7 @@ def calibration_for(run: Run, config: Config) -> Calibration | None:
     keys = ("graph.", "image.", *STRATEGIES[config.method].testing_settings)
     for key, value in flat_settings(config).items():
         if key.startswith(keys) and key != "aggregate" and value != saved[key]:
-            return calibration.unguaranteed(f"they were fitted with {key}={saved[key]}")
+            return calibration.without_guarantee(f"they were fitted with {key}={saved[key]}")
     return calibration
 
 

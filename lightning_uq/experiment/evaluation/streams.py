@@ -11,16 +11,16 @@ import numpy as np
 
 from lightning_uq.data.event_files import Events
 from lightning_uq.data.inputs.converter import (
+    concat_stats,
     convert_event,
-    describe_notes,
-    join_facts,
+    format_notes,
     warn_if_unlike,
 )
 from lightning_uq.data.loading.dataset import DataSource
 from lightning_uq.data.loading.event_dataset import EventSource
 from lightning_uq.data.loading.samplers import BatchSpec, EvalSampler, loader
 from lightning_uq.data.readers.base import Notes
-from lightning_uq.data.readers.containers import naming
+from lightning_uq.data.readers.containers import add_file_to_errors
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.runtime import ranks
@@ -40,7 +40,7 @@ class _Reading:
     """What came of reading some events."""
 
     events: list[int] = field(default_factory=list)
-    facts: list[np.ndarray] = field(default_factory=list)
+    stats: list[np.ndarray] = field(default_factory=list)
     notes: Notes = field(default_factory=Counter)
     # A DataLoader would wrap an error in its traceback, so it travels as a value.
     error: InputError | None = None
@@ -60,15 +60,15 @@ class _EventStream:
             if reading.error:
                 raise reading.error
             seen.events += reading.events
-            seen.facts += reading.facts
+            seen.stats += reading.stats
             seen.notes.update(reading.notes)
             yield batch
         if readings := ranks.gather(seen):
-            facts = join_facts([part for reading in readings for part in reading.facts])
+            stats = concat_stats([part for reading in readings for part in reading.stats])
             file, _ = self.locate(np.array([e for each in readings for e in each.events], int))
-            by_file = {path: facts[file == number] for number, path in enumerate(self.paths)}
-            warn_if_unlike(trained, by_file, self._source.converter.traits)
-            for line in describe_notes(sum((reading.notes for reading in readings), Counter())):
+            by_file = {path: stats[file == number] for number, path in enumerate(self.paths)}
+            warn_if_unlike(trained, by_file, self._source.converter.input_properties)
+            for line in format_notes(sum((reading.notes for reading in readings), Counter())):
                 _log.info(f"Note: {line}.")
 
     def _read(self, spec: BatchSpec) -> tuple[Any, _Reading]:
@@ -76,15 +76,15 @@ class _EventStream:
         try:
             for index in reading.events:
                 event, (file, entry) = self._events.read(index, reading.notes), self.locate(index)
-                with naming(self.paths[file], entry):
-                    arrays, facts = convert_event(self._source.converter, event, reading.notes)
-                reading.facts.append(facts)
+                with add_file_to_errors(self.paths[file], entry):
+                    arrays, stats = convert_event(self._source.converter, event, reading.notes)
+                reading.stats.append(stats)
                 if len(arrays["label"]):
                     filled[index] = arrays
         except InputError as error:
             return None, _Reading(error=error)
         reading.notes["events have no item, and so no row"] += len(reading.events) - len(filled)
-        reading.facts = [join_facts(reading.facts)]
+        reading.stats = [concat_stats(reading.stats)]
         batch = self._source.collate(list(filled.values()), list(filled), None) if filled else None
         return batch, reading
 

@@ -79,5 +79,5 @@ def save_results(
     write_json(folder / CALIBRATION, results.calibration_record(), indent=None)
     summary = summariser.result() | {"validation_cuts": to_jsonable(cuts.result())}
     write_json(folder / "summary.json", summary, indent=None)
-    write_json(folder / "displays.json", displays.result(data.dataset.picture), indent=None)
+    write_json(folder / "displays.json", displays.result(data.dataset.event_display), indent=None)
     return asdict(cost)

@@ -46,7 +46,7 @@ class RankGroup:
         return self
 
     def __exit__(self, error: type | None, *_: object) -> None:
-        self.close(gently=error is None)
+        self.close(graceful=error is None)
 
     @property
     def busy(self) -> list[Connection]:
@@ -82,11 +82,11 @@ class RankGroup:
                 self.close()
             raise
 
-    def close(self, *, gently: bool = False) -> None:
+    def close(self, *, graceful: bool = False) -> None:
         for worker in self._workers:
             worker.connection.close()
         while self._workers:
-            self._workers.pop().close(gently=gently)
+            self._workers.pop().close(graceful=graceful)
         if self._scratch:
             self._scratch.cleanup()
 

@@ -46,7 +46,7 @@ def test_calibration_events_come_out_of_the_training_ones_alone(events, size):
 def test_fewer_training_events_are_nested_and_change_no_other_part():
     shares = {"val_fraction": 0.1, "test_fraction": 0.2, "min_val": 0, "seed": 0}
     few, more, beyond, whole = (
-        split_events(np.array(["train"] * 100), **shares, calibration_fraction=0.1, most_train=most)
+        split_events(np.array(["train"] * 100), **shares, calibration_fraction=0.1, max_train=most)
         for most in (10, 30, 1000, None)
     )
     assert [len(each.train) for each in (few, more, beyond, whole)] == [10, 30, 60, 60]

@@ -20,12 +20,12 @@ class GraphCollator:
         self._edge_symmetries = CubeSymmetries(EDGE_LAYOUTS[config.features])
 
     def __call__(
-        self, read: Sequence[Arrays], events: Sequence[int], variations: Sequence[int] | None
+        self, read: Sequence[Arrays], events: Sequence[int], augment_seeds: Sequence[int] | None
     ) -> Data:
         graphs = [Graph(**arrays) for arrays in read]
         nodes, edges = [graph.nodes for graph in graphs], [graph.edges for graph in graphs]
-        if variations is not None:
-            turns = [variation % CubeSymmetries.COUNT for variation in variations]
+        if augment_seeds is not None:
+            turns = [seed % CubeSymmetries.COUNT for seed in augment_seeds]
             nodes = list(map(self._node_symmetries.apply, nodes, turns))
             edges = list(map(self._edge_symmetries.apply, edges, turns))
         sizes = np.array([len(graph.label) for graph in graphs])

@@ -8,12 +8,17 @@ from lightning_uq.data.event import (
     UNKNOWN,
     Event,
     Semantic,
-    commonest,
+    majority_class,
     voxel_keys,
 )
-from lightning_uq.data.inputs.graphs.features import Clouds, edge_features, node_features
+from lightning_uq.data.inputs.graphs.features import PointClouds, edge_features, node_features
 from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Layout
-from lightning_uq.data.labels import need_grouping, particle_labels, particle_sizes, particle_table
+from lightning_uq.data.labels import (
+    particle_labels,
+    particle_sizes,
+    particle_table,
+    require_grouping,
+)
 from lightning_uq.errors import InputError
 from lightning_uq.runtime.settings import at_least, choice
 
@@ -57,7 +62,7 @@ def uses_true_ends(event: Event, config: GraphConfig) -> bool:
 
 
 def build_graph(event: Event, config: GraphConfig) -> Graph:
-    truth, particle = particle_table(event), need_grouping(event)
+    truth, particle = particle_table(event), require_grouping(event)
     labels = particle_labels(truth, vertex_primaries=config.scored == "vertex_primaries")
     node_layout, edge_layout = NODE_LAYOUTS[config.features], EDGE_LAYOUTS[config.features]
 
@@ -77,14 +82,14 @@ def build_graph(event: Event, config: GraphConfig) -> Graph:
     voxels = voxels[np.argsort(key[voxels], kind="stable")]
     centre = (np.array(event.grid) - 1) / 2
     points = event.coords.take(voxels, axis=0) - centre
-    clouds = Clouds(points, event.energy[voxels].astype(float), sizes[rows])
+    clouds = PointClouds(points, event.energy[voxels].astype(float), sizes[rows])
 
     if not config.shape:
         shape = np.full(len(rows), UNKNOWN)
     elif event.semantic is None:
         shape = truth.shape[rows]
     else:
-        shape = commonest(particle, event.semantic, len(truth))[rows]
+        shape = majority_class(particle, event.semantic, len(truth))[rows]
     start, end = (
         point[rows] - centre if point is not None and uses_true_ends(event, config) else None
         for point in (truth.start, truth.end)

@@ -5,15 +5,15 @@ from dataclasses import asdict
 import numpy as np
 
 from lightning_uq.data.event import Event
-from lightning_uq.data.inputs.converter import Arrays, Trait
+from lightning_uq.data.inputs.converter import Arrays, InputProperty
 from lightning_uq.data.inputs.graphs.build import GraphConfig, build_graph, uses_true_ends
 from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS
 from lightning_uq.data.labels import (
     count_other_species,
-    need_grouped_classes,
-    need_grouping,
     particle_sizes,
     particle_table,
+    require_grouped_classes,
+    require_grouping,
 )
 from lightning_uq.data.readers.base import Notes
 
@@ -22,13 +22,13 @@ _REVISION = 1
 
 
 class GraphConverter:
-    traits: tuple[Trait, ...] = (
-        Trait(
+    input_properties: tuple[InputProperty, ...] = (
+        InputProperty(
             "end points",
             ("geometric", "true"),
             "graph.end_points=geometric in both makes them alike.",
         ),
-        Trait(
+        InputProperty(
             "particle shapes",
             ("unknown", "known"),
             "The answers are not to be trusted. Give semantic classes in both, or "
@@ -47,7 +47,7 @@ class GraphConverter:
         }
 
     def check_labels(self, event: Event) -> None:
-        need_grouped_classes(event)
+        require_grouped_classes(event)
 
     def convert(self, event: Event, notes: Notes) -> Arrays:
         graph, truth = build_graph(event, self._config), particle_table(event)
@@ -57,8 +57,8 @@ class GraphConverter:
         return vars(graph)
 
     def voxel_items(self, event: Event) -> np.ndarray:
-        return need_grouping(event)
+        return require_grouping(event)
 
-    def has_traits(self, event: Event) -> tuple[bool, bool]:
+    def property_flags(self, event: Event) -> tuple[bool, bool]:
         has_shapes = event.semantic is not None or bool((particle_table(event).shape >= 0).any())
         return uses_true_ends(event, self._config), has_shapes and self._config.shape

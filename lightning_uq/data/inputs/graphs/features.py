@@ -9,7 +9,7 @@ from lightning_uq.data.inputs.graphs.layout import DEDX_RADII, PAPER_RADIUS
 _BRAGG_RADIUS = 10
 
 
-class Clouds:
+class PointClouds:
     """The voxels of some particles, stored one particle after another."""
 
     def __init__(self, points: np.ndarray, energy: np.ndarray, sizes: np.ndarray) -> None:
@@ -36,7 +36,7 @@ class Clouds:
 
 
 def node_features(
-    clouds: Clouds, shape: np.ndarray, start: np.ndarray | None, end: np.ndarray | None
+    clouds: PointClouds, shape: np.ndarray, start: np.ndarray | None, end: np.ndarray | None
 ) -> dict[str, np.ndarray]:
     """Every node feature by name. End points that are None are found from the geometry."""
     centre = clouds.total(clouds.points) / clouds.sizes[:, None]
@@ -72,7 +72,7 @@ def node_features(
 
 
 def edge_features(
-    clouds: Clouds, start: np.ndarray, end: np.ndarray, edges: np.ndarray
+    clouds: PointClouds, start: np.ndarray, end: np.ndarray, edges: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Every edge feature by name, for `edges` of shape `[2, edges]`."""
     source, target = edges
@@ -92,7 +92,7 @@ def edge_features(
     }
 
 
-def _principal_axes(clouds: Clouds, centre: np.ndarray) -> tuple[np.ndarray, ...]:
+def _principal_axes(clouds: PointClouds, centre: np.ndarray) -> tuple[np.ndarray, ...]:
     """The scaled scatter matrix, its main axis, 1 − λ2/λ3, and each voxel's place on the axis."""
     offsets, distance = clouds.offsets_from(centre)
     scatter = np.stack([cloud.T @ cloud for cloud in np.split(offsets, clouds.bounds[1:-1])])
@@ -110,7 +110,7 @@ def _principal_axes(clouds: Clouds, centre: np.ndarray) -> tuple[np.ndarray, ...
 
 
 def _geometric_ends(
-    clouds: Clouds, along: np.ndarray, shape: np.ndarray
+    clouds: PointClouds, along: np.ndarray, shape: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The extremes of the main axis. A track ends at its Bragg peak, others at the wide end."""
     narrow, wide = clouds.point_of_largest(-along), clouds.point_of_largest(along)
@@ -121,7 +121,7 @@ def _geometric_ends(
     return np.where(swap, wide, narrow), np.where(swap, narrow, wide)
 
 
-def _dedx(clouds: Clouds, distance: np.ndarray, radius: float) -> np.ndarray:
+def _dedx(clouds: PointClouds, distance: np.ndarray, radius: float) -> np.ndarray:
     near = distance <= radius
     return _ratio(clouds.total(clouds.energy * near), clouds.largest(distance * near))
 

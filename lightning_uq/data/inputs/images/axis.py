@@ -16,7 +16,7 @@ _HEAVIEST_MEV, _BLIP_WEIGHT = 2.0, 0.05
 _START_VOXELS = 6
 
 
-def axis_places(coords: np.ndarray, energy: np.ndarray) -> np.ndarray:
+def axis_features(coords: np.ndarray, energy: np.ndarray) -> np.ndarray:
     """`[voxels, AXIS_WIDTH]` for one image, each column of order 1."""
     if not len(coords):
         return np.zeros((0, AXIS_WIDTH))

@@ -45,11 +45,11 @@ class ImageBatch:
 
 
 def collate_images(
-    read: Sequence[Arrays], events: Sequence[int], variations: Sequence[int] | None
+    read: Sequence[Arrays], events: Sequence[int], augment_seeds: Sequence[int] | None
 ) -> ImageBatch:
     coords = [arrays["coords"].astype(np.int32) for arrays in read]
-    if variations is not None:
-        coords = list(map(_augment, coords, variations))
+    if augment_seeds is not None:
+        coords = list(map(_augment, coords, augment_seeds))
     counts = [len(arrays["label"]) for arrays in read]
     items = [a["item"] if "item" in a else np.arange(len(a["label"])) for a in read]
     columns = {
@@ -76,9 +76,9 @@ def _item_energies(arrays: Arrays) -> np.ndarray:
     return np.add.reduceat(arrays["energy"], np.cumsum(arrays["sizes"]) - arrays["sizes"])
 
 
-def _augment(coords: np.ndarray, variation: int) -> np.ndarray:
+def _augment(coords: np.ndarray, seed: int) -> np.ndarray:
     """A cube symmetry, then a shift, which changes how the coarser levels group the voxels."""
-    rest, turn = divmod(variation, len(CUBE_SYMMETRIES))
+    rest, turn = divmod(seed, len(CUBE_SYMMETRIES))
     axes, signs = CUBE_SYMMETRIES[turn]
     turned = coords[:, axes] * np.array(signs, np.int32)
     shift = [rest // _LARGEST_SHIFT**axis % _LARGEST_SHIFT for axis in range(3)]

@@ -5,26 +5,26 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lightning_uq.data.event import UNKNOWN, Event, Particles
-from lightning_uq.data.inputs.converter import Arrays, Trait
-from lightning_uq.data.inputs.images.axis import AXIS_WIDTH, axis_places
+from lightning_uq.data.inputs.converter import Arrays, InputProperty
+from lightning_uq.data.inputs.images.axis import AXIS_WIDTH, axis_features
 from lightning_uq.data.inputs.images.context import CONTEXT_WIDTH, voxel_context
 from lightning_uq.data.labels import (
     count_other_species,
     has_one_primary,
     is_track_or_shower,
-    need_grouping,
-    need_image_classes,
-    need_semantic,
     particle_labels,
     particle_sizes,
     particle_table,
+    require_grouping,
+    require_image_classes,
+    require_semantic,
 )
 from lightning_uq.data.readers.base import Notes
 from lightning_uq.runtime.settings import at_least, in_effect, optional
 
 # Raise this whenever the same event and settings would give other arrays.
 _REVISION = 1
-_CHANNELS = {"context": voxel_context, "axis": axis_places}
+_CHANNELS = {"context": voxel_context, "axis": axis_features}
 
 
 @dataclass
@@ -42,7 +42,7 @@ class ParticleImageConfig(ImageConfig):
 class VoxelConverter:
     """The whole event is one image, and its voxels are the items."""
 
-    traits: tuple[Trait, ...] = ()
+    input_properties: tuple[InputProperty, ...] = ()
 
     def __init__(self, config: ImageConfig) -> None:
         self.identity = [type(self).__name__, _REVISION, in_effect(config)]
@@ -56,7 +56,7 @@ class VoxelConverter:
             self.columns["context"] = np.dtype(("<f2", CONTEXT_WIDTH))
 
     def check_labels(self, event: Event) -> None:
-        need_semantic(event)
+        require_semantic(event)
 
     def convert(self, event: Event, notes: Notes) -> Arrays:
         label = np.full(len(event), UNKNOWN) if event.semantic is None else event.semantic
@@ -64,7 +64,7 @@ class VoxelConverter:
             notes["voxels are not scored, as their class is unknown"] += int((label < 0).sum())
         return self._images(event.coords, event.energy, np.array([len(event)])) | {"label": label}
 
-    def has_traits(self, event: Event) -> tuple[bool, ...]:
+    def property_flags(self, event: Event) -> tuple[bool, ...]:
         return ()
 
     def voxel_items(self, event: Event) -> np.ndarray:
@@ -85,8 +85,8 @@ class ParticleConverter(VoxelConverter):
     labels. From any other, the voxels of each track and shower are cut out.
     """
 
-    traits: tuple[Trait, ...] = (
-        Trait(
+    input_properties: tuple[InputProperty, ...] = (
+        InputProperty(
             "images", ("cut-out", "whole"), "image.always_cut_out=true in both makes them alike."
         ),
     )
@@ -99,7 +99,7 @@ class ParticleConverter(VoxelConverter):
             self.columns["axis"] = np.dtype(("<f2", AXIS_WIDTH))
 
     def check_labels(self, event: Event) -> None:
-        need_image_classes(event)
+        require_image_classes(event)
 
     def convert(self, event: Event, notes: Notes) -> Arrays:
         if not len(event):
@@ -120,12 +120,12 @@ class ParticleConverter(VoxelConverter):
         images = self._images(event.coords[voxels], event.energy[voxels], sizes)
         return images | {"label": labels, "item": rows}
 
-    def has_traits(self, event: Event) -> tuple[bool, ...]:
+    def property_flags(self, event: Event) -> tuple[bool, ...]:
         return (self._is_whole(event),)
 
     def voxel_items(self, event: Event) -> np.ndarray:
         if not self._is_whole(event):
-            return need_grouping(event)
+            return require_grouping(event)
         return np.full(len(event), np.argmax(np.asarray(particle_table(event).primary)))
 
     def _is_whole(self, event: Event) -> bool:
@@ -135,7 +135,7 @@ class ParticleConverter(VoxelConverter):
 
     def _cut_out(self, event: Event, truth: Particles, notes: Notes) -> tuple[np.ndarray, ...]:
         """The particles' rows, their voxels one particle after another, and their sizes."""
-        particle, sizes = need_grouping(event), particle_sizes(event, truth)
+        particle, sizes = require_grouping(event), particle_sizes(event, truth)
         candidate = is_track_or_shower(truth) & (sizes > 0)
         wanted = candidate & (sizes >= self._config.min_voxels)
         small = int((candidate & ~wanted).sum())

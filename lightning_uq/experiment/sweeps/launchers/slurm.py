@@ -80,7 +80,7 @@ class _Task(submitit.helpers.Checkpointable):
         self._function, self._arguments = function, arguments
 
     def __call__(self) -> None:
-        with logs.showing(logging.INFO):
+        with logs.log_to_stderr(logging.INFO):
             self._function(*self._arguments)
 
 
