@@ -26,15 +26,13 @@ def main(path: str) -> None:
     for kind, (score, per_class) in KINDS.items():
         results = []
         for _ in range(SPLITS):
-            fits, noise = (
-                (rng.permutation(event.max() + 1) < CALIBRATION_EVENTS)[event],
-                rng.random(len(label)),
-            )
+            fits = (rng.permutation(event.max() + 1) < CALIBRATION_EVENTS)[event]
+            noise = rng.random(len(label))
             options = {"score": score, "per_class": per_class, "event": event[fits]}
             sets = fit_conformal(probs[fits], label[fits], noise=noise[fits], **options)
-            tally = Coverage(classes)
-            tally.add(sets(probs[~fits], noise[~fits]), label[~fits], event[~fits])
-            results.append(tally.result())
+            coverage = Coverage(classes)
+            coverage.add(sets(probs[~fits], noise[~fits]), label[~fits], event[~fits])
+            results.append(coverage.result())
         keys = ["coverage", "size", *(f"coverage_{name}" for name in classes)]
         rows.append([kind, *(np.mean([each[key] for each in results]) for key in keys)])
     print(f"{event.max() + 1:,} events, {len(label):,} items, {SPLITS} splits")

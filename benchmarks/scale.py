@@ -49,7 +49,7 @@ def train_and_test(store: Path) -> None:
 
 
 def measured(step, store: Path) -> tuple[object, float, float]:
-    """Its result, its seconds, and the peak resident MB of this process or any worker."""
+    """Run a step. Return its result, its seconds, and the peak MB of this process or any worker."""
     began = time.perf_counter()
     result = step(store)
     seconds = time.perf_counter() - began

@@ -82,13 +82,14 @@ class Case:
     @torch.no_grad()
     def sample(self, *, shared: bool) -> None:
         with dropout_on(self.network):
-            if shared:
-                images = self.images()
-                encoding = self.network.before_dropout(images)
+            if not shared:
+                for _ in range(PASSES):
+                    self.network(self.images())
+                return
+            images = self.images()
+            encoding = self.network.before_dropout(images)
             for _ in range(PASSES):
-                self.network.from_dropout(encoding, images) if shared else self.network(
-                    self.images()
-                )
+                self.network.from_dropout(encoding, images)
 
 
 def median_seconds(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -105,7 +106,7 @@ def median_seconds(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[s
 
 
 def step_flops(kind: str, events: int, device: str) -> float:
-    """Of the convolutions alone: a multiply and an add for each pair and weight, three times."""
+    """Count a step's convolution FLOPs: 2 for each pair and weight, in each of 3 products."""
     case, flops = Case(kind, "torch", events, device), []
 
     def count(layer: torch.nn.Module, inputs: tuple, _: object) -> None:
@@ -166,7 +167,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     tuned = "numba" if options.device == "cpu" else "triton"
-    engines = ["minkowski"] * bool(tuned == "numba" and find_spec("MinkowskiEngine"))
+    engines = ["minkowski"] if tuned == "numba" and find_spec("MinkowskiEngine") else []
     make = partial(Case, events=options.events, device=options.device)
     for kind in NETWORKS:
         cases = {engine: make(kind, engine) for engine in [*engines, "torch", tuned]}

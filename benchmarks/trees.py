@@ -19,7 +19,7 @@ FAR = 2000.0
 
 
 def table(data, events, features):
-    """Each scored particle's features, and its distances to the nearest of each shape."""
+    """Return the scored particles' features, with distances to each nearest shape, and labels."""
     batch = data.dataset.batch(events.tolist())
     source, target = batch.edge_index
     distances = batch.edge_attr[:, EDGE_LAYOUTS[features].columns(Kind.MAGNITUDE)]
@@ -43,9 +43,9 @@ def main(file: str) -> None:
         learning_rate=0.05, max_iter=1000, l2_regularization=1, early_stopping=True
     )
     trees.fit(*train, X_val=val[0], y_val=val[1])
-    card = StandardMetrics(np.unique(train[1]).tolist())
-    card.update(torch.from_numpy(trees.predict_proba(test[0])), torch.from_numpy(test[1]))
-    print(card.compute())
+    metrics = StandardMetrics(np.unique(train[1]).tolist())
+    metrics.update(torch.from_numpy(trees.predict_proba(test[0])), torch.from_numpy(test[1]))
+    print(metrics.compute())
 
 
 if __name__ == "__main__":

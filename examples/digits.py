@@ -79,7 +79,7 @@ class Digits(ArrayTask):
 
 
 def read_idx(path: Path, axes: int) -> np.ndarray:
-    """Two zero bytes, 8 for unsigned bytes, the number of axes, their sizes, and the values."""
+    """Read an IDX file: two zero bytes, 8 for uint8, the number of axes, their sizes, values."""
     content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     if content[:4] != bytes([0, 0, 8, axes]):
         raise InputError(f"{path.name} is not an IDX file of {'images' if axes > 1 else 'labels'}")

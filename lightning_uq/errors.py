@@ -17,5 +17,5 @@ class DivergedError(TrialError, ArithmeticError):
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """The valid name most like `name`."""
+    """Return the valid name that is most like `name`, for a "did you mean" hint."""
     return get_close_matches(name, list(valid), n=1, cutoff=0)[0]

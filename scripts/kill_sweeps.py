@@ -29,7 +29,7 @@ SETTINGS = [
 
 
 def kill_after(seconds: float, number: signal.Signals, command: list[str]) -> bool:
-    """Whether it was still running."""
+    """Start the command and signal it after `seconds`. Return whether it was still running."""
     with started(*command) as process:
         time.sleep(seconds)
         if process.poll() is not None:

@@ -19,7 +19,7 @@ IMAGE_TASKS = ("single", "segmentation")
 SPECIES = ("kaon", "deuteron", "pair")
 SIMULATION_SEED = 1
 # The overrides that still apply to finished runs.
-WHERE = ("trainer.accelerator", "trainer.devices", "wandb.")
+RUNTIME_KEYS = ("trainer.accelerator", "trainer.devices", "wandb.")
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Size:
     """How large a study is.
 
     Attributes:
-        events: Of each kind.
-        shifted_events: Those tested under each shift, and simulated of each unknown species.
-        settings: For each task.
+        events: The number of events of each kind.
+        shifted_events: The number tested under each shift, and simulated of each OOD species.
+        settings: The overrides for each task.
         curves: For each image task, the changes that make the points of its learning curve.
-        scan: The shifts, if not all.
+        scan: The shifts to scan. By default, all are.
     """
 
     events: dict[str, int]
@@ -118,27 +118,30 @@ def study(task: str, size: Size, folder: Path, overrides: list[str]) -> None:
     settings = [
         f"data.path={simulated(folder, kind, size.events[kind])}",
         f"data.cache={folder / 'cache'}",
-        *["graph.scored=vertex_primaries"] * (task == "mpv"),
+        *(["graph.scored=vertex_primaries"] if task == "mpv" else []),
         *("seed=[0,1,2]", "ensemble.size=5", *size.settings[task].split(), *overrides),
     ]
     run("sweep", task, f"method={METHODS}", *settings, f"output={output}")
 
-    def aside(name: str, *changes: str) -> None:
+    def extra_sweep(name: str, *changes: str) -> None:
         run("sweep", task, *settings, "method=deterministic", *changes, f"output={folder / name}")
 
     if task != "segmentation":
-        quiet = ["report.enabled=false", *(each for each in overrides if each.startswith(WHERE))]
+        quiet = [
+            "report.enabled=false",
+            *(each for each in overrides if each.startswith(RUNTIME_KEYS)),
+        ]
         sets = [simulated(folder, kind, size.shifted_events, species) for species in SPECIES]
         run("ood", output, *sets, *quiet, "--seeds", 1)
         run("scan", output, *quiet, *size.scan.split(), "--events", size.shifted_events)
     if task == "mpv":
-        aside("paper_features", "graph.features=paper")
-        aside("no_context", "model.rounds=0")
+        extra_sweep("paper_features", "graph.features=paper")
+        extra_sweep("no_context", "model.rounds=0")
         patterns = ("methods/mpv/mpv-det*", "methods/mpv/mpv-edl_mll*", "no_context/mpv-*")
         members = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
         run("combine", *members, "--output", folder / "mixed")
     for changes in size.curves.get(task, ()):
-        aside(f"learning_curve/{task}", "seed=0", "report.enabled=false", *changes.split())
+        extra_sweep(f"learning_curve/{task}", "seed=0", "report.enabled=false", *changes.split())
 
 
 if __name__ == "__main__":

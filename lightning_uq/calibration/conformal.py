@@ -18,14 +18,14 @@ from lightning_uq.metrics.dropout import as_array
 SCORES = ("lac", "aps")
 
 # A random part of an event has the same expected loss, so the guarantee holds with less memory.
-_MOST_OF_A_CLASS = 256
+_MAX_ITEMS_PER_CLASS = 256
 _ROUNDING = 1e-9
 
 _log = logging.getLogger(__name__)
 
 
 def class_scores(probs: np.ndarray, score: str, noise: np.ndarray) -> np.ndarray:
-    """`[items, classes]`: a class is in the set if its score is at most the threshold."""
+    """Return scores `[items, classes]`. A set holds each class that scores up to a threshold."""
     if score == "lac":
         return 1 - probs
     order = np.argsort(-probs, axis=1, kind="stable")
@@ -39,11 +39,11 @@ def events_needed(level: float) -> int:
 
 @dataclass(frozen=True)
 class PredictionSets:
-    """Call it on probabilities `[items, classes]`, for booleans that say which classes are in.
+    """Maps probabilities `[items, classes]` to booleans that say which classes are in each set.
 
     Attributes:
         score: `lac` or `aps`.
-        thresholds: For each class. None, for too few events, puts it in every set.
+        thresholds: One for each class. None, from too few events, puts the class in every set.
     """
 
     score: str
@@ -72,9 +72,9 @@ class Calibrator:
         )
         shuffled = np.lexsort((np.random.default_rng(len(label)).random(len(label)), group))
         place = np.arange(len(label)) - np.repeat(in_group.cumsum() - in_group, in_group)
-        kept = shuffled[place < _MOST_OF_A_CLASS]
+        kept = shuffled[place < _MAX_ITEMS_PER_CLASS]
         # Each event weighs 1 in all, and also 1 in each class that it has.
-        of_class = 1 / in_group[group[kept]].clip(max=_MOST_OF_A_CLASS)
+        of_class = 1 / in_group[group[kept]].clip(max=_MAX_ITEMS_PER_CLASS)
         of_all = of_class * in_group[group[kept]] / in_event[event[kept]]
         true = np.arange(len(kept)), label[kept]
         scores = [class_scores(probs[kept], score, noise[kept])[true] for score in SCORES]
@@ -103,7 +103,7 @@ def fit_conformal(
     event: Any = None,
     noise: Any = None,
 ) -> PredictionSets:
-    """Sets that hold the true class of at least `level` of a new event's items, on average.
+    """Fit sets that hold the true class of at least `level` of a new event's items, on average.
 
     Args:
         probs: `[items, classes]`, of events that neither trained nor chose the model.
@@ -127,15 +127,16 @@ def fit_conformal(
     calibrator.add(probs, label, event, _noise(noise, len(label), stream=0))
     sets = calibrator.sets(level, score, per_class=per_class)
     if full := [str(label) for label, each in enumerate(sets.thresholds) if each is None]:
+        scope = " with each class" if per_class else ""
         _log.warning(
             f"Too few events for a level of {level:g}, which needs {events_needed(level)}"
-            f"{' with each class' * per_class}. Every set holds the classes {', '.join(full)}."
+            f"{scope}. Every set holds the classes {', '.join(full)}."
         )
     return sets
 
 
 def _threshold(scores: np.ndarray, weights: np.ndarray, level: float) -> float | None:
-    """The lowest score at which the events' summed loss, plus 1, is at most (n + 1)(1 − level)."""
+    """Return the lowest score at which the summed event loss + 1 is at most (n + 1)(1 − level)."""
     allowed = (round(weights.sum()) + 1) * (1 - level) - 1 + _ROUNDING
     if allowed < 0:
         return None

@@ -1,4 +1,4 @@
-"""All that a run fits after its training, as `calibration.json` keeps it."""
+"""The scalings and prediction sets that a run fits after training, and their settings."""
 
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
@@ -10,7 +10,7 @@ from lightning_uq.calibration.scaling import Scaling
 from lightning_uq.runtime.settings import choice, optional, share
 
 KINDS = {
-    score + "_per_class" * per_class: (score, per_class)
+    f"{score}_per_class" if per_class else score: (score, per_class)
     for score in SCORES
     for per_class in (False, True)
 }
@@ -29,19 +29,19 @@ class ConformalConfig:
 
     @property
     def kind(self) -> str:
-        return self.score + "_per_class" * self.per_class
+        return f"{self.score}_per_class" if self.per_class else self.score
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """`scalings` has `temperature` and `vector`, and `sets` each of `KINDS`.
+    """The content of `calibration.json`: both scalings, and prediction sets of each of `KINDS`.
 
     Attributes:
         level: The coverage that the sets aim at.
         events: How many events chose their thresholds.
         guaranteed: Whether those events neither trained the model nor chose its weights.
-        notes: What a user must know of the fit, in words.
-        new_images: The digests of the events, if they came from other files than the run's.
+        notes: Warnings about the fit, for the user.
+        new_images: The events' hashes, if they came from other files than the run's.
     """
 
     scalings: dict[str, Scaling]
@@ -67,7 +67,7 @@ class Calibration:
 
 
 def event_noise(event: np.ndarray) -> np.ndarray:
-    """A uniform random number for each item, from its event's number and its place there."""
+    """Return a uniform random number for each item, seeded by the number of its event."""
     starts = np.flatnonzero(np.diff(event, prepend=-1))
     sizes = np.diff(starts, append=len(event))
     parts = (np.random.default_rng(e).random(n) for e, n in zip(event[starts], sizes, strict=True))

@@ -1,4 +1,4 @@
-"""The checks on probabilities and labels that a caller gives."""
+"""Validation of the probabilities and labels that a caller passes in."""
 
 from typing import Any
 

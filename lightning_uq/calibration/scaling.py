@@ -18,8 +18,8 @@ from torch import Tensor
 from lightning_uq.calibration.inputs import checked_labels, checked_probs
 from lightning_uq.errors import InputError
 
-_ROWS_AT_A_TIME = 2**16
-_MOST_TEMPERATURE = 100.0
+_BLOCK_ROWS = 2**16
+_MAX_TEMPERATURE = 100.0
 
 _log = logging.getLogger(__name__)
 
@@ -43,9 +43,9 @@ class Scaling:
 
 
 def fit_temperature(probs: Any, label: Any) -> Scaling:
-    """The temperature, from 0.01 to 100, with the least NLL on held-out items.
+    """Fit the temperature, from 0.01 to 100, that minimises the NLL of held-out items.
 
-    With no mistake among them the least is at 0, so a temperature of 1 is kept, with a warning.
+    If all items are right, the minimum is at 0, so a temperature of 1 is kept, with a warning.
 
     Args:
         probs: `[items, classes]`. Anything that can be sliced will do, such as an HDF5 dataset.
@@ -60,7 +60,7 @@ def fit_temperature(probs: Any, label: Any) -> Scaling:
     classes = len(probs[0])
 
     @lru_cache
-    def rise(log_slope: float) -> float:
+    def derivative(log_slope: float) -> float:
         """The NLL's derivative by the slope, which grows with the slope."""
         return sum(
             float(((np.exp(log_slope) * logs).softmax(dim=1) * logs).sum())
@@ -68,28 +68,28 @@ def fit_temperature(probs: Any, label: Any) -> Scaling:
             for logs, true in _blocks(probs, label)
         )
 
-    most = np.log(_MOST_TEMPERATURE)
+    limit = np.log(_MAX_TEMPERATURE)
     if not mistakes:
         _log.warning(f"All {items:,} held-out items are right, so no temperature can be fitted.")
         best = 0.0
-    elif rise(-most) < 0 < rise(most):
-        best = brentq(rise, -most, most, xtol=1e-8)
+    elif derivative(-limit) < 0 < derivative(limit):
+        best = brentq(derivative, -limit, limit, xtol=1e-8)
     else:
-        best = -most if rise(-most) >= 0 else most
+        best = -limit if derivative(-limit) >= 0 else limit
     return Scaling((float(np.exp(best)),) * classes, (0.0,) * classes)
 
 
 def fit_vector_scaling(probs: Any, label: Any, start: Scaling | None = None) -> Scaling:
-    """A slope and an offset for each class. The arguments are those of `fit_temperature`.
+    """Fit a slope and an offset for each class. The arguments are those of `fit_temperature`.
 
     Each has a Gaussian prior of width 1 about `start`, by default the fitted temperature. That
-    hardly shows with many items, and keeps a class that has few or none from running off.
+    hardly matters with many items, and keeps the fit finite for a class that has few or none.
     """
     start = start or fit_temperature(probs, label)
     prior, classes = np.array([*start.slopes, *start.offsets]), len(start.slopes)
 
     @lru_cache(maxsize=2)
-    def expand(*values: float) -> tuple[float, np.ndarray, np.ndarray]:
+    def objective(*values: float) -> tuple[float, np.ndarray, np.ndarray]:
         """The summed NLL with the prior, its gradient and its Hessian."""
         at, pull = torch.tensor(values, dtype=torch.float64), np.array(values) - prior
         loss, gradient, hessian = pull @ pull / 2, pull, np.eye(len(pull))
@@ -105,10 +105,10 @@ def fit_vector_scaling(probs: Any, label: Any, start: Scaling | None = None) -> 
         return loss, gradient, hessian
 
     best = minimize(
-        lambda values: expand(*values)[:2],
+        lambda values: objective(*values)[:2],
         prior,
         jac=True,
-        hess=lambda values: expand(*values)[2],
+        hess=lambda values: objective(*values)[2],
         method="trust-exact",
         options={"gtol": 1e-6 * len(label), "maxiter": 50},
     ).x.tolist()
@@ -118,8 +118,8 @@ def fit_vector_scaling(probs: Any, label: Any, start: Scaling | None = None) -> 
 def _blocks(probs: Any, label: Any) -> Iterator[tuple[Tensor, Tensor]]:
     if len(probs) != len(label):
         raise InputError(f"there are {len(probs):,} rows of probs, but {len(label):,} labels")
-    for first in range(0, len(label), _ROWS_AT_A_TIME):
-        rows = slice(first, first + _ROWS_AT_A_TIME)
+    for first in range(0, len(label), _BLOCK_ROWS):
+        rows = slice(first, first + _BLOCK_ROWS)
         block = checked_probs(probs[rows])
         true = checked_labels(label[rows], block)
         yield _logs(block[true >= 0]), torch.from_numpy(true[true >= 0])

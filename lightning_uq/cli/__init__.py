@@ -5,8 +5,10 @@ import os
 import signal
 import sys
 import threading
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 
 from lightning_uq.cli.parser import build_parser
 from lightning_uq.errors import InputError, TrialError
@@ -20,18 +22,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status: 1 if work failed, and 2 for a user's mistake."""
     parser = build_parser()
     arguments, extra = parser.parse_known_args(argv)
-    # argparse stops collecting words at the first option.
+    # argparse stops collecting positional arguments at the first option.
     if hasattr(arguments, "words") and not any(word.startswith("-") for word in extra):
         arguments.words += extra
     elif extra:
-        hint = ". Settings go without dashes, as key=value" * hasattr(arguments, "words")
+        hint = ". Settings go without dashes, as key=value" if hasattr(arguments, "words") else ""
         parser.error(f"unrecognised arguments: {' '.join(extra)}{hint}")
     if parent := os.environ.pop(PARENT_VARIABLE, None):
         exit_with_parent(int(parent))
 
     try:
-        with logs.log_to_stderr(logging.INFO), _unwinding_on_sigterm():
-            print(arguments.command(arguments))
+        with logs.log_to_stderr(logging.INFO), _exit_on_sigterm():
+            print(_run(arguments))
     except (InputError, OSError, TrialError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrialError) else 2
@@ -41,9 +43,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _run(arguments: Namespace) -> str:
+    # Imported late, so that `--help` and the file commands do not wait for the training code.
+    module = import_module("lightning_uq.cli.file_commands")
+    if not hasattr(module, arguments.command):
+        module = import_module("lightning_uq.cli.commands")
+    return getattr(module, arguments.command)(arguments)
+
+
 @contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """So that drafts are removed, workers stopped and Slurm jobs cancelled, as on Ctrl-C."""
+def _exit_on_sigterm() -> Iterator[None]:
+    """Treat SIGTERM like Ctrl-C: remove partial files, stop workers and cancel Slurm jobs."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -1,10 +1,11 @@
-"""The commands' arguments."""
+"""The argument parser, with the help text of every command."""
 
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from pathlib import Path
 
 from lightning_uq import __version__
-from lightning_uq.cli import commands
+from lightning_uq.errors import InputError
 
 
 def build_parser() -> ArgumentParser:
@@ -15,12 +16,10 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, command: Callable[[Namespace], str]) -> ArgumentParser:
+    def add(name: str, help: str) -> ArgumentParser:
         # An abbreviation that works today would clash with an option added later.
-        sub = subparsers.add_parser(
-            name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
-        )
-        sub.set_defaults(command=command)
+        sub = subparsers.add_parser(name, help=help, description=help, allow_abbrev=False)
+        sub.set_defaults(command=name.replace("-", "_"))
         return sub
 
     def add_overrides(sub: ArgumentParser, examples: str) -> None:
@@ -43,7 +42,7 @@ def build_parser() -> ArgumentParser:
         help = "a W&B sweep file, or a packaged one: mpv, single or segmentation"
         sub.add_argument("file", metavar="FILE", help=help)
 
-    fit = add("fit", commands.fit)
+    fit = add("fit", "Train and test one method on one task.")
     fit.add_argument(
         "--config",
         required=True,
@@ -51,7 +50,7 @@ def build_parser() -> ArgumentParser:
     )
     add_overrides(fit, "method=mc_dropout or data.path=events.h5")
 
-    sweep = add("sweep", commands.sweep)
+    sweep = add("sweep", "Run a sweep file's grid, and compare the methods in a report.")
     add_sweep_file(sweep)
     add_overrides(sweep, "trainer.max_epochs=10, or seed=[0,1] to replace an axis")
     sweep.add_argument(
@@ -62,17 +61,17 @@ def build_parser() -> ArgumentParser:
     )
     sweep.add_argument("--dry-run", action="store_true", help="list what is trained and reused")
 
-    evaluate = add("evaluate", commands.evaluate)
+    evaluate = add("evaluate", "Test a finished run again, on its test split or other data.")
     evaluate.add_argument("run", metavar="RUN", help="a run's folder")
     add_overrides(evaluate, "data.path=other.h5")
     add_json(evaluate)
 
-    predict = add("predict", commands.predict)
+    predict = add("predict", "Write a run's probabilities and uncertainties for new events.")
     predict.add_argument("run", metavar="RUN", help="a run's folder")
     add_files(predict)
     predict.add_argument("--output", required=True, help="the predictions file to write")
 
-    duq = add("duq", commands.duq)
+    duq = add("duq", "Give dropout significances, their closure, and efficiencies with bands.")
     duq.add_argument("run", metavar="RUN", help="a deterministic, mc_dropout or variational run")
     add_overrides(duq, "duq.passes=10000 or duq.signal=photon")
     duq.add_argument(
@@ -83,37 +82,37 @@ def build_parser() -> ArgumentParser:
     )
     add_json(duq)
 
-    calibrate = add("calibrate", commands.calibrate)
+    calibrate = add("calibrate", "Fit finished runs' temperatures and prediction sets again.")
     add_runs(calibrate)
     help = (
         "labelled events that are new to the runs, and any key=value such as conformal.level=0.95"
     )
     calibrate.add_argument("words", nargs="*", default=[], metavar="FILE", help=help)
 
-    scan = add("scan", commands.scan)
+    scan = add("scan", "Test a finished sweep under detector shifts of rising strength.")
     add_runs(scan)
     add_overrides(scan, "shift.energy_scale=[0.9,1.1], to scan only that")
     scan.add_argument("--seeds", type=int, default=1, help="runs of each method (default: 1)")
     scan.add_argument("--events", type=int, help="test events to use (default: all)")
 
-    ood = add("ood", commands.ood)
+    ood = add("ood", "Say how well each method of a sweep flags out-of-distribution particles.")
     add_runs(ood)
     help = "sets of unknown particles, and any key=value such as ood.items=all"
     ood.add_argument("words", nargs="*", default=[], metavar="FILE", help=help)
     ood.add_argument("--seeds", type=int, help="runs of each method (default: all)")
 
-    combine = add("combine", commands.combine)
+    combine = add("combine", "Ensemble runs, and split their spread by architecture and seed.")
     help = "runs or folders of runs, and any key=value"
     combine.add_argument("words", nargs="+", metavar="RUN", help=help)
     combine.add_argument("--output", help="the folder for the new run (default: the first run's)")
     add_json(combine)
 
-    score = add("score", commands.score)
+    score = add("score", "Give all metrics for any model's saved predictions.")
     score.add_argument("file", metavar="FILE", help="HDF5, .npz, CSV or SPINE's output")
     score.add_argument("--report", metavar="DIR", help="also write figures and report.html there")
     add_json(score)
 
-    report = add("report", commands.report)
+    report = add("report", "Make the tables, figures and report.html for the runs under a folder.")
     report.add_argument("folder", metavar="DIR", help="a sweep's output, or a folder of several")
     report.add_argument(
         "--target-accuracy",
@@ -123,15 +122,15 @@ def build_parser() -> ArgumentParser:
         help="what the entropy cut is chosen to reach (default: 0.99)",
     )
 
-    describe = add("describe", commands.describe)
+    describe = add("describe", "Say what data files hold, and which tasks they can serve.")
     add_files(describe)
     add_json(describe)
 
-    prepare = add("prepare", commands.prepare)
+    prepare = add("prepare", "Convert data files to one small, fast event store.")
     add_files(prepare)
     prepare.add_argument("--output", required=True, help="the event store to write")
 
-    simulate = add("simulate", commands.simulate)
+    simulate = add("simulate", "Make PILArNet-like events with Geant4.")
     simulate.add_argument("kind", choices=["single", "multi"], help="one particle, or MPV+MPR")
     simulate.add_argument("--events", type=int, required=True, help="how many")
     simulate.add_argument("--seed", type=int, required=True, help="different seeds share no event")
@@ -143,12 +142,27 @@ def build_parser() -> ArgumentParser:
         help="a particle of none of the five classes: alone in single, and added to multi's vertex",
     )
 
-    workspace = add("workspace", commands.workspace)
+    workspace = add("workspace", "Save a W&B workspace that compares a sweep's methods.")
     add_sweep_file(workspace)
     add_overrides(workspace, "wandb.entity=my-team")
 
-    sync = add("sync", commands.sync)
+    sync = add("sync", "Upload the W&B runs under a folder, such as those of a sweep made offline.")
     sync.add_argument("folder", metavar="DIR", help="a sweep's output, or a folder of several")
 
-    add("fetch-geant4-data", commands.fetch_geant4_data)
+    add("fetch-geant4-data", "Download Geant4's physics data (326 MB) from conda-forge.")
     return parser
+
+
+def files_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    files, settings = split_arguments(words)
+    if not files:
+        raise InputError(f"no data file is named, and {settings[0]} is taken for a setting")
+    return files, settings
+
+
+def split_arguments(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Separate the positional arguments into file names and key=value settings."""
+    settings = [
+        w for w in words if "=" in w and "/" not in w.split("=")[0] and not Path(w).exists()
+    ]
+    return [word for word in words if word not in settings], settings

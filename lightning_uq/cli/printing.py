@@ -1,12 +1,14 @@
-"""Results as text, or as JSON."""
+"""Formats a command's results as text or as JSON."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tabulate import tabulate
+
 
 def format_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> str:
-    """As text, only a summary of the calibration."""
+    """Format a run's metrics. The text form shows only the main calibration results."""
     shown = {
         "temperature": ("value", "ace", "nll"),
         "vector": ("ace", "nll"),
@@ -17,31 +19,27 @@ def format_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> str:
 
 
 def listing(content: Mapping[str, Any], as_json: bool = False) -> str:
-    from tabulate import tabulate
-
     if as_json:
         return json.dumps(content, indent=2)
-    lines = [(name, _in_words(value)) for name, value in content.items()]
+    lines = [(name, _format(value)) for name, value in content.items()]
     return tabulate(lines, tablefmt="plain", disable_numparse=True)
 
 
 def table(rows: Sequence[Mapping[str, Any]], shown: Sequence[str], as_json: bool = False) -> str:
-    from tabulate import tabulate
-
     if as_json:
         return json.dumps(rows, indent=2)
-    cells = [[_in_words(row[name]) for name in shown] for row in rows]
+    cells = [[_format(row[name]) for name in shown] for row in rows]
     return tabulate(cells, shown, disable_numparse=True)
 
 
-def _in_words(value: Any) -> str:
+def _format(value: Any) -> str:
     match value:
         case None:
             return "undefined"
         case float():
             return f"{value:,.4f}"
         case list():
-            return ", ".join(map(_in_words, value)) or "none"
+            return ", ".join(map(_format, value)) or "none"
         case dict():
-            return "\n".join(f"{name}: {_in_words(each)}" for name, each in value.items()) or "none"
+            return "\n".join(f"{name}: {_format(each)}" for name, each in value.items()) or "none"
     return str(value)

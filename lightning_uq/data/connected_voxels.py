@@ -9,13 +9,13 @@ from lightning_uq.data.event import voxel_keys
 
 
 def touching_groups(coords: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's group, and each group's count of distinct voxels.
+    """Return the connected group of each row, and the number of distinct voxels in each group.
 
     Rows with different values of `within` never touch.
     """
     _, voxel = np.unique(voxel_keys(coords), return_inverse=True)
     _, first, site = np.unique(within * len(coords) + voxel, return_index=True, return_inverse=True)
-    # Two steps along a fourth axis keep them apart.
+    # A fourth coordinate, in steps of 2, keeps different values of `within` from touching.
     sites = np.column_stack([2 * within, coords])[first]
     pairs = KDTree(sites).query_pairs(1, p=np.inf, output_type="ndarray")
     links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(sites), len(sites)))

@@ -17,8 +17,8 @@ from lightning_uq.errors import InputError
 from lightning_uq.runtime.processes import map_on_cores
 from lightning_uq.runtime.progress import progress
 
-# Each task's check of an event, and the counts in which it must find something to score.
-_NEEDS = {
+# For each task: its check of an event's labels, and the class counts that must not all be zero.
+_REQUIREMENTS = {
     "single": (labels.require_image_classes, "particles"),
     "segmentation": (labels.require_semantic, "semantic"),
     "mpv": (labels.require_grouped_classes, "particles"),
@@ -31,13 +31,13 @@ _UNKNOWN = {
 
 
 @dataclass
-class _Tally:
+class _Summary:
     energy: float = 0
     sizes: list[int] = field(default_factory=list)
     medians: list[float] = field(default_factory=list)
     grids: set[tuple[int, int, int]] = field(default_factory=set)
     counts: dict[str, np.ndarray] = field(default_factory=dict)
-    lacks: dict[str, str] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)
     notes: Notes = field(default_factory=Counter)
 
     def add_event(self, event: Event, name: str) -> None:
@@ -55,36 +55,36 @@ class _Tally:
                 found = np.bincount(values + 1, minlength=len(_CLASSES[kind]) + 1)
                 self.notes[_UNKNOWN[kind]] += found[0]
                 self.counts[kind] = self.counts.get(kind, 0) + found[1:]
-        for task, (check, _) in _NEEDS.items():
+        for task, (check, _) in _REQUIREMENTS.items():
             try:
                 check(event)
             except InputError as error:
-                self.lacks.setdefault(task, f"{name}: {error}")
+                self.missing.setdefault(task, f"{name}: {error}")
 
-    def add(self, other: "_Tally") -> None:
+    def add(self, other: "_Summary") -> None:
         self.energy += other.energy
         self.sizes += other.sizes
         self.medians += other.medians
         self.grids |= other.grids
         self.counts |= {kind: self.counts.get(kind, 0) + n for kind, n in other.counts.items()}
-        self.lacks = other.lacks | self.lacks
+        self.missing = other.missing | self.missing
         self.notes.update(other.notes)
 
 
 def describe(
     path: Location | Sequence[Location], *, products: Products | None = None
 ) -> dict[str, Any]:
-    """Read every event of some files, and so check them. docs/data.md lists the keys."""
+    """Read and check every event of some files, and return a summary. docs/data.md has the keys."""
     events = Events(find_files(path), products)
     spans = [(file, span) for file in events.files for span in entry_chunks(len(file))]
-    total = _Tally()
+    total = _Summary()
     with progress(label="reading", unit="event", total=len(events)) as bar:
-        for tally in map_on_cores(_tally, spans):
-            total.add(tally)
-            bar.update(len(tally.sizes))
-    for task, (_, kind) in _NEEDS.items():
+        for summary in map_on_cores(_summarise, spans):
+            total.add(summary)
+            bar.update(len(summary.sizes))
+    for task, (_, kind) in _REQUIREMENTS.items():
         if not np.any(total.counts.get(kind, 0)):
-            total.lacks.setdefault(task, "nothing in the events is of one of its classes")
+            total.missing.setdefault(task, "nothing in the events is of one of its classes")
     return {
         "format": ", ".join(sorted({file.format for file in events.files})),
         "files": len(events.files),
@@ -94,8 +94,8 @@ def describe(
         "energy": total.energy,
         "typical_energy": typical_energy(np.array(total.medians), np.array(total.sizes)),
         "grid": np.max(list(total.grids), axis=0).tolist() if total.grids else None,
-        "tasks": [task for task in _NEEDS if task not in total.lacks],
-        "cannot_serve": total.lacks,
+        "tasks": [task for task in _REQUIREMENTS if task not in total.missing],
+        "cannot_serve": total.missing,
         **{
             kind: dict(zip(names, total.counts[kind].tolist(), strict=True))
             if kind in total.counts
@@ -107,9 +107,9 @@ def describe(
     }
 
 
-def _tally(job: tuple[EventFile, range]) -> _Tally:
-    (file, entries), tally = job, _Tally()
+def _summarise(job: tuple[EventFile, range]) -> _Summary:
+    (file, entries), summary = job, _Summary()
     for entry in entries:
-        tally.add_event(file.read(entry, tally.notes), file.path.name)
+        summary.add_event(file.read(entry, summary.notes), file.path.name)
     file.close()
-    return tally
+    return summary

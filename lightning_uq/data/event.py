@@ -1,4 +1,4 @@
-"""The one form in which every reader and the simulator hand over an image."""
+"""The `Event` class: one sparse 3D image with its labels, from any reader or the simulator."""
 
 import hashlib
 from dataclasses import dataclass, fields
@@ -28,13 +28,9 @@ MAX_COORDINATE = 2**15 - 1
 _CLASS_OF_PDG = {22: 0, 11: 1, -11: 1, 13: 2, -13: 2, 211: 3, -211: 3, 2212: 4}
 
 
-def class_of_pdg(pdg: int) -> int:
-    """The index in `PARTICLE_CLASSES`, or −1 for any other species."""
-    return _CLASS_OF_PDG.get(pdg, UNKNOWN)
-
-
 def classes_of_pdg(pdg: np.ndarray) -> np.ndarray:
-    return np.array([class_of_pdg(code) for code in pdg.tolist()], np.int8)
+    """Return each PDG code's index in `PARTICLE_CLASSES`, or −1 for any other species."""
+    return np.array([_CLASS_OF_PDG.get(code, UNKNOWN) for code in pdg.tolist()], np.int8)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -138,7 +134,7 @@ def check_energies(energy: np.ndarray) -> None:
 
 
 def majority_class(owner: np.ndarray, semantic: np.ndarray, owners: int) -> np.ndarray:
-    """The most common semantic class among each owner's voxels, or −1 if none has one."""
+    """Return the most common semantic class of each owner's voxels, or −1 if none has a class."""
     known, classes = (owner >= 0) & (semantic >= 0), len(SEMANTIC_CLASSES)
     cells = owner[known].astype(np.int64) * classes + semantic[known]
     counts = np.bincount(cells, minlength=owners * classes).reshape(owners, classes)
@@ -146,13 +142,13 @@ def majority_class(owner: np.ndarray, semantic: np.ndarray, owners: int) -> np.n
 
 
 def voxel_keys(coords: np.ndarray) -> np.ndarray:
-    """One integer for each voxel, below 2⁴⁷ in size, that sorts by x, then y, then z."""
+    """Pack each voxel into one integer, below 2⁴⁷ in size, that sorts by x, then y, then z."""
     x, y, z = coords.T.astype(np.int64)
     return (x << 32) + (y << 16) + z
 
 
 def image_digest(event: Event) -> int:
-    """A 63-bit name for the set of lit voxels, the same in any order or file. 0 when empty."""
+    """Return a 63-bit hash of the voxel coordinates, whatever their order. An empty event has 0."""
     if not len(event):
         return 0
     keys = np.sort(voxel_keys(event.coords))

@@ -1,4 +1,4 @@
-"""From what a user names (a file, folder, glob or list) to events."""
+"""Finds the data files that a user names (a file, folder, glob or list), and opens them."""
 
 import glob
 import os
@@ -20,25 +20,25 @@ from lightning_uq.runtime.progress import progress
 Location = str | os.PathLike[str]
 
 _SUFFIXES = (".h5", ".hdf5", ".root", ".npz")
-_MOST_OPEN_FILES = 32
-_SMALLEST_SPAN, _MOST_SPANS = 50, 128
+_MAX_OPEN_FILES = 32
+_MIN_CHUNK, _MAX_CHUNKS = 50, 128
 _SAMPLE_FOLDER = Path(__file__).parent / "sample"
 
 
 def sample_path(kind: str) -> Path:
-    """The bundled demonstration sample of `multi` or `single` events."""
+    """Return the path of the bundled demonstration sample of `multi` or `single` events."""
     if kind not in ("multi", "single"):
         raise InputError(f"the bundled samples are 'multi' and 'single', not '{kind}'")
     return _SAMPLE_FOLDER / f"{kind}.h5"
 
 
 def locations_of(path: Location | Sequence[Location]) -> list[str]:
-    """One location or several, as a list."""
+    """Return one path, or a sequence of paths, as a list of strings."""
     return [os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
 
 
 def find_files(path: Location | Sequence[Location], pattern: str | None = None) -> list[Path]:
-    """The data files at one or more locations, each once, in the order named.
+    """Return the data files at one or more locations, each once, in the order named.
 
     In a folder, they are those that match `pattern`, or else those that can hold events.
     """
@@ -81,18 +81,18 @@ def _is_data(path: Path, is_named: bool) -> bool:
     # An output folder may lie among the data.
     if path.is_dir() or path.with_name("run.json").exists():
         return False
-    # A failed download is known by its name, and must be reported and not passed over.
+    # A failed download still has a data suffix. Keep it, so that opening it reports the fault.
     return is_named or path.suffix.lower() in _SUFFIXES or is_hdf5_or_root(path)
 
 
 def entry_chunks(events: int) -> list[range]:
-    """A file's entries, in pieces of work for several processes."""
-    size = max(_SMALLEST_SPAN, -(-events // _MOST_SPANS))
+    """Split a file's entries into chunks that several processes can work on."""
+    size = max(_MIN_CHUNK, -(-events // _MAX_CHUNKS))
     return [range(events)[first : first + size] for first in range(0, events, size)]
 
 
 class Events(Sequence[Event]):
-    """Every entry of some files, empty ones too, read on demand."""
+    """A sequence of all the events of some files, empty ones too, read on demand."""
 
     def __init__(self, paths: Sequence[Path], products: Products | None = None) -> None:
         opening = progress(paths, label="opening", unit="file")
@@ -117,14 +117,14 @@ class Events(Sequence[Event]):
         return self.read(int(index) % len(self), Counter())
 
     def locate(self, index: Any) -> tuple[Any, Any]:
-        """An event's place in `files` and its entry in that file, or those of many."""
+        """Return the index in `files` and the entry in that file, of one event or an array."""
         file = self._starts.searchsorted(index, side="right") - 1
         return file, index - self._starts[file]
 
     def read(self, index: int, notes: Notes) -> Event:
         file, entry = map(int, self.locate(index))
         self._open[file] = self.files[file]
-        if len(self._open) > _MOST_OPEN_FILES:
+        if len(self._open) > _MAX_OPEN_FILES:
             self._open.pop(next(iter(self._open))).close()
         return self.files[file].read(entry, notes)
 
@@ -132,12 +132,12 @@ class Events(Sequence[Event]):
 def open_events(
     path: Location | Sequence[Location], *, products: Products | None = None
 ) -> Sequence[Event]:
-    """The events of a file, folder, glob or list of these, with random access.
+    """Open the events of a file, folder, glob or list of these, with random access.
 
     The format is found from each file's content. Nothing is read until it is asked for.
 
     Args:
-        path: Where they are.
+        path: A file, folder or glob, or a list of these.
         products: For larcv files, the products to read where their names leave a doubt.
     """
     return Events(find_files(path), products)

@@ -42,14 +42,13 @@ def has_one_primary(event: Event) -> bool:
 
 
 def particle_table(event: Event) -> Particles:
-    """The event's own table, or else what its voxels say about its particles."""
+    """Return the event's particle table, or else one that is derived from its voxel labels."""
     if event.particles is not None:
         return event.particles
     particle = require_grouping(event)
     semantic = np.full(len(event), UNKNOWN) if event.semantic is None else event.semantic
-    return Particles(
-        shape=majority_class(particle, semantic, int(particle.max(initial=UNKNOWN)) + 1)
-    )
+    count = int(particle.max(initial=UNKNOWN)) + 1
+    return Particles(shape=majority_class(particle, semantic, count))
 
 
 def particle_sizes(event: Event, truth: Particles) -> np.ndarray:
@@ -57,12 +56,12 @@ def particle_sizes(event: Event, truth: Particles) -> np.ndarray:
 
 
 def is_track_or_shower(truth: Particles) -> np.ndarray:
-    """A particle of unknown shape may be either."""
+    """Return a mask of the tracks and showers. A particle of unknown shape counts as one."""
     return truth.shape <= max(Semantic.SHOWER, Semantic.TRACK)
 
 
 def particle_labels(truth: Particles, *, vertex_primaries: bool = False) -> np.ndarray:
-    """The class of each track and shower, or only of those from a shared vertex. Others get −1."""
+    """Return the class of each track and shower (or each from a shared vertex), and else −1."""
     if truth.pid is None:
         return np.full(len(truth), UNKNOWN)
     wanted = is_track_or_shower(truth)

@@ -1,4 +1,4 @@
-"""`prepare`: any data files, as one event store."""
+"""`prepare`: converts data files of any format to one event store."""
 
 import logging
 from collections import Counter
@@ -35,13 +35,15 @@ def prepare(
             "Prepare each part by itself, as train.h5 and so on, to keep that split."
         )
     notes: Notes = Counter()
-    count = write_events(output, _alike(events, notes), provenance={"generator": "prepare"})
+    count = write_events(
+        output, _checked_events(events, notes), provenance={"generator": "prepare"}
+    )
     for line in format_notes(notes):
         _log.info(f"Note: {line}.")
     return count
 
 
-def _alike(events: Events, notes: Notes) -> Iterator[Event]:
+def _checked_events(events: Events, notes: Notes) -> Iterator[Event]:
     for index in progress(range(len(events)), label="converting", unit="event"):
         event, (file, entry) = events.read(index, notes), events.locate(index)
         if not index:

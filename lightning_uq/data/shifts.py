@@ -1,4 +1,4 @@
-"""Seeded changes of an event, such as a detector that differs from its simulation would make."""
+"""Detector shifts: seeded changes of an event, as from a detector unlike its simulation."""
 
 from dataclasses import dataclass, replace
 from itertools import product
@@ -23,7 +23,7 @@ _DRIFT_MM_PER_MS = 1600.0
 _MIP_MEV_PER_CM = 2.1
 _WIRES_A_BOARD = 8
 # The simulation's own threshold. Without one, any diffusion would light every neighbour.
-_FAINTEST_MEV = 0.01
+_THRESHOLD_MEV = 0.01
 _WIDEST_VOXELS = 2
 
 
@@ -44,7 +44,7 @@ class Shift:
         threshold_mev: Voxels below it are lost.
         dead_fraction: The share of boards of 8 wires that are dead, the same in every event.
         pitch_mm: The size of a voxel.
-        seed: Of the noise and the dead boards.
+        seed: The seed of the noise and the dead boards.
     """
 
     rotation_deg: float = between(0.0, -360, 360)
@@ -61,13 +61,13 @@ class Shift:
     seed: int = between(0, 0, MAX_SEED)
 
     def strengths(self) -> dict[str, float]:
-        """Those that change something, in the order in which they act."""
+        """Return the settings that differ from their defaults, in the order in which they act."""
         now, nominal = vars(self), vars(Shift())
         return {name: now[name] for name in _STEPS if now[name] not in (nominal[name], np.inf)}
 
     def __call__(self, event: Event) -> Event:
         self.check()
-        # The image seeds its own noise, which so depends on neither its file nor its place there.
+        # Seeding by the image's hash makes its noise independent of its file and entry.
         rng = np.random.default_rng([self.seed, image_digest(event)])
         for name in self.strengths():
             event = _STEPS[name](event, self, rng) if len(event) else event
@@ -116,12 +116,12 @@ def _diffuse(event: Event, shift: Shift, _: np.random.Generator) -> Event:
     parts = []
     for step in product(range(-reach, reach + 1), repeat=3):
         energy = event.energy * shares[np.add(step, reach)].prod(axis=0)
-        source = np.flatnonzero((energy > _FAINTEST_MEV / 1000) | (not any(step)))
+        source = np.flatnonzero((energy > _THRESHOLD_MEV / 1000) | (not any(step)))
         parts.append((source, event.coords[source] + np.array(step, np.int32), energy[source]))
     spread = _merged(event, *map(np.concatenate, zip(*parts, strict=True)))
     was_lit = np.isin(voxel_keys(spread.coords), voxel_keys(event.coords))
     is_inside = ((spread.coords >= 0) & (spread.coords < event.grid)).all(axis=1)
-    return _only(spread, was_lit | (is_inside & (spread.energy >= _FAINTEST_MEV)))
+    return _only(spread, was_lit | (is_inside & (spread.energy >= _THRESHOLD_MEV)))
 
 
 def _scale(event: Event, shift: Shift, _: np.random.Generator) -> Event:
@@ -173,7 +173,7 @@ def _only(event: Event, voxels: np.ndarray) -> Event:
 
 
 def _merged(event: Event, source: np.ndarray, coords: np.ndarray, energy: np.ndarray) -> Event:
-    """Deposits that come from the voxels `source`, added up. The largest gives the labels."""
+    """Sum deposits by voxel. Each voxel takes the labels of the `source` of its largest deposit."""
     _, voxel = np.unique(voxel_keys(coords), return_inverse=True)
     order = np.lexsort((-energy, voxel))
     largest = order[np.unique(voxel[order], return_index=True)[1]]

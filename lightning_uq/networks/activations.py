@@ -7,7 +7,7 @@ from torch import nn
 from lightning_uq.runtime.settings import choice, optional
 
 _OTHERS = {"relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "tanh": nn.Tanh}
-# For a task's `architectures`.
+# The overrides that the architecture study tries, for a task's `architectures`.
 ACTIVATIONS = {name: {"model.activation": name} for name in ("relu", "elu", "tanh")}
 
 
@@ -16,5 +16,5 @@ def activation_choice() -> Any:
 
 
 def activation(name: str, slope: float) -> nn.Module:
-    """It may overwrite its input."""
+    """Build the named activation. Leaky ReLU works in place, so it overwrites its input."""
     return nn.LeakyReLU(slope, inplace=True) if name == "leaky_relu" else _OTHERS[name]()

@@ -47,7 +47,7 @@ class SparseConfig:
         return min(level + 1, self.max_growth or self.depth) * self.filters
 
     def drops_at(self, level: int) -> bool:
-        """Dropout is in the deeper half of the levels."""
+        """Return whether a level has dropout, as those in the deeper half do."""
         return level >= self.depth // 2
 
     def norm(self, width: int, *, activates: bool = True) -> NormActivation:
@@ -56,7 +56,7 @@ class SparseConfig:
 
 
 class ResidualBlock(nn.Module):
-    """Twice (norm, activation, convolution), plus the input."""
+    """A pre-activation residual block: twice (norm, activation, convolution), plus the input."""
 
     def __init__(self, inputs: int, outputs: int, config: SparseConfig, dropout: float) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ class ResidualBlock(nn.Module):
 
 
 class DropoutBlock(nn.Module):
-    """The authors' block: twice (convolution, dropout, norm, activation), with no shortcut."""
+    """The block of Koh et al.: twice (convolution, dropout, norm, activation), with no shortcut."""
 
     def __init__(self, inputs: int, outputs: int, config: SparseConfig) -> None:
         super().__init__()
@@ -89,7 +89,7 @@ class Level(nn.ModuleList):
 
     def __init__(self, level: int, inputs: int, config: SparseConfig) -> None:
         width, drops = config.width(level), config.drops_at(level)
-        block = partial(ResidualBlock, dropout=config.dropout * drops)
+        block = partial(ResidualBlock, dropout=config.dropout if drops else 0.0)
         kind = DropoutBlock if drops and not config.residual_dropout else block
         super().__init__(kind(w, width, config) for w in [inputs] + [width] * (config.blocks - 1))
 
@@ -100,14 +100,14 @@ class Level(nn.ModuleList):
 
 
 class Resample(nn.Module):
-    """Norm, activation, then a step down from `level` or up to it."""
+    """Norm, activation, then a strided convolution down from `level` or up to it."""
 
     def __init__(self, level: int, convolution: type[nn.Module], config: SparseConfig) -> None:
         super().__init__()
         widths = config.width(level), config.width(level + 1)
         inputs, outputs = widths if convolution is DownConvolution else widths[::-1]
         self.norm, self.conv = config.norm(inputs), convolution(inputs, outputs)
-        self.dropout = Dropout(config.dropout * config.drops_at(level))
+        self.dropout = Dropout(config.dropout if config.drops_at(level) else 0.0)
 
     def forward(self, features: Tensor, sites: Sites) -> Tensor:
         return self.dropout(self.conv(self.norm(features), sites))
@@ -115,7 +115,7 @@ class Resample(nn.Module):
 
 @dataclass(frozen=True)
 class Encoding:
-    """The encoder's work so far: the finished levels, and the input of the next."""
+    """The encoder's state part-way: the finished levels, and the input of the next."""
 
     levels: tuple[tuple[Tensor, Sites], ...]
     features: Tensor
@@ -123,7 +123,7 @@ class Encoding:
 
 
 class SparseNetwork(nn.Module, ABC):
-    """An encoder, and whatever makes logits of its levels. The first input channel is energy.
+    """A sparse encoder, whose levels a subclass decodes to logits. Input channel 0 is energy.
 
     `before_dropout` gives the same result in every pass of MC dropout, so it can be done once.
     """
@@ -131,7 +131,7 @@ class SparseNetwork(nn.Module, ABC):
     def __init__(self, inputs: int, config: SparseConfig) -> None:
         super().__init__()
         self._log_energy, self._plain_levels = config.log_energy, config.depth // 2
-        self.stem = Convolution(inputs + config.log_energy, config.filters)
+        self.stem = Convolution(inputs + 1 if config.log_energy else inputs, config.filters)
         levels = range(config.depth)
         self.encoder = nn.ModuleList(Level(n, config.width(n), config) for n in levels)
         self.downs = nn.ModuleList(Resample(n, DownConvolution, config) for n in levels[:-1])
@@ -153,7 +153,7 @@ class SparseNetwork(nn.Module, ABC):
 
     @abstractmethod
     def decode(self, levels: tuple[tuple[Tensor, Sites], ...], images: SparseTensor) -> Tensor:
-        """Logits, from the features and sites of each level, the finest first."""
+        """Return the logits, from the features and sites of each level, the finest first."""
 
     def _encode(self, encoding: Encoding, depth: int) -> Encoding:
         levels, features, sites = encoding.levels, encoding.features, encoding.sites

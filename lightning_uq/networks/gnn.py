@@ -30,39 +30,39 @@ class GNNConfig:
 
 
 class ParticleGNN(nn.Module):
-    """Class logits `[nodes, classes]` from node and edge features."""
+    """Maps node and edge features to class logits `[nodes, classes]`."""
 
     def __init__(self, node_inputs: int, edge_inputs: int, classes: int, config: GNNConfig) -> None:
         super().__init__()
         nodes, edges = config.node_width, config.edge_width
-        self.embed_nodes = nn.Sequential(_Norm(node_inputs), _mlp(node_inputs, config, 0.0))
-        self.embed_edges = nn.Sequential(_Norm(edge_inputs), nn.Linear(edge_inputs, edges))
+        self.embed_nodes = nn.Sequential(Norm(node_inputs), _mlp(node_inputs, config, 0.0))
+        self.embed_edges = nn.Sequential(Norm(edge_inputs), nn.Linear(edge_inputs, edges))
         self.rounds: Any = nn.ModuleList(_Round(config) for _ in range(config.rounds))
         self.head = nn.Sequential(
-            _Norm(nodes), config.activate(), PassDropout(config.dropout), nn.Linear(nodes, classes)
+            Norm(nodes), config.activate(), PassDropout(config.dropout), nn.Linear(nodes, classes)
         )
 
     def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Tensor:
         nodes, edges = self.embed_nodes(nodes), self.embed_edges(edges)
         for update in self.rounds:
-            heard, edges = update.listen(nodes, edge_index, edges)
-            nodes = nodes + update.to_node(heard)
+            pooled, edges = update.gather(nodes, edge_index, edges)
+            nodes = nodes + update.to_node(pooled)
         return self.head(nodes)
 
     def sampler(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Callable[[int], Tensor]:
-        """A function that makes so many passes with dropout, as `[passes, nodes, classes]`.
+        """Return a function that runs n dropout passes, and gives logits `[n, nodes, classes]`.
 
         Features are `[rows, passes, width]`. All that precedes the first dropout is done once.
         """
         start, edges = self.embed_nodes(nodes)[:, None], self.embed_edges(edges)[:, None]
-        first = self.rounds[0].listen(start, edge_index, edges) if self.rounds else (start, edges)
+        first = self.rounds[0].gather(start, edge_index, edges) if self.rounds else (start, edges)
 
         def passes(count: int) -> Tensor:
-            nodes, (heard, edges) = start.expand(-1, count, -1), first
+            nodes, (pooled, edges) = start.expand(-1, count, -1), first
             for number, update in enumerate(self.rounds):
                 if number:
-                    heard, edges = update.listen(nodes, edge_index, edges)
-                nodes = update.to_node(heard.expand(-1, count, -1)).add_(nodes)
+                    pooled, edges = update.gather(nodes, edge_index, edges)
+                nodes = update.to_node(pooled.expand(-1, count, -1)).add_(nodes)
             return self.head(nodes).transpose(0, 1)
 
         return passes
@@ -72,15 +72,15 @@ class _Round(nn.Module):
     def __init__(self, config: GNNConfig) -> None:
         super().__init__()
         node_width, edge_width = config.node_width, config.edge_width
-        self.norm = _Norm(node_width)
+        self.norm = Norm(node_width)
         self.from_source = nn.Linear(node_width, edge_width, bias=False)
         self.from_target = nn.Linear(node_width, edge_width, bias=False)
         self.from_edge = nn.Linear(edge_width, edge_width)
         self.to_edge = nn.Sequential(config.activate(), nn.Linear(edge_width, edge_width))
         self.to_node = _mlp(node_width + 2 * edge_width, config, config.dropout)
 
-    def listen(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
-        """The input of `to_node`, and the updated edges."""
+    def gather(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+        """Update the edges, and pool them at each node. Return `to_node`'s input and the edges."""
         source, target = edge_index
         normed = self.norm(nodes)
         # One linear map of [source, target, edge], with the node parts done once for each node.
@@ -88,12 +88,14 @@ class _Round(nn.Module):
         hidden = self.from_source(normed).index_select(0, source)
         hidden += self.from_target(normed).index_select(0, target)
         edges = self.to_edge(hidden.add_(self.from_edge(edges))).add_(edges)
-        # The maximum lets one telling neighbour, such as a Michel electron, be heard in a crowd.
-        heard = [scatter(edges, target, dim_size=len(nodes), reduce=how) for how in ("mean", "max")]
-        return torch.cat([normed, *heard], dim=-1), edges
+        # The maximum keeps one telling neighbour, such as a Michel electron, that a mean dilutes.
+        pooled = [scatter(edges, target, dim_size=len(nodes), reduce=r) for r in ("mean", "max")]
+        return torch.cat([normed, *pooled], dim=-1), edges
 
 
-class _Norm(BatchNorm):
+class Norm(BatchNorm):
+    """Batch norm that also takes a single row, or MC passes as `[rows, passes, width]`."""
+
     def __init__(self, width: int) -> None:
         super().__init__(width, allow_single_element=True)
 
@@ -104,7 +106,7 @@ class _Norm(BatchNorm):
 
 
 class PassDropout(Dropout):
-    """The quick mask is for many passes. In training it would give a seed other weights."""
+    """Uses the fast mask only for stacked MC passes, so a seed keeps training the same weights."""
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input) if input.ndim > 2 else nn.Dropout.forward(self, input)
@@ -114,7 +116,7 @@ def _mlp(inputs: int, config: GNNConfig, dropout: float) -> nn.Module:
     width = config.node_width
     return nn.Sequential(
         nn.Linear(inputs, width, bias=False),
-        _Norm(width),
+        Norm(width),
         config.activate(),
         PassDropout(dropout),
         nn.Linear(width, width),

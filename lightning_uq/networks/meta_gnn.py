@@ -4,20 +4,18 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import BatchNorm
 from torch_geometric.utils import scatter
 
-from lightning_uq.networks.gnn import GNNConfig, PassDropout
+from lightning_uq.networks.gnn import GNNConfig, Norm, PassDropout
 
 
 class MetaGNN(nn.Module):
-    """Class logits `[nodes, classes]`. The authors' network is this one with no dropout."""
+    """Gives class logits `[nodes, classes]`. With no dropout, it is the network of Koh et al."""
 
     def __init__(self, node_inputs: int, edge_inputs: int, classes: int, config: GNNConfig) -> None:
         super().__init__()
-        widths = [(node_inputs, edge_inputs)] + [
-            (config.node_width, config.edge_width)
-        ] * config.rounds
+        hidden = config.node_width, config.edge_width
+        widths = [(node_inputs, edge_inputs)] + [hidden] * config.rounds
         self.rounds = nn.ModuleList(_Round(*before, config) for before in widths[:-1])
         self.head = nn.Sequential(PassDropout(config.dropout), nn.Linear(widths[-1][0], classes))
 
@@ -38,7 +36,7 @@ class MetaGNN(nn.Module):
 class _Round(nn.Module):
     def __init__(self, node_inputs: int, edge_inputs: int, config: GNNConfig) -> None:
         super().__init__()
-        self.norm = BatchNorm(node_inputs, allow_single_element=True)
+        self.norm = Norm(node_inputs)
         self.to_edge = _mlp(2 * node_inputs + edge_inputs, config.edge_width, config)
         self.to_message = _mlp(node_inputs + config.edge_width, config.node_width, config)
         self.to_node = _mlp(node_inputs + config.node_width, config.node_width, config)
@@ -48,13 +46,12 @@ class _Round(nn.Module):
         source, target = (nodes.index_select(0, rows) for rows in edge_index)
         edges = self.to_edge(torch.cat([source, target, edges], dim=1))
         messages = self.to_message(torch.cat([source, edges], dim=1))
-        heard = scatter(messages, edge_index[1], dim_size=len(nodes), reduce="mean")
-        return self.to_node(torch.cat([nodes, heard], dim=1)), edges
+        pooled = scatter(messages, edge_index[1], dim_size=len(nodes), reduce="mean")
+        return self.to_node(torch.cat([nodes, pooled], dim=1)), edges
 
 
 def _mlp(inputs: int, width: int, config: GNNConfig) -> nn.Module:
     layers: list[nn.Module] = []
     for before in (inputs, width, width):
-        norm = BatchNorm(before, allow_single_element=True)
-        layers += [norm, nn.Linear(before, width), config.activate()]
+        layers += [Norm(before), nn.Linear(before, width), config.activate()]
     return nn.Sequential(*layers[:-1])

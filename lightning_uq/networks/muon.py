@@ -1,6 +1,6 @@
 """Muon for sparse convolution kernels, with AdamW for all other weights.
 
-Muon steps along the momentum with its singular values evened out. Torch's own takes only matrices,
+Muon steps along the orthogonalised momentum. `torch.optim.Muon` takes only 2D parameters,
 and works in bfloat16, which most CPUs emulate slowly.
 """
 
@@ -19,18 +19,18 @@ _STEP_RMS = 0.1
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """By Newton-Schulz steps, made on the small Gram matrix of the columns."""
+    """Orthogonalise a matrix by Newton-Schulz steps on the small Gram matrix of its columns."""
     matrix = matrix / matrix.norm().clamp(min=1e-12)
     gram, (a, b, c) = matrix.T @ matrix, _QUINTIC
-    identity = turn = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    identity = product = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
     for _ in range(_ITERATIONS):
         factor = torch.addmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
-        turn, gram = turn @ factor, factor @ gram @ factor
-    return matrix @ turn
+        product, gram = product @ factor, factor @ gram @ factor
+    return matrix @ product
 
 
 class Muon(torch.optim.AdamW):
-    """One optimiser, since Lightning steps, clips and schedules only one by itself."""
+    """Muon and AdamW as one optimiser, since Lightning's automatic optimisation takes only one."""
 
     def __init__(
         self, kernels: Sequence[nn.Parameter], others: Sequence[nn.Parameter], **settings: Any
@@ -42,19 +42,19 @@ class Muon(torch.optim.AdamW):
         group = self.param_groups[1]
         for kernel in group["params"]:
             if kernel.grad is not None:
-                self._move(kernel, kernel.grad, group["lr"], group["weight_decay"])
-                # So AdamW passes it over.
+                self._update(kernel, kernel.grad, group["lr"], group["weight_decay"])
+                # AdamW skips a parameter that has no gradient.
                 kernel.grad = None
         super().step()
         return loss
 
     @torch.no_grad()
-    def _move(self, kernel: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
+    def _update(self, kernel: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
         state = self.state[kernel]
         if not state:
             # AdamW expects a count of steps in every state that it loads.
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))
-        ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-        direction = orthogonalised(ahead.flatten(0, 1))
+        update = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+        direction = orthogonalised(update.flatten(0, 1))
         size = lr * _STEP_RMS * math.sqrt(max(direction.shape))
         kernel.mul_(1 - lr * weight_decay).sub_(direction.view_as(kernel), alpha=size)

@@ -22,7 +22,7 @@ class ResNetConfig(SparseConfig):
 
 
 class ResNet(SparseNetwork):
-    """Logits `[images, classes]`."""
+    """Maps a batch of sparse images to logits `[images, classes]`."""
 
     def __init__(self, classes: int, config: ResNetConfig, inputs: int = 1) -> None:
         super().__init__(inputs, config)
@@ -42,7 +42,7 @@ class ResNet(SparseNetwork):
     def decode(self, levels: tuple[tuple[Tensor, Sites], ...], images: SparseTensor) -> Tensor:
         if not self._every_level:
             return self.head(global_pool(*levels[-1], images.images, "mean"))
-        # A mean hides how much there is.
+        # Mean pooling loses the image's total energy and voxel count, so add them.
         energy = images.features[:, :1]
         amounts = torch.cat([energy, torch.ones_like(energy)], dim=1)
         pooled = [global_pool(amounts, images.sites, images.images, "sum").log1p()]
@@ -52,7 +52,7 @@ class ResNet(SparseNetwork):
 
 
 class PlainPool(nn.Module):
-    """The mean, and the maximum, which keeps a short start or a kink that the mean drowns."""
+    """Mean and max pooling. The maximum keeps a short start or a kink that the mean dilutes."""
 
     def __init__(self, inputs: int, config: SparseConfig) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class PlainPool(nn.Module):
 
 
 class AttentionPool(PlainPool):
-    """Also means with learned weights, which can average over a shower's start alone."""
+    """Adds attention pooling, whose learned weights can average over a shower's start alone."""
 
     def __init__(self, inputs: int, config: SparseConfig) -> None:
         super().__init__(_POOLED_WIDTH, config)

@@ -18,7 +18,7 @@ class UResNetConfig(SparseConfig):
 
 
 class UResNet(SparseNetwork):
-    """Logits `[voxels, classes]`, in the order in which the voxels were given."""
+    """Maps sparse images to logits `[voxels, classes]`, in the order of the input voxels."""
 
     def __init__(self, classes: int, config: UResNetConfig, inputs: int = 1) -> None:
         super().__init__(inputs, config)

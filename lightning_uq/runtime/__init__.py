@@ -1,1 +1,1 @@
-"""What any program needs: ranks, worker processes, atomic files, logs and progress bars."""
+"""Infrastructure with no physics: ranks, worker processes, atomic files, logs and progress bars."""

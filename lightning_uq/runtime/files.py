@@ -34,7 +34,7 @@ def atomic(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def build_once(folder: Path) -> Iterator[Path | None]:
-    """A draft to fill, which then becomes `folder`, or None if that exists.
+    """Yield a draft folder to fill, which then becomes `folder`. Yield None if that exists.
 
     Of several processes that ask at once, one builds and the others wait for it. The system frees
     the lock of one that is killed, and the next clears its draft, all but the subfolder `RESUME`.
@@ -89,7 +89,7 @@ def read_json(path: Path) -> Any:
 
 
 def to_jsonable(content: Any, digits: int = 7) -> Any:
-    """Arrays as lists, floats rounded to `digits`, and None in place of NaN and infinity."""
+    """Convert arrays to lists, round floats to `digits`, and replace NaN and infinity by None."""
     match content:
         case np.ndarray() | np.generic():
             return to_jsonable(content.tolist(), digits)

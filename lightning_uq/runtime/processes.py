@@ -11,16 +11,16 @@ from loky import ProcessPoolExecutor, cpu_count
 
 Result = TypeVar("Result")
 
-# In this variable, a launcher gives its process id to commands that another program starts for it.
+# A launcher puts its process id here, for commands that another program starts on its behalf.
 PARENT_VARIABLE = "LIGHTNING_UQ_PARENT"
 
 # Below this, starting processes costs about as much as they save.
-_WORTH_SHARING_SECONDS = 5.0
+_MIN_PARALLEL_SECONDS = 5.0
 _WATCH_SECONDS = 0.2
 
 
 def thread_limits(threads: int) -> dict[str, str]:
-    """The environment of a process that computes on so many threads."""
+    """Return the environment variables that limit a process to this many threads."""
     limits = {f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "MKL", "NUMBA")}
     return limits | {"OPENBLAS_NUM_THREADS": "1"}
 
@@ -41,19 +41,19 @@ def exit_with_parent(parent: int) -> None:
 def map_on_cores(
     function: Callable[[Any], Result], jobs: Sequence[Any], workers: int | None = None
 ) -> Iterator[Result]:
-    """The jobs' results in order. They run here until they prove slow enough to share out."""
+    """Yield the jobs' results in order. They run in this process until a pool would be faster."""
     workers, began = workers or cpu_count(), time.perf_counter()
     for done, job in enumerate(jobs, start=1):
         yield function(job)
         left = len(jobs) - done
         seconds_left = (time.perf_counter() - began) / done * left
-        if min(workers, left) > 1 and seconds_left > _WORTH_SHARING_SECONDS:
+        if min(workers, left) > 1 and seconds_left > _MIN_PARALLEL_SECONDS:
             # Unlike the standard library's pool, this does not import the user's script again.
             pool = ProcessPoolExecutor(
                 min(workers, left),
                 initializer=exit_with_parent,
                 initargs=(os.getpid(),),
-                # A job may well hold more than loky takes for a leak.
+                # loky restarts a worker whose memory grows, which a job's may do with no leak.
                 env=thread_limits(1) | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},
             )
             try:

@@ -10,7 +10,7 @@ _hidden = False
 
 
 def hide_progress() -> None:
-    """For all but one of the processes that share some work."""
+    """Turn off this process's progress bars, so that only one of several processes shows them."""
     global _hidden
     _hidden = True
 
@@ -23,7 +23,7 @@ def progress(
     total: int | None = None,
     done: int = 0,
 ) -> tqdm:
-    """A bar that shows only for slow work, and updates seldom when written to a log."""
+    """Return a bar that appears only for slow work, and seldom updates when written to a log."""
     delay, interval = (1.0, 0.2) if sys.stderr.isatty() else (30.0, 30.0)
     pace: dict[str, Any] = {"delay": delay, "mininterval": interval, "disable": _hidden}
     return tqdm(iterable, desc=label, unit=unit, total=total, initial=done, leave=False, **pace)

@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens as it is meant."""
+"""Writes CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ Record = Mapping[str, Any]
 
 
 def as_csv(records: Iterable[Record]) -> str:
-    rows = [{_inert(key): _inert(value) for key, value in each.items()} for each in records]
+    rows = [{_escape(key): _escape(value) for key, value in each.items()} for each in records]
     text = io.StringIO()
     writer = csv.DictWriter(text, list({key: None for row in rows for key in row}))
     writer.writeheader()
@@ -18,8 +18,8 @@ def as_csv(records: Iterable[Record]) -> str:
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
-    """Undefined is empty, and a user's words are never run as a formula."""
+def _escape(value: Any) -> Any:
+    """Turn NaN into an empty cell, and quote text that a spreadsheet would run as a formula."""
     if isinstance(value, str):
         is_formula = value.startswith(("=", "+", "-", "@", "\t", "\r")) and not value[1:].isdigit()
         return f"'{value}" if is_formula else value

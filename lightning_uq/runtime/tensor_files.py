@@ -11,7 +11,7 @@ from lightning_uq.runtime.files import atomic
 
 
 def save_tensors(content: Any, path: Path) -> None:
-    # Writing to a file itself, torch would report a full disk as a position that is unexpected.
+    # Through a buffer, since torch reports a full disk only as an "unexpected pos".
     buffer = io.BytesIO()
     torch.save(content, buffer)
     with atomic(path) as draft:

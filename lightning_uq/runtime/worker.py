@@ -23,7 +23,7 @@ _GRACE_SECONDS = 30
 
 
 class Worker:
-    """Its `connection` becomes readable when a call has ended."""
+    """A worker process, seen from its parent. `connection` becomes readable when a call ends."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self.connection, theirs = Pipe()
@@ -41,7 +41,7 @@ class Worker:
             )
 
     def start(self, function: Callable[..., Any], *arguments: Any) -> None:
-        # If it has died, `result` says how.
+        # If the process has died, `result` raises an error that says how.
         with suppress(ConnectionError):
             _send(self.connection, (function, arguments))
 
@@ -49,7 +49,7 @@ class Worker:
         try:
             value, error = self.connection.recv()
         except (EOFError, ConnectionError):
-            raise TrialError(_cause_of_death(self._process.wait())) from None
+            raise TrialError(_exit_reason(self._process.wait())) from None
         if error:
             raise error
         return value
@@ -57,7 +57,7 @@ class Worker:
     def close(self, *, graceful: bool = False) -> None:
         self.connection.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_GRACE_SECONDS * graceful)
+            self._process.wait(_GRACE_SECONDS if graceful else 0)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
@@ -68,7 +68,7 @@ def _send(connection: Connection, message: Any) -> None:
     connection.send_bytes(pickle.dumps(message))
 
 
-def _cause_of_death(status: int) -> str:
+def _exit_reason(status: int) -> str:
     if status == -signal.SIGKILL:
         return "its process was killed, as happens when memory runs out"
     how = f"on {signal.Signals(-status).name}" if status < 0 else f"with status {status}"

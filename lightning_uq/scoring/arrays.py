@@ -15,7 +15,7 @@ from lightning_uq.prediction import check_version
 from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, PredictionFile, check_class_count
 
 _NAMES = {"probs": "probs", "label": "label", "labels": "label", "event": "event"}
-# Another program may mean anything by these.
+# These arrays are read only from this package's files. Another program may mean anything by them.
 _OUR_NAMES = ("predicted", "file", "aleatoric", "epistemic", "energy")
 
 
@@ -32,7 +32,7 @@ def from_npz(archive: ZipFile, stack: ExitStack) -> PredictionFile:
 
 
 class _Member:
-    """An array in an archive, to be sliced from its first row to its last."""
+    """Streams an array from an `.npz` archive. Slices must be consecutive, from the first row."""
 
     def __init__(self, archive: ZipFile, name: str, stack: ExitStack) -> None:
         self._open = lambda: stack.enter_context(archive.open(name))

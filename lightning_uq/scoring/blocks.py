@@ -1,4 +1,4 @@
-"""Someone's predictions, some rows at a time, and the checks that they must pass."""
+"""Blocks of rows from a file of predictions, and the checks that they must pass."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _MAX_CLASSES = 1000
 
 @dataclass(frozen=True)
 class Block:
-    """Some rows. `place` says where one is in the file, and `event` which share an event."""
+    """Consecutive rows of a file. `place(row)` describes where one is, for error messages."""
 
     probs: np.ndarray
     label: np.ndarray
@@ -27,7 +27,7 @@ class Block:
     energy: np.ndarray | None = None
 
     def rows(self, first: int) -> ItemArrays:
-        """Once checked. Without events, each row is its own, numbered from `first`."""
+        """Convert a checked block. With no `event`, each row is one, numbered from `first`."""
         predicted = self.probs.argmax(axis=1) if self.predicted is None else self.predicted
         event = first + np.arange(len(self.label)) if self.event is None else self.event
         label, predicted = self.label.astype(np.int64), predicted.astype(np.int64)
@@ -37,7 +37,7 @@ class Block:
         )
 
     def check(self, classes: Sequence[str]) -> None:
-        """Refuse the first row that is not probabilities and a class, labelled or not."""
+        """Raise an InputError at the first row whose probabilities or class are not valid."""
         probs = self.probs
         with np.errstate(invalid="ignore", over="ignore"):
             sums = probs.sum(axis=1, dtype=np.float64)
@@ -46,11 +46,9 @@ class Block:
             row = int(valid.argmin())
             raise InputError(f"{self.place(row)}: {_fault(probs[row], classes)}")
         for name, lowest in (("label", -1), ("predicted", 0)):
-            values = getattr(self, name)
-            if (
-                values is not None
-                and not (valid := np.isin(values, range(lowest, len(classes)))).all()
-            ):
+            if (values := getattr(self, name)) is None:
+                continue
+            if not (valid := np.isin(values, range(lowest, len(classes)))).all():
                 row = int(valid.argmin())
                 raise InputError(
                     f"{self.place(row)}: {name} is {values[row]:g}, but the {len(classes)} classes "

@@ -1,4 +1,4 @@
-"""Open predictions of any kind, and add up their metrics."""
+"""Opens a file of predictions in any supported format, and computes its metrics."""
 
 import logging
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 
 def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
-    """The metrics of the predictions in an HDF5, `.npz`, CSV or SPINE file, read in pieces.
+    """Compute the metrics of the predictions in an HDF5, `.npz`, CSV or SPINE file, in blocks.
 
     Args:
         file: The predictions.
@@ -44,33 +44,34 @@ def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
     """
     path, count = Path(file).expanduser(), 0
     with open_predictions(path) as source:
-        card = StandardMetrics(source.classes, each_class=tuple(source.classes) == SEMANTIC_CLASSES)
+        each_class = tuple(source.classes) == SEMANTIC_CLASSES
+        standard = StandardMetrics(source.classes, each_class=each_class)
         summariser = None if report is None else Summariser(source.classes)
         with progress(label="scoring", unit="row", total=source.rows) as bar:
             for block in source.blocks:
                 block.check(source.classes)
                 rows = block.rows(count)
-                card.update(*map(torch.from_numpy, (rows.probs, rows.label, rows.predicted)))
+                standard.update(*map(torch.from_numpy, (rows.probs, rows.label, rows.predicted)))
                 if summariser:
                     summariser.add(rows)
                 count += len(rows)
                 bar.update(len(rows))
-        if not card.items:
+        if not standard.items:
             raise InputError(
                 f"none of its {count:,} rows has a label, so there is nothing to score"
             )
-    metrics = card.compute() | {"unlabelled": count - card.items}
+    metrics = standard.compute() | {"unlabelled": count - standard.items}
     if summariser and report is not None:
         entry = Entry("scored", path.name, [RunResults(metrics, summariser.result())])
         comparison = Comparison("predictions", str(path), {}, [entry])
-        notes = [_NO_EVENTS] * (block.event is None)
+        notes = [_NO_EVENTS] if block.event is None else []
         _log.info(f"Wrote {write_report(Path(report).expanduser(), [comparison], notes=notes)}")
     return metrics
 
 
 @contextmanager
 def open_predictions(path: Path) -> Iterator[PredictionFile]:
-    """Any error inside the block is given the file's name."""
+    """Open a file of predictions. Any error in the `with` block is given the file's name."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a file, such as a run's predictions.h5.")
     container = container_of(path)

@@ -15,7 +15,7 @@ from lightning_uq.scoring.blocks import Block, PredictionFile
 
 _RECO, _TRUTH = "reco_particles", "truth_particles"
 _NEWEST_LAYOUT = 2
-_ROWS_AT_A_TIME = 2**14
+_BLOCK_ROWS = 2**14
 
 _log = logging.getLogger(__name__)
 
@@ -32,13 +32,12 @@ def from_spine(file: h5py.File) -> PredictionFile:
     scores = reco.table.fields("pid_scores")
     # A model without kaons still writes their column, full of zeros.
     has_kaons = any(
-        (scores[first : first + _ROWS_AT_A_TIME][:, len(PARTICLE_CLASSES) :] > 0).any()
-        for first in range(0, len(reco.table), _ROWS_AT_A_TIME)
+        (scores[first : first + _BLOCK_ROWS][:, len(PARTICLE_CLASSES) :] > 0).any()
+        for first in range(0, len(reco.table), _BLOCK_ROWS)
     )
     classes = (*PARTICLE_CLASSES, "kaon") if has_kaons else PARTICLE_CLASSES
-    return PredictionFile(
-        classes, _blocks(reco, truth, len(file["events"]), len(classes)), len(reco.table)
-    )
+    blocks = _blocks(reco, truth, len(file["events"]), len(classes))
+    return PredictionFile(classes, blocks, len(reco.table))
 
 
 class _Product:
@@ -54,13 +53,12 @@ class _Product:
 
     def rows(self, event: int, *fields: str) -> np.ndarray:
         if self._is_flat:
-            return self.table.fields(list(fields))[
-                slice(*self._home["event_offsets"][event : event + 2])
-            ]
+            first, stop = self._home["event_offsets"][event : event + 2]
+            return self.table.fields(list(fields))[first:stop]
         return self.table[self._file["events"][event][self._name]]
 
     def best_matches(self, event: int) -> np.ndarray:
-        """The id of each row's best match, or −1."""
+        """Return the id of each row's best match, or −1."""
         if "best_match_id" in self.table.dtype.names:
             return self.rows(event, "best_match_id")["best_match_id"]
         matches = self._ragged(event) if self._is_flat else self.rows(event)["match_ids"]

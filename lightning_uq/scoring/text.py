@@ -94,7 +94,7 @@ class _Parser:
         self._check_constant(lowest == highest)
 
     def _check_constant(self, is_constant: np.ndarray) -> None:
-        """A bookkeeping column of zeros passes for a class, and shifts the numbers of the rest."""
+        """Flag a constant column, which may be no class and would shift the others' numbers."""
         if self._names_are_numbers or is_constant.all() or not is_constant.any():
             return
         name = list(self._columns)[is_constant.argmax()]

@@ -1,4 +1,4 @@
-"""What happened in one Geant4 event, before any voxel or label."""
+"""The tracks and energy deposits of one Geant4 event, before voxelisation and labelling."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class History:
     energy: np.ndarray
 
     def cut_at_voxel_faces(self, pitch: float) -> "History":
-        """The same deposits in pieces that each lie within one voxel."""
+        """Return the same deposits, cut into pieces that each lie within one voxel."""
         step = self.stop - self.start
         first, last = self.start // pitch, self.stop // pitch
         to_face = np.maximum(first, last) * pitch - self.start

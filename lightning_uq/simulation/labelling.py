@@ -1,4 +1,4 @@
-"""From Geant4's deposits to a labelled image, by the rules of PILArNet's labeller, Supera."""
+"""Makes a labelled image of Geant4's deposits, by the rules of PILArNet's labeller, Supera."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from lightning_uq.data.connected_voxels import touching_groups
-from lightning_uq.data.event import UNKNOWN, Event, Particles, Semantic, class_of_pdg
+from lightning_uq.data.event import UNKNOWN, Event, Particles, Semantic, classes_of_pdg
 from lightning_uq.simulation.generators import PITCH_MM, Primary
 from lightning_uq.simulation.history import History
-from lightning_uq.simulation.lineage import Family, find_families
+from lightning_uq.simulation.lineage import TrackGroup, group_tracks
 
 _THRESHOLD_MEV = 0.01
 _SMALLEST_DELTA = 3
@@ -19,7 +19,7 @@ _PRIORITY = (Semantic.TRACK, Semantic.MICHEL, Semantic.SHOWER, Semantic.DELTA, S
 
 def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> Event:
     """Voxelise the deposits, and give each voxel a semantic class and a particle."""
-    families, family_of = find_families(history.tracks, primaries)
+    groups, group_of = group_tracks(history.tracks, primaries)
     grid = (pixels, pixels, pixels)
     history = history.cut_at_voxel_faces(PITCH_MM)
     middle = (history.start + history.stop) / 2
@@ -31,22 +31,22 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
     # From here on a row is a deposit in a voxel above threshold.
     kept = energy[voxel] >= _THRESHOLD_MEV
     voxel, track, time = voxel[kept], history.track[kept], history.time[kept]
-    family = np.array([family_of[id] for id in track.tolist()], dtype=np.int64)
-    fragment, fragment_size = touching_groups(coords[voxel], within=family)
-    own = track == np.array([each.founder for each in families])[family]
-    semantic, owner = _classify(families, family, fragment, fragment_size, own)
+    group = np.array([group_of[id] for id in track.tolist()], dtype=np.int64)
+    fragment, fragment_size = touching_groups(coords[voxel], within=group)
+    own = track == np.array([each.first_track for each in groups])[group]
+    semantic, owner = _classify(groups, group, fragment, fragment_size, own)
 
-    winner = _winners(voxel, semantic, owner, history.energy[kept])
+    winner = _labelling_deposits(voxel, semantic, owner, history.energy[kept])
     # Runs of one particle compress well.
     winner = winner[np.argsort(owner[winner], kind="stable")]
-    generated = [index for index, each in enumerate(families) if each.primary]
+    generated = [index for index, each in enumerate(groups) if each.primary]
     rows = np.setdiff1d(np.union1d(owner[winner], generated), [UNKNOWN]).astype(np.int64)
 
     ends = np.full((2, len(rows), 3), UNKNOWN, np.float32)
     shapes = np.full(len(rows), UNKNOWN, np.int8)
     for row, index in enumerate(rows):
         # A merged delta ray is part of the track's image, but not of its trajectory.
-        deposits = np.flatnonzero((owner == index) & (family == index))
+        deposits = np.flatnonzero((owner == index) & (group == index))
         if len(deposits):
             deposits = deposits[np.argsort(time[deposits], kind="stable")]
             first = deposits[0]
@@ -54,8 +54,9 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
                 deposits = deposits[fragment[deposits] == fragment[first]]
             ends[:, row] = coords[voxel[[first, deposits[-1]]]]
             shapes[row] = semantic[first]
-    members = [families[index] for index in rows]
-    founders = [history.tracks[each.founder] for each in members]
+    members = [groups[index] for index in rows]
+    first_tracks = [history.tracks[each.first_track] for each in members]
+    pdg = np.array([each.pdg for each in first_tracks], np.int32)
     particle = np.where(owner[winner] < 0, UNKNOWN, np.searchsorted(rows, owner[winner]))
     event = Event(
         coords=coords[voxel[winner]].astype(np.int32),
@@ -66,24 +67,24 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
         particle=particle.astype(np.int32),
         particles=Particles(
             shape=shapes,
-            pid=np.array([class_of_pdg(each.pdg) for each in founders], np.int8),
+            pid=classes_of_pdg(pdg),
             interaction=np.array([each.interaction for each in members], np.int32),
             primary=np.array([each.primary for each in members], bool),
             start=ends[0],
             end=ends[1],
-            pdg=np.array([each.pdg for each in founders], np.int32),
-            kinetic_energy=np.array([each.kinetic_energy for each in founders], np.float32),
+            pdg=pdg,
+            kinetic_energy=np.array([each.kinetic_energy for each in first_tracks], np.float32),
         ),
     )
     is_of_pair = [
-        not t.parent and primaries[f.founder - 1].is_of_pair
-        for f, t in zip(members, founders, strict=True)
+        not first.parent and primaries[each.first_track - 1].is_of_pair
+        for each, first in zip(members, first_tracks, strict=True)
     ]
-    return _as_one(event, np.flatnonzero(is_of_pair)) if any(is_of_pair) else event
+    return _merge_pair(event, np.flatnonzero(is_of_pair)) if any(is_of_pair) else event
 
 
-def _as_one(event: Event, pair: np.ndarray) -> Event:
-    """Two overlapping particles as the one that a clustering would see: of no class, with PDG 0."""
+def _merge_pair(event: Event, pair: np.ndarray) -> Event:
+    """Merge two overlapping particles, as a clustering would. The result has no class and PDG 0."""
     assert event.particles is not None
     assert event.particle is not None
     columns = {name: values.copy() for name, values in event.particles.columns().items()}
@@ -98,23 +99,22 @@ def _as_one(event: Event, pair: np.ndarray) -> Event:
 
 
 def _classify(
-    families: list[Family],
-    family: np.ndarray,
+    groups: list[TrackGroup],
+    group: np.ndarray,
     fragment: np.ndarray,
     fragment_size: np.ndarray,
     own: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each deposit's semantic class, and the family that it counts for (−1 if low-energy)."""
-    shapes, faint, parents = (
-        np.array([getattr(each, name) for each in families])
-        for name in ("shape", "faint", "parent")
-    )
-    shape, size = shapes[family], fragment_size[fragment]
+    """Return each deposit's semantic class, and the group that it counts for (−1 if low-energy)."""
+    shapes = np.array([each.shape for each in groups])
+    faint = np.array([each.faint for each in groups])
+    parents = np.array([each.parent for each in groups])
+    shape, size = shapes[group], fragment_size[fragment]
     large = size > _LARGEST_LOW_ENERGY
     trunk = np.isin(fragment, fragment[own])
     semantic = np.select(
         [
-            (shape == Semantic.TRACK) & (large | ~faint[family]),
+            (shape == Semantic.TRACK) & (large | ~faint[group]),
             (shape == Semantic.MICHEL) & trunk,
             (shape == Semantic.DELTA) & trunk & (size >= _SMALLEST_DELTA),
             (shape != Semantic.LOW_ENERGY) & large,
@@ -122,16 +122,16 @@ def _classify(
         [Semantic.TRACK, Semantic.MICHEL, Semantic.DELTA, Semantic.SHOWER],
         Semantic.LOW_ENERGY,
     )
-    owner = np.where(semantic == Semantic.LOW_ENERGY, UNKNOWN, family)
-    on_a_track = np.isin(parents[family], family[semantic == Semantic.TRACK])
+    owner = np.where(semantic == Semantic.LOW_ENERGY, UNKNOWN, group)
+    on_a_track = np.isin(parents[group], group[semantic == Semantic.TRACK])
     merged = (shape == Semantic.DELTA) & trunk & (size < _SMALLEST_DELTA) & on_a_track
-    return np.where(merged, Semantic.TRACK, semantic), np.where(merged, parents[family], owner)
+    return np.where(merged, Semantic.TRACK, semantic), np.where(merged, parents[group], owner)
 
 
-def _winners(
+def _labelling_deposits(
     voxel: np.ndarray, semantic: np.ndarray, owner: np.ndarray, energy: np.ndarray
 ) -> np.ndarray:
-    """For each voxel, a deposit that names it: by class priority, then by the particle's energy."""
+    """Choose the deposit that labels each voxel: by class priority, then by energy share."""
     _, share = np.unique(voxel * (owner.max(initial=0) + 2) + owner + 1, return_inverse=True)
     order = np.lexsort((-np.bincount(share, energy)[share], np.argsort(_PRIORITY)[semantic], voxel))
     return order[np.unique(voxel[order], return_index=True)[1]]

@@ -1,4 +1,4 @@
-"""Which Geant4 tracks make up one particle, as a physicist counts particles."""
+"""Groups Geant4 tracks into particles, so that a whole shower counts as one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,17 +15,17 @@ _INVISIBLE = frozenset({12, 14, _PI0})
 
 
 @dataclass(frozen=True)
-class Family:
+class TrackGroup:
     """A track with its electromagnetic cascade, if it starts one.
 
     Attributes:
-        founder: The id of the first track.
-        shape: What its own trajectory is, if it leaves enough voxels.
+        first_track: The id of the track that starts the group.
+        shape: The semantic class of that track, if it leaves enough voxels.
         faint: Whether it is a nucleus or a neutron's recoil, which is a track only when long.
-        parent: The index of the family that it came from, or −1.
+        parent: The index of the group that it came from, or −1.
     """
 
-    founder: int
+    first_track: int
     shape: Semantic
     faint: bool
     parent: int
@@ -33,37 +33,37 @@ class Family:
     primary: bool
 
 
-def find_families(
+def group_tracks(
     tracks: dict[int, Track], primaries: Sequence[Primary]
-) -> tuple[list[Family], dict[int, int]]:
-    """The families, parents first, and each track's index among them."""
+) -> tuple[list[TrackGroup], dict[int, int]]:
+    """Return the groups, parents first, and the index of each track's group."""
     michels = _michel_electrons(tracks)
-    families: list[Family] = []
-    family_of: dict[int, int] = {}
+    groups: list[TrackGroup] = []
+    group_of: dict[int, int] = {}
     # A track's id is always above its parent's.
     for id, track in sorted(tracks.items()):
         parent = tracks.get(track.parent)
         if parent and parent.pdg in _ELECTROMAGNETIC and track.pdg in _ELECTROMAGNETIC:
-            family_of[id] = family_of[track.parent]
+            group_of[id] = group_of[track.parent]
             continue
         if parent is None:
             interaction, primary = primaries[id - 1].interaction, True
         else:
-            interaction = families[family_of[track.parent]].interaction
+            interaction = groups[group_of[track.parent]].interaction
             primary = parent.pdg == _PI0 and parent.parent == 0
-        family_of[id] = len(families)
-        families.append(
-            Family(
-                founder=id,
+        is_recoil = parent is not None and parent.pdg == _NEUTRON
+        group_of[id] = len(groups)
+        groups.append(
+            TrackGroup(
+                first_track=id,
                 shape=Semantic.MICHEL if id in michels else _shape(track, parent),
-                faint=track.pdg >= _FIRST_NUCLEUS
-                or (parent is not None and parent.pdg == _NEUTRON),
-                parent=family_of.get(track.parent, -1),
+                faint=track.pdg >= _FIRST_NUCLEUS or is_recoil,
+                parent=group_of.get(track.parent, -1),
                 interaction=interaction,
                 primary=primary and abs(track.pdg) not in _INVISIBLE,
             )
         )
-    return families, family_of
+    return groups, group_of
 
 
 def _shape(track: Track, parent: Track | None) -> Semantic:
@@ -79,7 +79,7 @@ def _shape(track: Track, parent: Track | None) -> Semantic:
 
 
 def _michel_electrons(tracks: dict[int, Track]) -> set[int]:
-    """Each decaying muon's electron.
+    """Return the track id of each decaying muon's electron.
 
     Geant4 gives a stopped μ⁻ one process for decay, nuclear capture and Auger electrons alike.
     Only a decay makes an electron neutrino, and its electron is the most energetic.

@@ -1,4 +1,4 @@
-"""Geant4's physics tables: where they are, and fetching them when asked to."""
+"""Locates Geant4's physics tables, and downloads them on request."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ _DATA_SETS = {
     "G4PARTICLEXSDATA": ("geant4-data-particlexs=4.2.0", "PARTICLEXS4.2"),
     "G4LEVELGAMMADATA": ("geant4-data-photonevaporation=6.1.2", "PhotonEvaporation6.1.2"),
 }
-_CURE = (
+_INSTALL = (
     "Run `make geant4`. Outside a checkout, install the project's geant4 extra, "
     "then run `lightning-uq fetch-geant4-data`."
 )
@@ -34,11 +34,11 @@ def missing_data_sets() -> list[tuple[str, str]]:
 
 
 def check_installed() -> None:
-    """Say what is missing now, since Geant4 would abort the process or start a download."""
+    """Raise an InputError if anything is missing, before Geant4 aborts or starts a download."""
     _require("geant4_pybind")
     if missing := missing_data_sets():
         names = ", ".join(folder for _, folder in missing)
-        raise InputError(f"Geant4's physics data ({names}) is not in {data_folder()}. {_CURE}")
+        raise InputError(f"Geant4's physics data ({names}) is not in {data_folder()}. {_INSTALL}")
 
 
 def import_geant4() -> ModuleType:
@@ -79,4 +79,4 @@ async def _install(package: str, prefix: Path) -> None:
 
 def _require(module: str) -> None:
     if find_spec(module) is None:
-        raise InputError(f"The geant4 extra is not installed. {_CURE}")
+        raise InputError(f"The geant4 extra is not installed. {_INSTALL}")

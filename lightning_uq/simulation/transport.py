@@ -1,4 +1,4 @@
-"""Geant4 itself: particles in, energy deposits out.
+"""Transports particles through liquid argon with Geant4, and records their energy deposits.
 
 Importing this module loads Geant4, and a process can hold one `ArgonCube` in its lifetime, so
 only worker processes import it.

@@ -110,14 +110,14 @@ def _cube(width_mm: float) -> "ArgonCube":
 
 
 def _simulate_event(kind: str, species: str | None, seed: int, number: int) -> Event:
-    generator = GENERATORS[kind]
-    width = generator.pixels * PITCH_MM
+    generate, pixels = GENERATORS[kind]
+    width = pixels * PITCH_MM
     stream = [OOD_SPECIES.index(species) + 1] if species else []
-    rng = np.random.default_rng([generator.pixels, seed, number, *stream])
+    rng = np.random.default_rng([pixels, seed, number, *stream])
     while True:
-        primaries = generator.draw(rng, width)
+        primaries = generate(rng, width)
         primaries = add_ood_particle(rng, primaries, species) if species else primaries
-        event = label_image(_cube(width).transport(primaries, rng), primaries, generator.pixels)
+        event = label_image(_cube(width).transport(primaries, rng), primaries, pixels)
         # A lone photon can leave without converting, and such an image has nothing to classify.
         truth = particle_table(event)
         is_wanted = (np.asarray(truth.pid) < 0) & np.asarray(truth.primary) if species else True

@@ -1,4 +1,4 @@
-"""Each site as one integer, which sorts by event, then x, y and z.
+"""Packs each site (an active voxel) into one integer key, which sorts by event, then x, y and z.
 
 A coordinate takes 16 bits, biased to be positive. The extreme values never hold a site on both
 sides of a carry, so a neighbour's key is the site's key plus a constant.
@@ -38,12 +38,12 @@ def events_of(keys: Tensor) -> Tensor:
 
 
 def coords_of(keys: Tensor) -> Tensor:
-    """The coordinates that `pack` was given."""
+    """Unpack the coordinates that `pack` was given."""
     return torch.stack([(keys >> shift) & 0xFFFF for shift in _SHIFTS], dim=1) - _BIAS
 
 
 def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
-    """The sorted keys without repeats, and each given key's row there."""
+    """Return the sorted keys without repeats, and each given key's row among them."""
     if not keys.is_cpu:
         return torch.unique(keys, return_inverse=True)
     # NumPy's vectorised sort is several times as fast as torch's.
@@ -52,7 +52,7 @@ def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def halve(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The sorted keys of the next coarser level, and each site's row and corner (0–7) there."""
+    """Return the sorted keys of the next coarser level, and each site's row and corner (0–7)."""
     halved = (events_of(keys) << _EVENT_SHIFT) | ((keys >> 1) & _HALVED)
     coarse, parent = distinct(halved)
     corner = ((keys >> 32) & 1) | ((keys >> 15) & 2) | ((keys << 2) & 4)
@@ -60,7 +60,7 @@ def halve(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def neighbour_table(keys: Tensor) -> Tensor:
-    """`[27, sites]`: the row of each site's neighbour at each offset, or −1."""
+    """Return `[27, sites]`: the row of each site's neighbour at each offset, or −1."""
     wanted = keys + torch.tensor(NEIGHBOUR_STEPS, device=keys.device)[:, None]
     rows = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
     return rows.masked_fill_(keys[rows] != wanted, -1)

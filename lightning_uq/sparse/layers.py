@@ -18,7 +18,7 @@ class _Kernel(nn.Module):
 
 
 class Convolution(_Kernel):
-    """3³, keeping the sites."""
+    """A 3³ submanifold convolution: its output has the same sites as its input."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(27, inputs, outputs, fan=inputs)
@@ -28,7 +28,7 @@ class Convolution(_Kernel):
 
 
 class DownConvolution(_Kernel):
-    """2³ of stride 2, from `sites` to `sites.coarser`."""
+    """A 2³ convolution of stride 2, from `sites` to `sites.coarser`."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(8, inputs, outputs, fan=inputs)
@@ -38,7 +38,7 @@ class DownConvolution(_Kernel):
 
 
 class UpConvolution(_Kernel):
-    """Transposed 2³ of stride 2, from `sites.coarser` to `sites`."""
+    """A transposed 2³ convolution of stride 2, from `sites.coarser` to `sites`."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(8, inputs, outputs, fan=outputs)
@@ -48,7 +48,7 @@ class UpConvolution(_Kernel):
 
 
 def kernels_of(network: nn.Module) -> list[nn.Parameter]:
-    """The convolutions' weights, or their means where each has a distribution."""
+    """Return the convolutions' weights, or the means of a variational network's weights."""
     names = ("kernel", "parametrizations.kernel.original")
     layers = [each for each in network.modules() if isinstance(each, _Kernel)]
     return [weight for each in layers for name, weight in each.named_parameters() if name in names]
@@ -105,7 +105,7 @@ class Dropout(nn.Dropout):
 
 
 def global_pool(features: Tensor, sites: Sites, images: int, how: str) -> Tensor:
-    """`[images, channels]`: the `mean`, `sum` or `max` over each image's sites, or 0 for none.
+    """Return `[images, channels]`: the `mean`, `sum` or `max` of each image, or 0 if it is empty.
 
     MinkowskiEngine's own pooling mixes up images on the CPU, so no engine's is used.
     """

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
+import torch
 from torch import Tensor
 
 from lightning_uq.sparse import keys as site_keys
@@ -52,7 +53,7 @@ class KeyedSites(Sites, Generic[Map]):
 
     @abstractmethod
     def _map_parents(self, parent: Tensor, corner: Tensor, parents: int) -> tuple[Map, Map]:
-        """The maps down and up."""
+        """Return the kernel maps to the coarser level and back."""
 
     @staticmethod
     @abstractmethod
@@ -83,3 +84,25 @@ class KeyedSites(Sites, Generic[Map]):
     def _stride(self) -> tuple[Self, Map, Map]:
         coarse, parent, corner = site_keys.halve(self.keys)
         return type(self)(coarse), *self._map_parents(parent, corner, len(coarse))
+
+
+class CompiledConvolution(torch.autograd.Function):
+    """Autograd for compiled kernels. `engine` is a map, a convolution and a weight gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, kernel: Tensor, engine: tuple[Any, Any, Any]) -> Tensor:
+        ctx.save_for_backward(features, kernel)
+        ctx.kernel_map, ctx.convolve, ctx.weight_gradient = engine
+        return ctx.convolve(features, kernel, ctx.kernel_map)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        features, kernel = ctx.saved_tensors
+        of_features = of_kernel = None
+        gradient = gradient.contiguous()
+        if ctx.needs_input_grad[0]:
+            of_features = ctx.convolve(gradient, kernel.mT, ctx.kernel_map.transposed())
+        if ctx.needs_input_grad[1]:
+            of_kernel = ctx.weight_gradient(features, gradient, ctx.kernel_map)
+        return of_features, of_kernel, None

@@ -16,7 +16,7 @@ class SparseTensor:
 
     Attributes:
         features: `[sites, channels]`.
-        sites: Where they are.
+        sites: The active voxels that the features belong to.
         images: How many images the batch has, empty ones too.
         site_of_voxel: For each voxel that the caller gave, its row in `features`.
     """
@@ -30,7 +30,7 @@ class SparseTensor:
 def sparse_tensor(
     coords: Tensor, image: Tensor, values: Tensor, *, images: int, engine: str = "auto"
 ) -> SparseTensor:
-    """Voxels in any order, as one sparse tensor. A repeated voxel's energies are added up.
+    """Build a sparse tensor from voxels in any order. A repeated voxel's energies are added up.
 
     Args:
         coords: `[voxels, 3]` integers.

@@ -1,4 +1,4 @@
-"""Converters whose labels leave some classes out, or say only whether an item is unknown."""
+"""Wrappers that change a converter's labels: to leave classes out, or to flag OOD items."""
 
 from collections.abc import Sequence
 
@@ -20,21 +20,16 @@ class _Relabelled:
         self._inner, self._classes = converter, sorted(classes)
         self.identity = [converter.identity, self._name, self._classes]
         self.columns, self.input_properties = converter.columns, converter.input_properties
-
-    def check_labels(self, event: Event) -> None:
-        self._inner.check_labels(event)
-
-    def property_flags(self, event: Event) -> Sequence[bool]:
-        return self._inner.property_flags(event)
-
-    def voxel_items(self, event: Event) -> np.ndarray:
-        return self._inner.voxel_items(event)
+        self.property_flags, self.voxel_items = converter.property_flags, converter.voxel_items
 
 
 class LeaveOutClasses(_Relabelled):
-    """Items of the `classes` lose their label. They stay in their event, as others' context."""
+    """Removes the label of items of the `classes`. They stay in the event, as context."""
 
     _name = "LeavingOut"
+
+    def check_labels(self, event: Event) -> None:
+        self._inner.check_labels(event)
 
     def convert(self, event: Event, notes: Notes) -> Arrays:
         arrays = self._inner.convert(event, notes)
@@ -44,15 +39,15 @@ class LeaveOutClasses(_Relabelled):
 
 
 class OodLabels(_Relabelled):
-    """`OOD` for an item of the `classes`, or of a primary that is of no class.
+    """Labels an item `OOD` if it is of the `classes`, or part of a primary of no known class.
 
-    Any other is `IN_DISTRIBUTION`, unless it is one that a labelled event does not score.
+    Any other item is `IN_DISTRIBUTION`, or −1 if its event has labels and does not score it.
     """
 
     _name = "FlaggingStrangers"
 
     def check_labels(self, event: Event) -> None:
-        """An event need not say what it shows."""
+        """Accept any event, since an OOD test needs no labels."""
 
     def convert(self, event: Event, notes: Notes) -> Arrays:
         arrays = self._inner.convert(event, notes)
@@ -73,4 +68,4 @@ class OodLabels(_Relabelled):
         rows = np.flatnonzero(is_ood)
         if event.particle is None:
             return rows
-        return self._inner.voxel_items(event)[np.isin(event.particle, rows)]
+        return self.voxel_items(event)[np.isin(event.particle, rows)]

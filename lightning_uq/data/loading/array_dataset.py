@@ -1,8 +1,9 @@
-"""A task's data, where each item is one row of an array. A row is then also an event."""
+"""The dataset of an `ArrayTask`. Each item is one row of an array, and is its own event."""
 
 import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,12 +31,12 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """What an `ArrayTask` finds in one file.
+    """The inputs and labels that an `ArrayTask` reads from one file.
 
     Attributes:
         inputs: `[items, …]`, which the network gets as float32.
         label: `[items]`, the index in the task's `classes`, or −1. None if the file has none.
-        variable: `[items]`, what an efficiency is shown against.
+        variable: `[items]`, the quantity that efficiencies are plotted against.
         part: `train`, `val` or `test`, where the file is meant for one of them.
     """
 
@@ -72,7 +73,7 @@ class ArrayBatch:
 
 @dataclass(frozen=True)
 class ArraySource:
-    """`read` takes a file, or None for the example. In a folder, files match `pattern`."""
+    """The `DataSource` of an `ArrayTask`. `read(None)` gives the task's example data."""
 
     read: Callable[[Path | None], Items]
     rotate: Rotate
@@ -87,11 +88,9 @@ class ArraySource:
     def open(self, paths: Sequence[Path]) -> list[DataFile]:
         files = []
         for path in paths:
-            if path == _EXAMPLE:
-                files.append(self._checked(path, self.read(None)))
-                continue
-            with wrap_read_errors(path):
-                files.append(self._checked(path, self.read(path)))
+            is_example = path == _EXAMPLE
+            with nullcontext() if is_example else wrap_read_errors(path):
+                files.append(self._checked(path, self.read(None if is_example else path)))
         # A download often lies beside its unpacked copy.
         distinct = {file.sha256: file for file in reversed(files)}
         for file in files:
@@ -134,7 +133,7 @@ class ArraySource:
         if items.part not in (None, "train", "val", "test"):
             raise InputError(f"part must be train, val, test or None, not {items.part!r}")
         file = _ArrayFile(path, inputs, label.astype(np.int64), variable)
-        # Of what was read, so that a change of the task's own code counts too.
+        # Hash the arrays and not the file, so that a change of the task's `read` counts too.
         digest = hashlib.sha256(str(inputs.shape).encode())
         for values in (file.inputs, file.label):
             digest.update(values.data)
@@ -170,12 +169,9 @@ class ArrayDataset(ItemDataset):
                 f"{trained['input_shape']}"
             )
 
-    def event_display(self, event: int) -> None:
-        return None
-
     def shifted(self, shift: Shift, events: np.ndarray, cache: Path | None = None) -> Self:
         if others := shift.strengths().keys() - {"rotation_deg"}:
-            raise InputError(f"shift.{min(others)} is for LArTPC events, which this task has not")
+            raise InputError(f"shift.{min(others)} needs LArTPC events, but this task has arrays")
         other = copy(self)
         other._inputs = self._inputs.copy()
         other._inputs[events] = self._rotate(self._inputs[events], shift.rotation_deg)

@@ -34,12 +34,12 @@ class _Shard:
     shift: Shift | None
     folder: Path
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return all((self.folder / name).exists() for name in _PARTS)
 
     def build(self) -> int:
         # A scratch disk's purge takes old files and leaves their folders.
-        if self.folder.exists() and not self.is_whole():
+        if self.folder.exists() and not self.is_complete():
             shutil.rmtree(self.folder, ignore_errors=True)
         with build_once(self.folder) as draft:
             if draft:
@@ -66,11 +66,11 @@ class _Shard:
 
 
 class CachedEvents:
-    """The arrays of every entry of some files, or of their `entries`, numbered straight through.
+    """The cached arrays of all events of some files, or of their `entries`, by a running index.
 
     Attributes:
-        facts: A row for each event, from `convert_event`.
-        notes: What the readers and the converter left out.
+        stats: A row for each event, from `convert_event`.
+        notes: Counts of what the readers and the converter left out, by reason.
     """
 
     def __init__(
@@ -86,13 +86,14 @@ class CachedEvents:
         for number, file in enumerate(files):
             chosen = range(file.events) if entries is None else entries[number]
             identity = [_REVISION, file.identity, converter.identity]
-            identity += [chosen] * (entries is not None) + [repr(shift)] * bool(shift)
+            identity += [] if entries is None else [chosen]
+            identity += [repr(shift)] if shift else []
             home = cache / "inputs" / digest_of(identity)
             shards += [
                 _Shard(file, chosen[s.start : s.stop], converter, shift, home / str(s.start))
                 for s in entry_chunks(len(chosen))
             ]
-        missing = [shard for shard in shards if not shard.is_whole()]
+        missing = [shard for shard in shards if not shard.is_complete()]
         total = sum(len(shard.entries) for shard in missing)
         with progress(label="building inputs", unit="event", total=total) as bar:
             for events in map_on_cores(_Shard.build, missing, workers):
@@ -118,10 +119,8 @@ class CachedEvents:
             content = file.read(stop - first)
         if len(content) != stop - first:
             raise OSError(f"{self._folders[shard]} is cut short. Delete it, and run again.")
-        arrays, place = {}, 0
-        for (name, dtype), rows in zip(
-            self._types.items(), self._rows[event].tolist(), strict=True
-        ):
+        arrays, place, counts = {}, 0, self._rows[event].tolist()
+        for (name, dtype), rows in zip(self._types.items(), counts, strict=True):
             arrays[name] = np.frombuffer(content, dtype, rows, place)
             place += rows * dtype.itemsize
         return arrays

@@ -1,4 +1,4 @@
-"""What the data module needs from any task's data."""
+"""The interfaces through which the DataModule reads any task's data."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -12,14 +12,14 @@ from lightning_uq.data.inputs.converter import Arrays
 from lightning_uq.data.loading.fingerprint import DataFile
 from lightning_uq.data.shifts import Shift
 
-# From some events' arrays, their numbers, and perhaps a random integer for each, which alone
-# decides its augmentation. A batch has the tensors `label`, `event`, `item` and `energy`.
+# Makes a batch from events' arrays, their indices and, in training, a seed for the augmentation
+# of each. A batch has the tensors `label`, `event`, `item` and `energy`.
 Collate = Callable[[Sequence[Arrays], Sequence[int], Sequence[int] | None], Any]
 
 
 @dataclass(frozen=True)
 class EventDisplay:
-    """An event to be drawn: where it is from, its voxels, and the item that each is part of."""
+    """What an event display needs: the event's source, its voxels, and the item of each voxel."""
 
     file: str
     entry: int
@@ -28,14 +28,14 @@ class EventDisplay:
 
 
 class ItemDataset(ABC):
-    """The events of some files, numbered straight through, as one task's network takes them.
+    """The events of some files as a network's inputs, with one index running over all files.
 
     Attributes:
         files: Where the events come from.
         scored: For each event, how many of its items have a label.
-        event_hashes: For each event, a digest by which a copy of it is known.
+        event_hashes: For each event, a hash by which duplicates are found.
         identity: All that the inputs depend on besides the files.
-        notes: What was left out of them, as counts by reason.
+        notes: Counts of what was left out of the inputs, by reason.
     """
 
     scored: np.ndarray
@@ -48,7 +48,7 @@ class ItemDataset(ABC):
         self._starts = np.cumsum([0, *(file.events for file in files)])
 
     def locate(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each event's index in `files`, and its entry in that file."""
+        """Return each event's index in `files`, and its entry in that file."""
         files = np.searchsorted(self._starts, events, side="right") - 1
         return files, events - self._starts[files]
 
@@ -57,18 +57,19 @@ class ItemDataset(ABC):
 
     @abstractmethod
     def profile(self, events: np.ndarray) -> dict[str, Any]:
-        """What their inputs are like, as a run records it."""
+        """Return a summary of these events' inputs, for a run to store."""
 
     @abstractmethod
     def warn_if_unlike(self, trained: Mapping[str, Any], events: np.ndarray) -> None:
-        """Compare some events, in rising order, with the `profile` of a training."""
+        """Warn if these events, given in rising order, differ from a training set's `profile`."""
 
-    @abstractmethod
-    def event_display(self, event: int) -> EventDisplay | None: ...
+    def event_display(self, event: int) -> EventDisplay | None:
+        """Return the event's voxels for the report, or None if the data has no voxels."""
+        return None
 
     @abstractmethod
     def shifted(self, shift: Shift, events: np.ndarray, cache: Path | None = None) -> Self:
-        """Only these events, in rising order, shifted. They keep their numbers."""
+        """Return a copy that holds only these sorted events, shifted, under the same indices."""
 
 
 class DataSource(Protocol):
@@ -76,12 +77,12 @@ class DataSource(Protocol):
 
     @property
     def example(self) -> str:
-        """What the task's example data is, in words."""
+        """A description of the task's example data, for messages."""
 
     def find(self, path: Sequence[str] | None) -> list[Path]:
-        """With None, the task's example."""
+        """Return the data files under `path`, or the task's example data if it is None."""
 
     def open(self, paths: Sequence[Path]) -> list[DataFile]: ...
 
     def dataset(self, files: Sequence[DataFile], *, ood_labels: bool = False) -> ItemDataset:
-        """With `ood_labels`, a label says only whether its item is of no class that was trained."""
+        """Build the dataset. With `ood_labels`, a label says only whether its item is OOD."""

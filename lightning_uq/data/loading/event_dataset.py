@@ -1,4 +1,4 @@
-"""A task's data, where it is made of events."""
+"""The dataset of a task on LArTPC events, read from the input cache."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -20,7 +20,7 @@ from lightning_uq.data.shifts import Shift
 
 @dataclass(frozen=True)
 class EventSource:
-    """`sample` is the kind of bundled sample, and `cache` a folder for what can be built again."""
+    """The `DataSource` of a task on events. `sample` names its bundled example events."""
 
     converter: Converter
     collate: Collate
@@ -73,9 +73,8 @@ class EventDataset(ItemDataset):
         reader = self.files[file].reader
         image = self._shift(reader[entry])
         reader.close()
-        return EventDisplay(
-            reader.path.name, entry, image.coords, self._converter.voxel_items(image)
-        )
+        items = self._converter.voxel_items(image)
+        return EventDisplay(reader.path.name, entry, image.coords, items)
 
     def shifted(self, shift: Shift, events: np.ndarray, cache: Path | None = None) -> Self:
         file, entry = self.locate(events)

@@ -1,4 +1,4 @@
-"""Naming data by its content, so that a moved file is the same and an edited one is not."""
+"""Identifies data by a hash of its content: a moved file is the same, and an edited one is not."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ _BLOCK_BYTES = 2**20
 
 @dataclass(frozen=True)
 class DataFile:
-    """`role` is the part of the split that the file's own content says it is, if any."""
+    """An open data file and its hash. `role` is `train`, `val` or `test`, if the file says so."""
 
     reader: Any
     sha256: str
@@ -31,16 +31,16 @@ class DataFile:
 
     @property
     def identity(self) -> Any:
-        """All that its events depend on."""
+        """The hash and reader settings that together determine the file's events."""
         return [self.sha256, self.reader.choices] if self.reader.choices else self.sha256
 
     def record(self) -> dict[str, Any]:
-        facts = {"format": self.reader.format, "events": self.events, "sha256": self.sha256}
-        return {"path": str(self.path), **facts, "products": self.reader.choices}
+        details = {"format": self.reader.format, "events": self.events, "sha256": self.sha256}
+        return {"path": str(self.path), **details, "products": self.reader.choices}
 
 
 def digest_of(content: Any) -> str:
-    """A short name for anything that JSON can hold."""
+    """Return a 16-digit hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -1,4 +1,4 @@
-"""Which events train, which choose the weights, which calibrate sets, and which are tested."""
+"""Splits events into training, validation, calibration and test sets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,12 +14,12 @@ _NAMES = {
     "test": ("test", "testing"),
 }
 _ROLES = {name: role for role, names in _NAMES.items() for name in names}
-_LARGEST_FLOOR = 0.1
+_MAX_FLOOR_FRACTION = 0.1
 
 
 @dataclass(frozen=True)
 class Split:
-    """Sorted event numbers. No event is in two parts."""
+    """The sorted event indices of each set. No event is in two sets."""
 
     train: np.ndarray
     val: np.ndarray
@@ -28,11 +28,11 @@ class Split:
 
 
 def folder_roles(paths: Sequence[Path]) -> list[str | None]:
-    """Each file's `train`, `val` or `test` folder, or None throughout if they are not so sorted.
+    """Return each file's `train`, `val` or `test` folder, or all None if there are no such folders.
 
     Only folders below the one that all the files share count. So files that merely live
     somewhere under a folder called `test` are split at random like any others. Files
-    that are all called `train.h5`, `test.h5` and so on are taken at their word.
+    that are all called `train.h5`, `test.h5` and so on get their role from that name.
     """
     named = [_ROLES.get(path.stem.lower()) for path in paths]
     if all(named) and len(set(named)) > 1:
@@ -67,7 +67,7 @@ def split_events(
         val_fraction: The share of the training pool to validate on.
         test_fraction: The share to test on.
         min_val: A floor on the validation events, which never takes over a tenth of the pool.
-        seed: Of the draw.
+        seed: The seed of the random split.
         calibration_fraction: The share to calibrate on, with the same floor. It is drawn last, so
             it changes neither the validation nor the test events.
         max_train: A limit on the training events. A smaller set is part of every larger one.
@@ -76,7 +76,7 @@ def split_events(
     # RandomState's stream is frozen, so a split stays the same under every NumPy.
     pool = np.random.RandomState(seed).permutation(pool)
     size = len(pool)
-    floor = min(min_val, round(_LARGEST_FLOOR * size))
+    floor = min(min_val, round(_MAX_FLOOR_FRACTION * size))
     if not len(test):
         test, pool = np.split(pool, [max(1, round(test_fraction * size))])
     if not len(val):
@@ -87,5 +87,5 @@ def split_events(
 
 
 def bootstrap(events: np.ndarray, seed: int) -> np.ndarray:
-    """As many events again, drawn with replacement. About 63% of them appear."""
+    """Resample the events with replacement, to the same count. About 63% of them appear."""
     return np.sort(np.random.RandomState([seed, 1]).choice(events, size=len(events)))

@@ -1,4 +1,4 @@
-"""File formats, told apart by their content."""
+"""The readers of each file format. `open_file` chooses one from a file's content."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""What all readers share: handles that suit worker processes, and errors that say where."""
+"""The base class of the file readers, and the conversions of labels that they share."""
 
 import os
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ Notes = Counter[str]
 
 # Codes 5 and 6 are ghost and unknown for shapes, and kaon or none for particles.
 _HIGHEST_CODE = 6
-# HIP, MIP, shower, delta, Michel, and last the place that −1 indexes.
+# The new code for HIP, MIP, shower, delta and Michel. The last entry maps −1 to itself.
 _FROM_OLD_SCHEME = np.array([1, 1, 0, 3, 2, UNKNOWN], np.int8)
 
 
@@ -25,7 +25,7 @@ class EventFile(ABC):
 
     Attributes:
         format: The name that `describe` gives.
-        choices: What was chosen in reading it, where the same bytes could give other events.
+        choices: The reader's settings that affect the events, such as the larcv products read.
     """
 
     format: str
@@ -44,11 +44,11 @@ class EventFile(ABC):
 
     @abstractmethod
     def _open(self) -> Any:
-        """Whatever `_read` needs, kept until `close`."""
+        """Open the file and return the handle that `_read` gets. It is kept until `close`."""
 
     @abstractmethod
     def _read(self, handle: Any, entry: int, notes: Notes) -> Event:
-        """One event. All that is left out or left unlabelled is counted in `notes`, by reason."""
+        """Read one event, and count in `notes` all that is left out or unlabelled, by reason."""
 
     def __len__(self) -> int:
         return self._length
@@ -66,7 +66,7 @@ class EventFile(ABC):
             return self._read(self._handle, entry, notes)
 
     def close(self) -> None:
-        """Let go of the file. The next read opens it again."""
+        """Release the file. The next read opens it again."""
         self._handle = self._opened_by = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -74,19 +74,19 @@ class EventFile(ABC):
 
 
 def whole_numbers(values: np.ndarray, what: str, limit: float = 2**53) -> np.ndarray:
-    """Integers that a file may keep as floats."""
+    """Convert to int64 values that a file may store as floats, and refuse any fraction."""
     if values.dtype.kind not in "iuf":
         raise InputError(f"{what} must be numbers, not {values.dtype}")
     wide = values.astype(np.float64)
     valid = (wide == np.rint(wide)) & (np.abs(wide) <= limit)
     if not valid.all():
-        bound = f" within ±{limit:,}" * (limit == MAX_COORDINATE)
+        bound = f" within ±{limit:,}" if limit == MAX_COORDINATE else ""
         raise InputError(f"{values[~valid][0]} is not a whole number{bound}, as {what} must be")
     return wide.astype(np.int64)
 
 
 def known_codes(codes: np.ndarray, count: int, what: str) -> np.ndarray:
-    """Codes below `count` as they are, and −1 for the makers' further ones."""
+    """Return class codes below `count` unchanged, and −1 for the source's further classes."""
     codes = whole_numbers(codes, f"a {what}")
     invalid = (codes < UNKNOWN) | (codes > _HIGHEST_CODE)
     if invalid.any():
@@ -95,7 +95,7 @@ def known_codes(codes: np.ndarray, count: int, what: str) -> np.ndarray:
 
 
 def semantic_classes(codes: np.ndarray, scheme: str) -> np.ndarray:
-    """From the codes of the `old` or the `new` scheme."""
+    """Convert codes of the `old` or the `new` scheme to indices in `SEMANTIC_CLASSES`."""
     known = known_codes(codes, len(SEMANTIC_CLASSES), "semantic code")
     return _FROM_OLD_SCHEME[known] if scheme == "old" else known
 
@@ -103,7 +103,7 @@ def semantic_classes(codes: np.ndarray, scheme: str) -> np.ndarray:
 def group_rows(
     group: np.ndarray, is_leader: np.ndarray, sizes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each cluster's particle row, and for each particle the cluster that holds its truth.
+    """Return each cluster's particle row, and for each particle the cluster that holds its truth.
 
     That is the group's own leader, or else its largest cluster. Group −1 is no particle.
     """

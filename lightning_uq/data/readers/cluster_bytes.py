@@ -18,7 +18,7 @@ _VOXEL_CHECKSUM = 0x7A384FDA
 
 
 def decode_clusters(entry: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """All ids and all values, cluster after cluster, and each cluster's size."""
+    """Return all voxel ids and all values, cluster after cluster, and each cluster's size."""
     if len(entry) < _HEADER.size:
         raise InputError(f"its clusters take {len(entry)} bytes, too few for their header")
     length, version, _, checksum = _HEADER.unpack_from(entry)

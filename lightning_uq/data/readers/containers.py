@@ -1,4 +1,4 @@
-"""What kind of file a user has brought, and what to say when it is not what it should be."""
+"""Detects a file's container format, and gives clear errors for wrong or damaged files."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ def _head(path: Path) -> bytes:
 
 
 def container_of(path: Path) -> str | None:
-    """`hdf5`, `root` or `zip`, or None for any other. A failed download is refused."""
+    """Return `hdf5`, `root`, `zip`, or None for any other format. A failed download raises."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     head = _head(path)
@@ -55,12 +55,12 @@ def container_of(path: Path) -> str | None:
 
 
 class _NamedError(InputError):
-    """Already names its file."""
+    """An InputError whose message already names its file."""
 
 
 @contextmanager
 def add_file_to_errors(path: Path, entry: int | None = None) -> Iterator[None]:
-    """Name the file and entry in an InputError."""
+    """Put the file and entry in front of the message of an InputError raised in the block."""
     try:
         yield
     except _NamedError:
@@ -71,7 +71,7 @@ def add_file_to_errors(path: Path, entry: int | None = None) -> Iterator[None]:
 
 @contextmanager
 def wrap_read_errors(path: Path, entry: int | None = None) -> Iterator[None]:
-    """As `add_file_to_errors`, for any error. Decoders raise every kind on damaged bytes."""
+    """Turn any error into an InputError that names the file. Decoders raise every kind."""
     try:
         with add_file_to_errors(path, entry):
             yield
@@ -93,7 +93,7 @@ def open_hdf5(path: Path) -> h5py.File:
 
 
 def npy_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """The shape, whether the order is Fortran's, and the type. The values follow."""
+    """Read a `.npy` header, and return the shape, whether it is in Fortran order, and the dtype."""
     npy = np.lib.format
     is_first = npy.read_magic(member) == (1, 0)
     return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(member)

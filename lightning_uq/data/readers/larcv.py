@@ -1,4 +1,4 @@
-"""From larcv's products to an event, whichever container holds them."""
+"""Builds an event from larcv's products. The larcv2 and larcv3 readers share this."""
 
 import math
 from abc import abstractmethod
@@ -49,8 +49,8 @@ class Voxels:
 
 
 @dataclass(frozen=True)
-class _Claims:
-    """A cluster's claim on a voxel, one to a row."""
+class _Hits:
+    """The voxels of all clusters, with a row for each pair of a cluster and a voxel."""
 
     ids: np.ndarray
     cluster: np.ndarray
@@ -68,14 +68,14 @@ class LarcvFile(EventFile):
 
     @abstractmethod
     def _entries(self) -> dict[str, int]:
-        """The number of events of every product, by its name."""
+        """Return the number of events of every product, by its name."""
 
     @abstractmethod
     def _voxels(self, handle: Any, product: str, entry: int) -> Voxels: ...
 
     @abstractmethod
     def _truth(self, handle: Any, product: str, entry: int) -> Truth:
-        """`PARTICLE_FIELDS`, and those of `NEWER_FIELDS` that the product has."""
+        """Read the `PARTICLE_FIELDS`, and those of `NEWER_FIELDS` that the product has."""
 
     def _inspect(self) -> int:
         entries = self._entries()
@@ -94,17 +94,17 @@ class LarcvFile(EventFile):
         image = found["energy"] if "energy" in found else _summed(found["clusters"])
         for role, voxels in found.items():
             _check_grid(self.choices[role], voxels, image)
-        semantic = particle = particles = truth = claims = None
+        semantic = particle = particles = truth = hits = None
         if "semantic" in found:
             semantic = _semantic(image, found["semantic"], self.choices["semantic_scheme"], notes)
         if "particles" in self.choices:
             truth = self._truth(handle, self.choices["particles"], entry)
         if "clusters" in found:
-            claims = _claims(found["clusters"], truth, notes)
+            hits = _cluster_hits(found["clusters"], truth, notes)
         if truth is not None:
-            particle, particles = _particles(image, semantic, claims, truth, notes)
-        elif claims is not None:
-            particle = _owners(image, None, claims, np.zeros(claims.clusters), notes)
+            particle, particles = _particles(image, semantic, hits, truth, notes)
+        elif hits is not None:
+            particle = _owners(image, None, hits, np.zeros(hits.clusters), notes)
         coords = np.zeros((len(image.ids), 3), np.int32)
         if len(coords):
             coords.T[:] = np.unravel_index(image.ids.astype(np.intp), image.grid, self.axis_order)
@@ -136,7 +136,7 @@ def _check_grid(product: str, voxels: Voxels, image: Voxels) -> None:
 
 
 def _look_up(ids: np.ndarray, among: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each of `ids`, the value of its first match, or −1."""
+    """Return, for each of `ids`, the value at its first match in `among`, or −1."""
     keys, first = np.unique(among, return_index=True)
     place = np.where(np.isin(ids, keys), np.searchsorted(keys, ids), len(keys))
     return np.append(values[first], values.dtype.type(UNKNOWN))[place]
@@ -151,7 +151,7 @@ def _semantic(image: Voxels, labels: Voxels, scheme: str, notes: Notes) -> np.nd
     return _look_up(image.ids, labels.ids, codes)
 
 
-def _claims(clusters: Voxels, truth: Truth | None, notes: Notes) -> _Claims:
+def _cluster_hits(clusters: Voxels, truth: Truth | None, notes: Notes) -> _Hits:
     if clusters.sizes is None:
         # A sparse product names each voxel's particle, and any other value stands for none.
         is_set = np.abs(clusters.values) < _UNSET_IDS[0]
@@ -172,18 +172,18 @@ def _claims(clusters: Voxels, truth: Truth | None, notes: Notes) -> _Claims:
         notes["voxels have no particle, as their group id is past the particle table"] += stray
         count = rows
     kept = (cluster >= 0) & (cluster < count)
-    return _Claims(clusters.ids[kept], cluster[kept], deposit[kept], count)
+    return _Hits(clusters.ids[kept], cluster[kept], deposit[kept], count)
 
 
 def _owners(
-    image: Voxels, semantic: np.ndarray | None, claims: _Claims, shape: np.ndarray, notes: Notes
+    image: Voxels, semantic: np.ndarray | None, hits: _Hits, shape: np.ndarray, notes: Notes
 ) -> np.ndarray:
-    """Each voxel's cluster. Of several, the one of the voxel's own class, then the brightest."""
-    is_unlike = np.zeros(len(claims.ids), bool)
+    """Return each voxel's cluster. Of several, prefer the voxel's own class, then most energy."""
+    other_class = np.zeros(len(hits.ids), bool)
     if semantic is not None:
-        is_unlike = _look_up(claims.ids, image.ids, semantic) != shape[claims.cluster]
-    order = np.lexsort((-claims.deposit, is_unlike))
-    ids, owners = claims.ids[order], claims.cluster[order].astype(np.int32)
+        other_class = _look_up(hits.ids, image.ids, semantic) != shape[hits.cluster]
+    order = np.lexsort((-hits.deposit, other_class))
+    ids, owners = hits.ids[order], hits.cluster[order].astype(np.int32)
     winner, is_lit = _look_up(ids, ids, owners), np.isin(ids, image.ids)
     shared = len(np.unique(ids[is_lit & (winner != owners)]))
     notes["voxels are in several clusters, and were given to one"] += shared
@@ -192,23 +192,23 @@ def _owners(
 
 
 def _particles(
-    image: Voxels, semantic: np.ndarray | None, claims: _Claims | None, truth: Truth, notes: Notes
+    image: Voxels, semantic: np.ndarray | None, hits: _Hits | None, truth: Truth, notes: Notes
 ) -> tuple[np.ndarray | None, Particles]:
     count = len(truth["pdg"])
     own, sizes = np.arange(count), np.zeros(count, int)
-    shape = _shapes(image, semantic, claims, truth)
+    shape = _shapes(image, semantic, hits, truth)
     group = own
     if "group_id" in truth:
         group = _ids(truth["group_id"])
         # A cluster without a group is a particle of its own, under an id that no group has.
         spare = np.where(np.isin(own, group), own + group.max(initial=0) + 1, own)
         group = np.where(group >= 0, group, spare)
-    if claims is not None:
-        sizes = np.bincount(claims.cluster, minlength=count)
+    if hits is not None:
+        sizes = np.bincount(hits.cluster, minlength=count)
     row_of_cluster, leaders = group_rows(group, group == own, sizes)
     particle = None
-    if claims is not None:
-        owner = _owners(image, semantic, claims, shape, notes)
+    if hits is not None:
+        owner = _owners(image, semantic, hits, shape, notes)
         particle = np.append(row_of_cluster, np.int32(UNKNOWN))[owner]
     interaction = None
     if "interaction_id" in truth:
@@ -223,9 +223,9 @@ def _particles(
 
 
 def _shapes(
-    image: Voxels, semantic: np.ndarray | None, claims: _Claims | None, truth: Truth
+    image: Voxels, semantic: np.ndarray | None, hits: _Hits | None, truth: Truth
 ) -> np.ndarray:
-    """Each cluster's semantic class.
+    """Return each cluster's semantic class.
 
     Older files know only shower, track and unknown, and their 2 is not a Michel electron. There
     the voxels' own labels come first.
@@ -233,9 +233,9 @@ def _shapes(
     stored, is_newer = truth["shape"], "group_id" in truth
     is_known = np.isin(stored, range(len(SEMANTIC_CLASSES))) & (is_newer | (stored != 2))
     shape = np.where(is_known, stored, UNKNOWN).astype(np.int8)
-    if semantic is None or claims is None:
+    if semantic is None or hits is None:
         return shape
-    seen = majority_class(claims.cluster, _look_up(claims.ids, image.ids, semantic), len(shape))
+    seen = majority_class(hits.cluster, _look_up(hits.ids, image.ids, semantic), len(shape))
     return np.where((seen < 0) | (is_known & is_newer), shape, seen)
 
 
@@ -248,6 +248,6 @@ def _primaries(truth: Truth) -> np.ndarray:
 
 
 def _ids(stored: np.ndarray) -> np.ndarray:
-    """Instance ids, with −1 for each of the values that has meant unset."""
+    """Return group or interaction ids, with −1 for each value that larcv has used for unset."""
     is_unset = np.isin(stored, _UNSET_IDS) | (stored.astype(np.uint64) >= 2**31)
     return np.where(is_unset, UNKNOWN, stored.astype(np.int64))

@@ -16,7 +16,7 @@ _MAX_BASKET_BYTES = 12 * MAX_VOXELS + 2**27
 
 
 class _Leaf:
-    """One leaf's entries. ROOT compresses them in baskets, so the last basket is kept."""
+    """Reads the entries of one leaf. ROOT compresses them in baskets, so the last one is cached."""
 
     def __init__(self, branch: Any, interpretation: Any) -> None:
         self._branch, self._interpretation = branch, interpretation

@@ -79,7 +79,7 @@ def _span(table: Table, row: int) -> tuple[int, int]:
 
 
 def _clusters(tables: dict[str, Table], product: str, row: int) -> tuple[int, int, np.ndarray]:
-    """The first voxel of a projection's clusters, the one past their last, and their sizes."""
+    """Return the start and stop rows of a projection's cluster voxels, and the cluster sizes."""
     first, stop = _span(tables["projection_extents"], row)
     # The last cluster need not be a particle.
     check_particle_count(stop - first - 1)

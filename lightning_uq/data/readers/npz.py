@@ -110,7 +110,7 @@ def _load(archive: ZipFile, name: str) -> np.ndarray:
 
 
 def _check_shapes(columns: dict[str, np.ndarray]) -> None:
-    """Also makes a column of each single value, and of each array of shape `[voxels, 1]`."""
+    """Check that each array has a value for each voxel. Broadcast scalars, and flatten columns."""
     coords = columns["coords"]
     if coords.ndim != 2 or coords.shape[1] != 3:
         raise InputError(f"coords has shape {coords.shape}, but 3D images need [voxels, 3]")

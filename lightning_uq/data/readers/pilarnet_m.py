@@ -43,7 +43,7 @@ class PilarnetMFile(EventFile):
         # A row's length can fit both widths, but only revision 1 lacks `cluster_extra`.
         self._has_classes = "cluster_extra" in file
         self._has_primaries = False
-        names = ["point", "cluster"] + ["cluster_extra"] * self._has_classes
+        names = [name for name in ("point", "cluster", "cluster_extra") if name in file]
         for name in names:
             rows = file[name]
             if not isinstance(rows, h5py.Dataset) or not h5py.check_vlen_dtype(rows.dtype):
@@ -90,7 +90,7 @@ class PilarnetMFile(EventFile):
 
 
 def _extra_width(file: dict[str, h5py.Dataset]) -> int:
-    """The columns of `cluster_extra`, as the first event with any cluster shows them."""
+    """Return the number of columns of `cluster_extra`, from the first event that has a cluster."""
     for clusters, extra in zip(file["cluster"], file["cluster_extra"], strict=True):
         if len(clusters) >= 6:
             return len(extra) // (len(clusters) // 6)

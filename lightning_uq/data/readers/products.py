@@ -32,7 +32,7 @@ class Products:
 
 
 def products_from(settings: Iterable[str]) -> Products:
-    """From words such as `data.products.energy=NAME`, where there is no config to hold them."""
+    """Parse arguments such as `data.products.energy=NAME`, for commands that have no config."""
     keys, chosen = {f"data.products.{each.name}": each.name for each in fields(Products)}, {}
     for key, _, value in (setting.partition("=") for setting in settings):
         if key.lower() not in keys:
@@ -42,7 +42,7 @@ def products_from(settings: Iterable[str]) -> Products:
 
 
 def choose_products(names: Collection[str], wanted: Products) -> dict[str, str]:
-    """The product for each role that the file can fill, and the semantic scheme."""
+    """Return the product for each role that the file can fill, and the semantic scheme."""
     sparse = [name for name in names if name.startswith("sparse3d_")]
     clusters = [name for name in names if name.startswith("cluster3d_")]
     tables = [name for name in names if name.startswith("particle_")]
@@ -60,7 +60,7 @@ def choose_products(names: Collection[str], wanted: Products) -> dict[str, str]:
     }
 
     def find(role: str, candidates: list[str], *favourites: str) -> str:
-        """The only candidate, or the only one that another product's name points to."""
+        """Choose the only candidate, or the only favourite, and return its name less the type."""
         if role not in chosen:
             candidates = [name for name in candidates if name not in chosen.values()]
             fitting = [name for name in candidates if name in favourites] or candidates

@@ -7,15 +7,12 @@ from lightning_uq.errors import InputError
 
 
 class Table:
-    """A one-dimensional dataset, or some of its fields."""
+    """Reads ranges of rows from a one-dimensional dataset, or from some of its fields."""
 
     def __init__(self, dataset: h5py.Dataset, fields: tuple[str, ...] = ()) -> None:
         self._dataset, (self._length,) = dataset, dataset.shape
         self._dtype = np.dtype([(n, dataset.dtype[n]) for n in fields]) if fields else dataset.dtype
         self._type = h5py.h5t.py_create(self._dtype)
-
-    def __len__(self) -> int:
-        return self._length
 
     def rows(self, first: int, stop: int) -> np.ndarray:
         if not 0 <= first <= stop <= self._length:

@@ -19,9 +19,9 @@ _OPTIONAL = {
 
 
 def engine_for(name: str, device: torch.device) -> Callable[[Tensor], Sites]:
-    """What makes an engine's sites from sorted, distinct keys on `device`."""
+    """Return the engine's function that builds `Sites` from sorted, distinct keys on `device`."""
     if name == "auto":
-        # Triton waits until it has been seen to be right and faster on a real GPU.
+        # Triton is not the default until it is shown to be right and faster on a real GPU.
         name = "numba" if device.type == "cpu" else "torch"
     if name in _OPTIONAL and find_spec(_OPTIONAL[name][0]) is None:
         library, cure = _OPTIONAL[name]

@@ -1,4 +1,4 @@
-"""Batches of graphs. The items are their nodes."""
+"""Collates graphs into a batch, and augments them. The items are their nodes."""
 
 from collections.abc import Sequence
 

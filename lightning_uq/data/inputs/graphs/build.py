@@ -1,24 +1,13 @@
-"""From one event to one graph: its nodes, their features, and which of them are scored."""
+"""Builds the graph of one event: its nodes, their features, and which of them are scored."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_uq.data.event import (
-    UNKNOWN,
-    Event,
-    Semantic,
-    majority_class,
-    voxel_keys,
-)
+from lightning_uq.data import labels
+from lightning_uq.data.event import UNKNOWN, Event, Semantic, majority_class, voxel_keys
 from lightning_uq.data.inputs.graphs.features import PointClouds, edge_features, node_features
 from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS, Layout
-from lightning_uq.data.labels import (
-    particle_labels,
-    particle_sizes,
-    particle_table,
-    require_grouping,
-)
 from lightning_uq.errors import InputError
 from lightning_uq.runtime.settings import at_least, choice
 
@@ -52,7 +41,7 @@ class Graph:
 
 
 def complete_edges(nodes: int) -> np.ndarray:
-    """`[2, edges]`: source and target of every ordered pair of different nodes."""
+    """Return `[2, edges]`: the source and target of every ordered pair of different nodes."""
     return np.stack(np.nonzero(~np.eye(nodes, dtype=bool)))
 
 
@@ -62,11 +51,11 @@ def uses_true_ends(event: Event, config: GraphConfig) -> bool:
 
 
 def build_graph(event: Event, config: GraphConfig) -> Graph:
-    truth, particle = particle_table(event), require_grouping(event)
-    labels = particle_labels(truth, vertex_primaries=config.scored == "vertex_primaries")
+    truth, particle = labels.particle_table(event), labels.require_grouping(event)
+    label = labels.particle_labels(truth, vertex_primaries=config.scored == "vertex_primaries")
     node_layout, edge_layout = NODE_LAYOUTS[config.features], EDGE_LAYOUTS[config.features]
 
-    sizes = particle_sizes(event, truth)
+    sizes = labels.particle_sizes(event, truth)
     small_delta = (truth.shape == Semantic.DELTA) & (sizes < config.min_delta_voxels)
     is_node = (sizes > 0) & ~small_delta
     rows = np.flatnonzero(is_node)
@@ -74,7 +63,7 @@ def build_graph(event: Event, config: GraphConfig) -> Graph:
         raise InputError(f"{len(rows):,} particles is past the limit of {MAX_NODES:,} a graph")
     if not len(rows):
         no_nodes = np.zeros((0, node_layout.width), np.float32)
-        return Graph(no_nodes, np.zeros((0, edge_layout.width), np.float32), labels[rows], rows)
+        return Graph(no_nodes, np.zeros((0, edge_layout.width), np.float32), label[rows], rows)
 
     # One fixed order, so that ties fall the same way however a file lists its voxels.
     key = (particle.astype(np.int64) << 48) + voxel_keys(event.coords)
@@ -96,7 +85,7 @@ def build_graph(event: Event, config: GraphConfig) -> Graph:
     )
     nodes = node_features(clouds, shape, start, end)
     edges = edge_features(clouds, nodes["start"], nodes["end"], complete_edges(len(rows)))
-    return Graph(_stack(nodes, node_layout), _stack(edges, edge_layout), labels[rows], rows)
+    return Graph(_stack(nodes, node_layout), _stack(edges, edge_layout), label[rows], rows)
 
 
 def _stack(features: dict[str, np.ndarray], layout: Layout) -> np.ndarray:

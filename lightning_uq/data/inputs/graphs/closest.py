@@ -9,7 +9,7 @@ _BLOCK = 16
 
 
 def closest_pairs(points: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """`[particles, particles]`: entry i, j is the row of the voxel of i that is closest to j.
+    """Return `[particles, particles]`, where i, j is the row of the voxel of i closest to j.
 
     Particle i owns the rows from `bounds[i]` up to `bounds[i + 1]`. Entries i, j and j, i name
     one pair, also when several pairs tie. It is quickest when neighbouring rows are close.
@@ -24,7 +24,7 @@ def closest_pairs(points: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 def _search(
     points: np.ndarray, rows: np.ndarray, low: np.ndarray, high: np.ndarray, blocks: np.ndarray
 ) -> np.ndarray:
-    """Particle i owns `blocks[i : i + 2]`, and block a owns `rows[a : a + 2]` within its box."""
+    """Search by bounding boxes. Particle i spans `blocks[i : i + 2]`, block a `rows[a : a + 2]`."""
     count = len(blocks) - 1
     closest = np.zeros((count, count), np.int64)
     for i in range(count):
@@ -50,7 +50,7 @@ def _search(
 
 @numba.njit(inline="always")
 def _squared_gap(low: np.ndarray, high: np.ndarray, a: int, b: int) -> float:
-    """Between two boxes. A point is a box whose corners coincide."""
+    """Return the squared distance of two boxes. A point is a box whose corners coincide."""
     total = 0.0
     for axis in range(3):
         total += max(low[a, axis] - high[b, axis], low[b, axis] - high[a, axis], 0.0) ** 2

@@ -1,20 +1,14 @@
-"""Graphs as the arrays that the cache keeps."""
+"""Converts an event to the arrays of its graph, which the input cache stores."""
 
 from dataclasses import asdict
 
 import numpy as np
 
+from lightning_uq.data import labels
 from lightning_uq.data.event import Event
 from lightning_uq.data.inputs.converter import Arrays, InputProperty
 from lightning_uq.data.inputs.graphs.build import GraphConfig, build_graph, uses_true_ends
 from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS
-from lightning_uq.data.labels import (
-    count_other_species,
-    particle_sizes,
-    particle_table,
-    require_grouped_classes,
-    require_grouping,
-)
 from lightning_uq.data.readers.base import Notes
 
 # Raise this whenever the same event and settings would give another graph.
@@ -47,18 +41,18 @@ class GraphConverter:
         }
 
     def check_labels(self, event: Event) -> None:
-        require_grouped_classes(event)
+        labels.require_grouped_classes(event)
 
     def convert(self, event: Event, notes: Notes) -> Arrays:
-        graph, truth = build_graph(event, self._config), particle_table(event)
-        small = int(np.count_nonzero(particle_sizes(event, truth))) - len(graph.particle)
+        graph, truth = build_graph(event, self._config), labels.particle_table(event)
+        small = int(np.count_nonzero(labels.particle_sizes(event, truth))) - len(graph.particle)
         notes["delta rays were left out, as they are under graph.min_delta_voxels"] += small
-        notes.update(count_other_species(truth, graph.particle))
+        notes.update(labels.count_other_species(truth, graph.particle))
         return vars(graph)
 
     def voxel_items(self, event: Event) -> np.ndarray:
-        return require_grouping(event)
+        return labels.require_grouping(event)
 
     def property_flags(self, event: Event) -> tuple[bool, bool]:
-        has_shapes = event.semantic is not None or bool((particle_table(event).shape >= 0).any())
-        return uses_true_ends(event, self._config), has_shapes and self._config.shape
+        has_shapes = event.semantic is not None or (labels.particle_table(event).shape >= 0).any()
+        return uses_true_ends(event, self._config), bool(has_shapes) and self._config.shape

@@ -30,7 +30,7 @@ class PointClouds:
         return self.points[rows[np.searchsorted(rows, self.bounds[:-1])]]
 
     def offsets_from(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each voxel's displacement and distance from its own particle's origin."""
+        """Return each voxel's displacement and distance from its own particle's origin."""
         offsets = self.points - self.each_voxel(origins)
         return offsets, _length(offsets)
 
@@ -38,7 +38,7 @@ class PointClouds:
 def node_features(
     clouds: PointClouds, shape: np.ndarray, start: np.ndarray | None, end: np.ndarray | None
 ) -> dict[str, np.ndarray]:
-    """Every node feature by name. End points that are None are found from the geometry."""
+    """Return every node feature by name. End points that are None are found from the geometry."""
     centre = clouds.total(clouds.points) / clouds.sizes[:, None]
     inertia, axis, straightness, along = _principal_axes(clouds, centre)
     if start is None:
@@ -74,7 +74,7 @@ def node_features(
 def edge_features(
     clouds: PointClouds, start: np.ndarray, end: np.ndarray, edges: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Every edge feature by name, for `edges` of shape `[2, edges]`."""
+    """Return every edge feature by name, for `edges` of shape `[2, edges]`."""
     source, target = edges
     closest = closest_pairs(clouds.points, clouds.bounds)
     a, b = clouds.points[closest[source, target]], clouds.points[closest[target, source]]
@@ -93,7 +93,7 @@ def edge_features(
 
 
 def _principal_axes(clouds: PointClouds, centre: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The scaled scatter matrix, its main axis, 1 − λ2/λ3, and each voxel's place on the axis."""
+    """Return the scaled scatter matrix, main axis, 1 − λ2/λ3, and voxel positions on the axis."""
     offsets, distance = clouds.offsets_from(centre)
     scatter = np.stack([cloud.T @ cloud for cloud in np.split(offsets, clouds.bounds[1:-1])])
     values, vectors = np.linalg.eigh(scatter)
@@ -112,7 +112,7 @@ def _principal_axes(clouds: PointClouds, centre: np.ndarray) -> tuple[np.ndarray
 def _geometric_ends(
     clouds: PointClouds, along: np.ndarray, shape: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The extremes of the main axis. A track ends at its Bragg peak, others at the wide end."""
+    """Return the ends of the main axis. A track ends at its Bragg peak, others at the wide end."""
     narrow, wide = clouds.point_of_largest(-along), clouds.point_of_largest(along)
     at_narrow, at_wide = (
         _dedx(clouds, clouds.offsets_from(point)[1], _BRAGG_RADIUS) for point in (narrow, wide)
@@ -135,5 +135,5 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    """The quotient, or 0 where a particle is too small to define it."""
+    """Return the quotient, or 0 where a particle is too small to define it."""
     return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)

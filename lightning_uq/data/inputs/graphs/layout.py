@@ -1,11 +1,11 @@
-"""Which column of a node or edge holds what. docs/mpv.md defines each feature."""
+"""The column order of node and edge features. docs/mpv.md defines each feature."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
 
 class Kind(Enum):
-    """How a feature turns with the image, and how a network should scale it."""
+    """How a feature transforms when the image rotates, and how a network should scale it."""
 
     POSITION = auto()
     VECTOR = auto()

@@ -7,7 +7,7 @@ from lightning_uq.data.inputs.symmetry import CUBE_SYMMETRIES
 
 
 class CubeSymmetries:
-    """Each symmetry only reorders columns and flips signs, so no feature is built again."""
+    """Applies a symmetry by reordering columns and flipping signs, with no feature recomputed."""
 
     COUNT = len(CUBE_SYMMETRIES)
 

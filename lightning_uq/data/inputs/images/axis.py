@@ -1,7 +1,7 @@
 """Where a voxel lies along the main axis of an image of one particle.
 
 An electron and a photon differ in the first few voxels of their showers, which a small network
-cannot find among thousands. These numbers point to them. Turning the image changes none.
+cannot find among thousands. These features mark them, and are invariant under rotations.
 """
 
 import numpy as np
@@ -12,18 +12,18 @@ from lightning_uq.data.inputs.images.context import LARGEST_BLIP
 
 AXIS_WIDTH = 4
 # Neither a Bragg peak nor a far halo of blips may pull the axis round.
-_HEAVIEST_MEV, _BLIP_WEIGHT = 2.0, 0.05
+_MAX_WEIGHT_MEV, _BLIP_WEIGHT = 2.0, 0.05
 _START_VOXELS = 6
 
 
 def axis_features(coords: np.ndarray, energy: np.ndarray) -> np.ndarray:
-    """`[voxels, AXIS_WIDTH]` for one image, each column of order 1."""
+    """Return the features `[voxels, AXIS_WIDTH]` of one image, each scaled to order 1."""
     if not len(coords):
         return np.zeros((0, AXIS_WIDTH))
     _, first, site = np.unique(voxel_keys(coords), return_index=True, return_inverse=True)
     cluster, sizes = touching_groups(coords[first], np.zeros(len(first), int))
     is_solid = (sizes > LARGEST_BLIP)[cluster]
-    weight = np.bincount(site, energy).clip(1e-6, _HEAVIEST_MEV)
+    weight = np.bincount(site, energy).clip(1e-6, _MAX_WEIGHT_MEV)
     weight *= np.where(is_solid, 1, _BLIP_WEIGHT)
 
     offsets = coords[first] - np.average(coords[first], axis=0, weights=weight)

@@ -22,12 +22,12 @@ class ImageBatch:
     Attributes:
         coords: `[voxels, 3]`.
         values: `[voxels, channels]`: the energy, then any context.
-        sizes: The voxels of each image, which follow one another.
+        sizes: The number of voxels in each image. The images are stored one after another.
         label: For each item, its class or −1.
         event: For each item, its event.
         item: For each item, its row among that event's voxels or particles.
         energy: For each item, the energy of its voxels.
-        memo: What a task has worked out from this batch, to be shared between passes.
+        memo: A cache for what a task computes from this batch, shared between forward passes.
     """
 
     coords: Tensor
@@ -77,10 +77,10 @@ def _item_energies(arrays: Arrays) -> np.ndarray:
 
 
 def _augment(coords: np.ndarray, seed: int) -> np.ndarray:
-    """A cube symmetry, then a shift, which changes how the coarser levels group the voxels."""
+    """Apply a cube symmetry, then a shift, which changes how coarser levels group the voxels."""
     rest, turn = divmod(seed, len(CUBE_SYMMETRIES))
     axes, signs = CUBE_SYMMETRIES[turn]
     turned = coords[:, axes] * np.array(signs, np.int32)
     shift = [rest // _LARGEST_SHIFT**axis % _LARGEST_SHIFT for axis in range(3)]
     has_room = turned.max(initial=0) + _LARGEST_SHIFT <= MAX_COORDINATE
-    return turned + np.array(shift, np.int32) * has_room
+    return turned + np.array(shift, np.int32) if has_room else turned

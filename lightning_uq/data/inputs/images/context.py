@@ -1,7 +1,7 @@
-"""What surrounds a voxel, found from the image alone.
+"""Input features that describe each voxel's neighbourhood, computed without labels.
 
 A small network in a short training sees neither how large a cluster of touching voxels is, nor
-how straight. These numbers tell it. None changes when the image is turned, mirrored or shifted.
+how straight. These features say so, and are invariant under rotations, reflections and shifts.
 """
 
 import numba
@@ -17,7 +17,7 @@ CONTEXT_WIDTH = 3 + len(_HALO_RADII) + 4 * len(_RADII)
 
 
 def voxel_context(coords: np.ndarray, energy: np.ndarray) -> np.ndarray:
-    """`[voxels, CONTEXT_WIDTH]` for one image, each column of order 1."""
+    """Return the features `[voxels, CONTEXT_WIDTH]` of one image, each scaled to order 1."""
     if not len(coords):
         return np.zeros((0, CONTEXT_WIDTH))
     _, first, site = np.unique(voxel_keys(coords), return_index=True, return_inverse=True)
@@ -38,7 +38,7 @@ def voxel_context(coords: np.ndarray, energy: np.ndarray) -> np.ndarray:
 
 
 def _shapes(moments: np.ndarray) -> list[np.ndarray]:
-    """At each radius: the energy, the width about the main axis, and the voxel's own place."""
+    """Return for each radius the energy, the width, and the voxel's offset from axis and centre."""
     energy = moments[..., 0, 0]
     centre = moments[..., 0, 1:] / energy[..., None]
     spread = moments[..., 1:, 1:] / energy[..., None, None]
@@ -63,7 +63,7 @@ def _shapes(moments: np.ndarray) -> list[np.ndarray]:
 def _neighbourhoods(
     points: np.ndarray, weight: np.ndarray, cluster: np.ndarray, is_blip: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each of `points`, sorted by x: the blips around it, and moments of its own cluster.
+    """For each of `points`, sorted by x, count nearby blips and sum the moments of its cluster.
 
     The moments are the weighted sums of v vᵀ, where v is 1 followed by a voxel's displacement,
     over the shell between each radius and the one before.

@@ -1,30 +1,23 @@
-"""From one event to its images: the voxels of each, one image after another, and the labels."""
+"""Converts an event to sparse images and their labels, for `segmentation` and `single`."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from lightning_uq.data import labels
 from lightning_uq.data.event import UNKNOWN, Event, Particles
 from lightning_uq.data.inputs.converter import Arrays, InputProperty
 from lightning_uq.data.inputs.images.axis import AXIS_WIDTH, axis_features
 from lightning_uq.data.inputs.images.context import CONTEXT_WIDTH, voxel_context
-from lightning_uq.data.labels import (
-    count_other_species,
-    has_one_primary,
-    is_track_or_shower,
-    particle_labels,
-    particle_sizes,
-    particle_table,
-    require_grouping,
-    require_image_classes,
-    require_semantic,
-)
 from lightning_uq.data.readers.base import Notes
 from lightning_uq.runtime.settings import at_least, in_effect, optional
 
 # Raise this whenever the same event and settings would give other arrays.
 _REVISION = 1
 _CHANNELS = {"context": voxel_context, "axis": axis_features}
+_CUT_OUT = InputProperty(
+    "images", ("cut-out", "whole"), "image.always_cut_out=true in both makes them alike."
+)
 
 
 @dataclass
@@ -40,7 +33,7 @@ class ParticleImageConfig(ImageConfig):
 
 
 class VoxelConverter:
-    """The whole event is one image, and its voxels are the items."""
+    """For segmentation: the whole event is one image, and its voxels are the items."""
 
     input_properties: tuple[InputProperty, ...] = ()
 
@@ -56,7 +49,7 @@ class VoxelConverter:
             self.columns["context"] = np.dtype(("<f2", CONTEXT_WIDTH))
 
     def check_labels(self, event: Event) -> None:
-        require_semantic(event)
+        labels.require_semantic(event)
 
     def convert(self, event: Event, notes: Notes) -> Arrays:
         label = np.full(len(event), UNKNOWN) if event.semantic is None else event.semantic
@@ -79,17 +72,13 @@ class VoxelConverter:
 
 
 class ParticleConverter(VoxelConverter):
-    """Each image shows one particle, and is an item.
+    """For particle classification: each image shows one particle, and is an item.
 
     An event with one primary is taken whole, with all that the primary made, and so is one with no
     labels. From any other, the voxels of each track and shower are cut out.
     """
 
-    input_properties: tuple[InputProperty, ...] = (
-        InputProperty(
-            "images", ("cut-out", "whole"), "image.always_cut_out=true in both makes them alike."
-        ),
-    )
+    input_properties: tuple[InputProperty, ...] = (_CUT_OUT,)
 
     def __init__(self, config: ParticleImageConfig) -> None:
         super().__init__(config)
@@ -99,44 +88,43 @@ class ParticleConverter(VoxelConverter):
             self.columns["axis"] = np.dtype(("<f2", AXIS_WIDTH))
 
     def check_labels(self, event: Event) -> None:
-        require_image_classes(event)
+        labels.require_image_classes(event)
 
     def convert(self, event: Event, notes: Notes) -> Arrays:
         if not len(event):
             return {name: np.zeros(0, dtype) for name, dtype in self.columns.items()}
+        voxels, sizes = np.arange(len(event)), np.array([len(event)])
         if event.particle is None and event.particles is None:
-            rows = labels = np.array([UNKNOWN])
-            voxels, sizes = np.arange(len(event)), np.array([len(event)])
+            rows = label = np.array([UNKNOWN])
         else:
-            truth = particle_table(event)
+            truth = labels.particle_table(event)
             if self._is_whole(event):
                 rows = np.flatnonzero(np.asarray(truth.primary))
-                labels = np.array([UNKNOWN]) if truth.pid is None else truth.pid[rows]
-                voxels, sizes = np.arange(len(event)), np.array([len(event)])
+                label = np.array([UNKNOWN]) if truth.pid is None else truth.pid[rows]
             else:
                 rows, voxels, sizes = self._cut_out(event, truth, notes)
-                labels = particle_labels(truth)[rows]
-            notes.update(count_other_species(truth, rows))
+                label = labels.particle_labels(truth)[rows]
+            notes.update(labels.count_other_species(truth, rows))
         images = self._images(event.coords[voxels], event.energy[voxels], sizes)
-        return images | {"label": labels, "item": rows}
+        return images | {"label": label, "item": rows}
 
     def property_flags(self, event: Event) -> tuple[bool, ...]:
         return (self._is_whole(event),)
 
     def voxel_items(self, event: Event) -> np.ndarray:
         if not self._is_whole(event):
-            return require_grouping(event)
-        return np.full(len(event), np.argmax(np.asarray(particle_table(event).primary)))
+            return labels.require_grouping(event)
+        return np.full(len(event), np.argmax(np.asarray(labels.particle_table(event).primary)))
 
     def _is_whole(self, event: Event) -> bool:
         if event.particle is None and event.particles is None:
             return True
-        return has_one_primary(event) and not self._config.always_cut_out
+        return labels.has_one_primary(event) and not self._config.always_cut_out
 
     def _cut_out(self, event: Event, truth: Particles, notes: Notes) -> tuple[np.ndarray, ...]:
-        """The particles' rows, their voxels one particle after another, and their sizes."""
-        particle, sizes = require_grouping(event), particle_sizes(event, truth)
-        candidate = is_track_or_shower(truth) & (sizes > 0)
+        """Return the kept particles' rows, their voxels one particle after another, and sizes."""
+        particle, sizes = labels.require_grouping(event), labels.particle_sizes(event, truth)
+        candidate = labels.is_track_or_shower(truth) & (sizes > 0)
         wanted = candidate & (sizes >= self._config.min_voxels)
         small = int((candidate & ~wanted).sum())
         notes["tracks and showers were left out, as they are under image.min_voxels"] += small

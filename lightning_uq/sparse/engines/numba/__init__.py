@@ -1,7 +1,5 @@
 """The tuned CPU engine. It computes in float32."""
 
-from typing import Any
-
 import numba
 import numpy as np
 import torch
@@ -12,6 +10,7 @@ from lightning_uq.sparse.engines.numba.maps import neighbour_pairs
 from lightning_uq.sparse.engines.numba.vectors import LANES
 from lightning_uq.sparse.engines.pairs import PairedSites, Pairs
 from lightning_uq.sparse.keys import NEIGHBOUR_STEPS
+from lightning_uq.sparse.sites import CompiledConvolution
 
 _STEPS = np.array(NEIGHBOUR_STEPS)
 
@@ -30,33 +29,8 @@ class NumbaSites(PairedSites):
             raise ValueError(f"features {features.shape} and kernel {kernel.shape} do not fit here")
         if not torch.is_grad_enabled():
             return _convolve(features.float(), kernel.float(), kernel_map)
-        return _Convolution.apply(features.float(), kernel.float(), kernel_map)
-
-
-class _Convolution(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, features: Tensor, kernel: Tensor, pairs: Pairs) -> Tensor:
-        context.save_for_backward(features, kernel)
-        context.pairs = pairs
-        return _convolve(features, kernel, pairs)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        features, kernel = context.saved_tensors
-        of_features = of_kernel = None
-        gradient = gradient.contiguous()
-        if context.needs_input_grad[0]:
-            of_features = _convolve(gradient, kernel.mT, context.pairs.transposed())
-        if context.needs_input_grad[1]:
-            padded = _pad(gradient)
-            ins, outs = features.shape[1], padded.shape[1]
-            _threads()
-            sums = kernels.weight_gradient(
-                _flat(features), _flat(padded), *_lists(context.pairs), ins, outs
-            )
-            of_kernel = torch.from_numpy(sums).view(-1, ins, outs)[..., : kernel.shape[2]]
-        return of_features, of_kernel, None
+        engine = kernel_map, _convolve, _weight_gradient
+        return CompiledConvolution.apply(features.float(), kernel.float(), engine)
 
 
 def _convolve(features: Tensor, kernel: Tensor, pairs: Pairs) -> Tensor:
@@ -69,8 +43,16 @@ def _convolve(features: Tensor, kernel: Tensor, pairs: Pairs) -> Tensor:
     return result if padded is kernel else result[:, : kernel.shape[2]].clone()
 
 
+def _weight_gradient(features: Tensor, gradient: Tensor, pairs: Pairs) -> Tensor:
+    padded = _pad(gradient)
+    ins, outs = features.shape[1], padded.shape[1]
+    _threads()
+    sums = kernels.weight_gradient(_flat(features), _flat(padded), *_lists(pairs), ins, outs)
+    return torch.from_numpy(sums).view(-1, ins, outs)[..., : gradient.shape[1]]
+
+
 def _pad(values: Tensor) -> Tensor:
-    """Zeros up to a whole number of vectors."""
+    """Pad the last axis with zeros, to a multiple of the SIMD vector length."""
     missing = -values.shape[-1] % LANES
     return torch.nn.functional.pad(values, (0, missing)) if missing else values
 

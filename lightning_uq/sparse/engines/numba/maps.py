@@ -1,4 +1,4 @@
-"""The neighbours of sorted keys, found by merging and not by searching."""
+"""Builds the kernel map of a 3³ convolution by merging sorted keys, with no search."""
 
 import numpy as np
 from numba import njit, prange
@@ -10,7 +10,7 @@ from lightning_uq.sparse.keys import CENTRE
 def neighbour_pairs(
     keys: np.ndarray, steps: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The `inputs`, `outputs` and `starts` of a 3³ map. Opposite offsets share one walk."""
+    """Return the `inputs`, `outputs` and `starts` of a 3³ map. Opposite offsets share one merge."""
     sites = len(keys)
     found, counts = np.empty((CENTRE, 2, sites + 1), np.int64), np.empty(CENTRE, np.int64)
     _walk_all(keys, steps, found, counts)

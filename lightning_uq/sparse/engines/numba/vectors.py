@@ -37,7 +37,7 @@ class _BlockModel(models.PrimitiveModel):
 
 @intrinsic(prefer_literal=True)
 def zero_block(typing: Any, starts: Any, lanes: Any) -> Any:
-    """A row of zeros for each of `starts`. Its length, `lanes`, is a constant."""
+    """Return a block with a row of zeros for each of `starts`. The row length is a constant."""
     block = _Block(len(starts), lanes.literal_value)
     return block(starts, lanes), lambda *_: block.layout(None)
 
@@ -62,7 +62,7 @@ def row_starts(typing: Any, size: Any, rows: Any, first: Any, count: Any, width:
 
 @intrinsic
 def multiply_add(typing: Any, block: Any, a: Any, starts: Any, i: Any, b: Any, j: Any) -> Any:
-    """The block with `a[starts[r] + i] * b[j : j + lanes]` added to each row r."""
+    """Return the block with `a[starts[r] + i] * b[j : j + lanes]` added to each row r."""
 
     def emit(context: Any, builder: Any, typed: Any, args: Any) -> Any:
         block, a, starts, i, b, j = args
@@ -103,7 +103,7 @@ def add_block(typing: Any, out: Any, starts: Any, j: Any, block: Any, count: Any
 
 @intrinsic
 def do_not_unroll(typing: Any) -> Any:
-    """Mark the enclosing loop. Unrolled, its loads can crowd the sums out to memory."""
+    """Keep the enclosing loop from being unrolled, which can spill the sums out of registers."""
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
         nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)

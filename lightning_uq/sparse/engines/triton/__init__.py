@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,19 +9,22 @@ from triton import cdiv, next_power_of_2
 
 from lightning_uq.sparse.engines.triton import kernels
 from lightning_uq.sparse.keys import neighbour_table
-from lightning_uq.sparse.sites import KeyedSites
+from lightning_uq.sparse.sites import CompiledConvolution, KeyedSites
 
 _BLOCK_ROWS = 64
 _ROWS_PER_SHARE = 2048
-_MOST_SHARES = 64
+_MAX_SHARES = 64
 
 
 @dataclass(frozen=True)
 class Tables:
-    """For each offset, the input row of every output row and the reverse, or −1."""
+    """A kernel map: for each offset, the input row of every output row and the reverse, or −1."""
 
     sources: Tensor
     targets: Tensor
+
+    def transposed(self) -> "Tables":
+        return Tables(self.targets, self.sources)
 
 
 class TritonSites(KeyedSites[Tables]):
@@ -44,31 +46,12 @@ class TritonSites(KeyedSites[Tables]):
         device = features.device.type
         mixed = torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if mixed else torch.float32
-        return _Convolution.apply(features.to(dtype).contiguous(), kernel.to(dtype), kernel_map)
-
-
-class _Convolution(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, features: Tensor, kernel: Tensor, tables: Tables) -> Tensor:
-        context.save_for_backward(features, kernel)
-        context.tables = tables
-        return _convolve(features, kernel, tables.sources)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        features, kernel = context.saved_tensors
-        of_features = of_kernel = None
-        gradient = gradient.contiguous()
-        if context.needs_input_grad[0]:
-            of_features = _convolve(gradient, kernel.mT, context.tables.targets)
-        if context.needs_input_grad[1]:
-            of_kernel = _weight_gradient(features, gradient, context.tables.sources)
-        return of_features, of_kernel, None
+        engine = kernel_map, _convolve, _weight_gradient
+        return CompiledConvolution.apply(features.to(dtype).contiguous(), kernel.to(dtype), engine)
 
 
 def block_sizes(offsets: int, ins: int, outs: int) -> dict[str, int]:
-    """The kernels' compile-time constants. A matrix product needs sides of at least 16."""
+    """Return the kernels' compile-time constants. A matrix product needs sides of at least 16."""
     return {
         "OFFSETS": offsets,
         "INS": ins,
@@ -79,7 +62,8 @@ def block_sizes(offsets: int, ins: int, outs: int) -> dict[str, int]:
     }
 
 
-def _convolve(features: Tensor, kernel: Tensor, table: Tensor) -> Tensor:
+def _convolve(features: Tensor, kernel: Tensor, tables: Tables) -> Tensor:
+    table = tables.sources
     rows, outs, sizes = table.shape[1], kernel.shape[2], block_sizes(*kernel.shape)
     result = features.new_empty(rows, outs)
     if rows:
@@ -89,10 +73,11 @@ def _convolve(features: Tensor, kernel: Tensor, table: Tensor) -> Tensor:
     return result
 
 
-def _weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor:
+def _weight_gradient(features: Tensor, gradient: Tensor, tables: Tables) -> Tensor:
+    table = tables.sources
     (offsets, rows), ins, outs = table.shape, features.shape[1], gradient.shape[1]
     sizes = block_sizes(offsets, ins, outs)
-    shares = min(cdiv(rows, _ROWS_PER_SHARE), _MOST_SHARES)
+    shares = min(cdiv(rows, _ROWS_PER_SHARE), _MAX_SHARES)
     sums = features.new_empty(shares, offsets, ins, outs, dtype=torch.float32)
     if rows:
         grid = shares * offsets, cdiv(ins, sizes["BLOCK_INS"]), cdiv(outs, sizes["BLOCK_OUTS"])

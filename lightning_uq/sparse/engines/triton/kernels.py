@@ -78,7 +78,7 @@ def weight_gradient(
 def _load_rows(
     matrix: tl.tensor, row: tl.tensor, column: tl.tensor, WIDTH: tl.constexpr
 ) -> tl.tensor:
-    """Part of a row-major matrix, with zeros for row −1 and for columns past its width."""
+    """Load part of a row-major matrix, with zeros for row −1 and for columns past its width."""
     present = (row >= 0)[:, None] & (column < WIDTH)[None, :]
     place = row.to(tl.int64)[:, None] * WIDTH + column[None, :]
     return tl.load(matrix + place, mask=present, other=0.0)

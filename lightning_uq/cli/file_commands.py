@@ -1,0 +1,42 @@
+"""The commands that only read and write files. They do not import the training code."""
+
+from argparse import Namespace
+
+from lightning_uq import data, simulation
+from lightning_uq.cli.parser import files_and_settings
+from lightning_uq.cli.printing import listing
+from lightning_uq.data.readers.products import products_from
+from lightning_uq.simulation.physics_data import fetch_data
+
+
+def score(arguments: Namespace) -> str:
+    from lightning_uq import scoring
+
+    return listing(scoring.score(arguments.file, report=arguments.report), arguments.json)
+
+
+def report(arguments: Namespace) -> str:
+    from lightning_uq.report import report
+
+    return f"Wrote {report(arguments.folder, target_accuracy=arguments.target_accuracy)}"
+
+
+def describe(arguments: Namespace) -> str:
+    files, settings = files_and_settings(arguments.words)
+    return listing(data.describe(files, products=products_from(settings)), arguments.json)
+
+
+def prepare(arguments: Namespace) -> str:
+    files, settings = files_and_settings(arguments.words)
+    events = data.prepare(files, arguments.output, products=products_from(settings))
+    return f"Wrote {events:,} events to {arguments.output}"
+
+
+def simulate(arguments: Namespace) -> str:
+    names = ("events", "seed", "output", "workers", "species")
+    simulation.simulate(arguments.kind, **{name: getattr(arguments, name) for name in names})
+    return f"Wrote {arguments.events:,} events to {arguments.output}"
+
+
+def fetch_geant4_data(arguments: Namespace) -> str:
+    return f"Geant4's physics data is in {fetch_data()}"
