@@ -7,9 +7,14 @@ from torch import Tensor
 
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.base import ProbabilityMetric, ScoredItems
+from lightning_uq.metrics.functional import (
+    adaptive_calibration_error,
+    calibration_error,
+    equal_width_bin,
+)
 from lightning_uq.metrics.rank_histogram import RankMetric
 
-_MOST_BINS = 10_000
+_MAX_BINS = 10_000
 
 
 class AdaptiveCalibrationError(RankMetric):
@@ -19,8 +24,8 @@ class AdaptiveCalibrationError(RankMetric):
     shared between the bins in proportion, so the order of the rows never matters.
 
     Args:
-        num_classes: The columns of the probabilities.
-        bins: How many bins.
+        num_classes: The number of classes.
+        bins: The number of bins.
         mode: `max` bins the predicted class's probability. `marginal` bins each class's
             probability against how often it is the true class, and averages over classes.
 
@@ -47,8 +52,12 @@ class AdaptiveCalibrationError(RankMetric):
             self._add(probs, rows.target == label, curve=label)
 
     def compute(self) -> Tensor:
-        curves = range(len(self.counts))
-        return torch.stack([_equal_count_error(*self._groups(c), self.bins) for c in curves]).mean()
+        errors = []
+        for curve in range(len(self.counts)):
+            counts, sums = self._groups(curve)
+            excess = counts[1] - sums.sum(dim=0)
+            errors.append(adaptive_calibration_error(counts.sum(dim=0), excess, self.bins))
+        return torch.stack(errors).mean()
 
 
 class ExpectedCalibrationError(ProbabilityMetric):
@@ -75,29 +84,16 @@ class ExpectedCalibrationError(ProbabilityMetric):
         self._add_sum("sums", bins)
 
     def _accumulate(self, rows: ScoredItems) -> None:
-        confidence = rows.confidence
-        index = (confidence * self.bins).long().clamp_(max=self.bins - 1)
+        index = equal_width_bin(rows.confidence, self.bins)
         self.counts.index_add_(0, index, torch.ones_like(index))
         self.hits.index_add_(0, index, rows.correct.long())
-        self.sums.index_add_(0, index, confidence)
+        self.sums.index_add_(0, index, rows.confidence)
 
     def compute(self) -> Tensor:
-        return (self.hits - self.sums).abs().sum() / self.counts.sum()
-
-
-def _equal_count_error(counts: Tensor, confidences: Tensor, bins: int) -> Tensor:
-    if not counts.numel():
-        return counts.new_tensor(torch.nan)
-    sizes, excess = counts.sum(dim=0), counts[1] - confidences.sum(dim=0)
-    ranks = sizes.cumsum(dim=0)
-    edges = ranks[-1] * torch.arange(bins + 1, device=ranks.device) / bins
-    group = torch.searchsorted(ranks, edges).clamp_(max=len(ranks) - 1)
-    share_above_edge = (ranks[group] - edges) / sizes[group]
-    excess_below_edge = excess.cumsum(dim=0)[group] - share_above_edge * excess[group]
-    return excess_below_edge.diff().abs().sum() / ranks[-1]
+        return calibration_error(self.counts, self.hits - self.sums)
 
 
 def _checked(bins: int) -> int:
-    if not isinstance(bins, int) or not 1 <= bins <= _MOST_BINS:
-        raise InputError(f"bins must be an integer from 1 to {_MOST_BINS:,}, not {bins!r}")
+    if not isinstance(bins, int) or not 1 <= bins <= _MAX_BINS:
+        raise InputError(f"bins must be an integer from 1 to {_MAX_BINS:,}, not {bins!r}")
     return bins

@@ -8,22 +8,31 @@ from torch import Tensor
 from torchmetrics import MetricCollection
 
 from lightning_uq.metrics.calibration import AdaptiveCalibrationError, ExpectedCalibrationError
-from lightning_uq.metrics.classwise import ClassScores
 from lightning_uq.metrics.entropy import EntropyAUROC, EntropyWasserstein
-from lightning_uq.metrics.scores import Accuracy, BrierScore, NegativeLogLikelihood
+from lightning_uq.metrics.functional import BINS
+from lightning_uq.metrics.scores import Accuracy, BrierScore, ClassScores, NegativeLogLikelihood
 
 METRIC_KEYS = ("accuracy", "auroc", "w1", "ace", "ace_marginal", "ece", "nll", "brier")
+# Any metric state stores this many items exactly, so a state of this size gives the same result.
+_FEW_ROWS = 2**13
 
 
 def standard_metrics(num_classes: int, bins: int = 15, **kwargs: Any) -> MetricCollection:
     """All the metrics of `metrics.json`, under its keys. `kwargs` go to torchmetrics."""
+    return _collection(num_classes, bins, None, **kwargs)
+
+
+def _collection(
+    num_classes: int, bins: int, max_items: int | None, **kwargs: Any
+) -> MetricCollection:
+    ranked = kwargs | {"max_items": max_items}
     return MetricCollection(
         {
             "accuracy": Accuracy(num_classes, **kwargs),
-            "auroc": EntropyAUROC(num_classes, **kwargs),
-            "w1": EntropyWasserstein(num_classes, **kwargs),
-            "ace": AdaptiveCalibrationError(num_classes, bins, **kwargs),
-            "ace_marginal": AdaptiveCalibrationError(num_classes, bins, mode="marginal", **kwargs),
+            "auroc": EntropyAUROC(num_classes, **ranked),
+            "w1": EntropyWasserstein(num_classes, **ranked),
+            "ace": AdaptiveCalibrationError(num_classes, bins, **ranked),
+            "ace_marginal": AdaptiveCalibrationError(num_classes, bins, mode="marginal", **ranked),
             "ece": ExpectedCalibrationError(num_classes, bins, **kwargs),
             "nll": NegativeLogLikelihood(num_classes, **kwargs),
             "brier": BrierScore(num_classes, **kwargs),
@@ -34,19 +43,38 @@ def standard_metrics(num_classes: int, bins: int = 15, **kwargs: Any) -> MetricC
 
 
 class StandardMetrics:
-    """The standard metrics as `metrics.json` has them, with `each_class`'s recall and IoU."""
+    """The content of `metrics.json`. `each_class` adds the recall and IoU of each class.
+
+    Full-size metric states take about 100 MB. So it starts with small ones and remembers its
+    batches, and replays them into full-size states if the rows turn out to be many.
+    """
 
     def __init__(self, classes: Sequence[str], *, each_class: bool = False) -> None:
-        # One rank sees all the rows, so there is nothing to wait for from the others.
-        self.metrics, self.items = standard_metrics(len(classes), sync_on_compute=False), 0
-        if each_class:
-            self.metrics.add_metrics({"classes": ClassScores(classes, sync_on_compute=False)})
+        self._classes, self._each_class = classes, each_class
+        self._metrics = self._new_metrics(_FEW_ROWS)
+        self._first_batches: list[tuple[Any, ...]] = []
+        self._rows = self.items = 0
 
     def update(self, probs: Tensor, label: Tensor, predicted: Tensor | None = None) -> None:
-        self.metrics.update(probs, label, predicted)
+        if self._rows + len(label) <= _FEW_ROWS:
+            batch = probs, label, predicted
+            self._first_batches.append(tuple(x if x is None else x.detach().clone() for x in batch))
+        elif self._rows <= _FEW_ROWS:
+            self._metrics = self._new_metrics(None)
+            while self._first_batches:
+                self._metrics.update(*self._first_batches.pop(0))
+        self._metrics.update(probs, label, predicted)
+        self._rows += len(label)
         self.items += int((label >= 0).sum())
 
     def compute(self) -> dict[str, Any]:
-        values = self.metrics.compute()
+        values = self._metrics.compute()
         scores = {name: float(values[name]) for name in (*METRIC_KEYS, *values)}
         return {"items": self.items} | {n: None if math.isnan(s) else s for n, s in scores.items()}
+
+    def _new_metrics(self, max_items: int | None) -> MetricCollection:
+        # One rank sees all the rows, so there is nothing to wait for from the others.
+        metrics = _collection(len(self._classes), BINS, max_items, sync_on_compute=False)
+        if self._each_class:
+            metrics.add_metrics({"classes": ClassScores(self._classes, sync_on_compute=False)})
+        return metrics

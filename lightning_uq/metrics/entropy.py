@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_uq.metrics.base import ScoredItems
+from lightning_uq.metrics.functional import auroc, wasserstein
 from lightning_uq.metrics.rank_histogram import RankMetric
 
 # The same probabilities in another order give an entropy that differs in its last bits.
@@ -33,8 +34,7 @@ class EntropyAUROC(_EntropyMetric):
 
     def compute(self) -> Tensor:
         (wrong, right), _ = self._groups(tolerance=_ROUNDING)
-        right_below = right.cumsum(dim=0) - right / 2
-        return (wrong * right_below).sum() / (wrong.sum() * right.sum())
+        return auroc(right, wrong)
 
 
 class EntropyWasserstein(_EntropyMetric):
@@ -48,11 +48,8 @@ class EntropyWasserstein(_EntropyMetric):
 
     def compute(self) -> Tensor:
         counts, sums = self._groups()
-        totals = counts.sum(dim=1, keepdim=True)
-        if not totals.all():
-            return counts.new_tensor(torch.nan)
+        # A group's wrong and right answers each stand at their own mean value.
         occupied = counts > 0
         values, order = (sums / counts)[occupied].sort(stable=True)
-        signed_shares = counts / totals * counts.new_tensor([[-1], [1]])
-        cdf_gap = signed_shares[occupied][order].cumsum(dim=0)
-        return (cdf_gap[:-1].abs() * values.diff()).sum() * math.log(self.num_classes)
+        is_right, sizes = occupied.nonzero()[order, 0] == 1, counts[occupied][order]
+        return wasserstein(values, sizes * is_right, sizes * ~is_right) * math.log(self.num_classes)

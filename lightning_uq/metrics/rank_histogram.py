@@ -1,9 +1,9 @@
 """A fixed-size summary of values in [0, 1], from which their ranks can be read back.
 
 Each value is a miss (row 0) or a hit (row 1). All go into a fine histogram, whose cells are evenly
-spaced in asinh(logit / 4) and so narrowest where predictions crowd: at confidence 1 and entropy 0.
-Among few items, the order within a cell still shows in the result, so the first values are also
-kept as they are, and used for as long as they are all there.
+spaced in asinh(logit / 4), and so are narrowest where predictions crowd: at confidence 1 and at
+entropy 0. With few items, the order within a cell would still affect a metric. So the first values
+are also stored exactly, and the histogram is used only once they no longer fit.
 """
 
 import math
@@ -14,8 +14,8 @@ from torch import Tensor
 
 from lightning_uq.metrics.base import ProbabilityMetric
 
-_CELLS = 2**18
-_KEPT = 2**18
+# The number of cells of a curve, and of the hits and of the misses that it stores exactly.
+_SIZE = 2**18
 # Many curves share the memory of a few, and their errors average out.
 _FULL_SIZE_CURVES = 5
 _SMALLEST_SHARE = 1 / 16
@@ -27,24 +27,30 @@ _EMPTY = -1.0
 
 
 def cell_of(values: Tensor, cells: int) -> Tensor:
+    """The index of each value's cell, in a histogram with this many cells."""
     place = (torch.asinh(torch.logit(values) / _SOFTNESS) - _LOW) / (_HIGH - _LOW)
     return (place.clamp_(0, 1) * (cells - 1)).round_().long()
 
 
 class RankMetric(ProbabilityMetric):
-    """A metric that depends on how hits and misses are ordered along one or more curves."""
+    """A metric that depends on how hits and misses are ordered along one or more curves.
+
+    A caller who will add at most `max_items` items can say so, to get a smaller state.
+    """
 
     counts: Tensor
     sums: Tensor
     kept: Tensor
 
-    def __init__(self, num_classes: int, *, curves: int = 1, **kwargs: Any) -> None:
+    def __init__(
+        self, num_classes: int, *, curves: int = 1, max_items: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(num_classes, **kwargs)
         share = min(1, max(_FULL_SIZE_CURVES / curves, _SMALLEST_SHARE))
-        self._add_sum("counts", curves, 2, int(share * _CELLS), dtype=torch.int64)
-        self._add_sum("sums", curves, 2, int(share * _CELLS))
-        empty = torch.tensor(_EMPTY, dtype=torch.float64).expand(curves, 2, int(share * _KEPT))
-        self._add_filled("kept", empty, _merge_kept)
+        shape = curves, 2, max_items or int(share * _SIZE)
+        self._add_sum("counts", *shape, dtype=torch.int64)
+        self._add_sum("sums", *shape)
+        self._add_filled("kept", self.sums.new_tensor(_EMPTY).expand(shape), _merge_kept)
 
     def _add(self, values: Tensor, hits: Tensor, curve: int = 0) -> None:
         counts, sums = self.counts[curve], self.sums[curve]
@@ -63,7 +69,8 @@ class RankMetric(ProbabilityMetric):
 
         Values tie when they differ by no more than the relative `tolerance`.
         """
-        counts, kept = self.counts[curve], self.kept[curve]
+        counts = self.counts[curve]
+        kept = self.kept[curve, :, : int(counts.sum())]
         filled = kept != _EMPTY
         if not torch.equal(filled.sum(dim=1), counts.sum(dim=1)) or not filled.any():
             occupied = counts.any(dim=0)
@@ -72,11 +79,9 @@ class RankMetric(ProbabilityMetric):
         group = (values.diff(prepend=values[:1]) > tolerance * values).cumsum(dim=0)
         groups = int(group[-1]) + 1
         index = group + groups * filled.nonzero()[order, 0]
-        blank = values.new_zeros(2 * groups)
-        ones = torch.ones_like(values)
-        return blank.index_add(0, index, ones).view(2, -1), blank.index_add(0, index, values).view(
-            2, -1
-        )
+        zeros = values.new_zeros(2 * groups)
+        sizes = zeros.index_add(0, index, torch.ones_like(values))
+        return sizes.view(2, -1), zeros.index_add(0, index, values).view(2, -1)
 
 
 def _merge_kept(stacked: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
-"""Metrics that are a mean over items."""
+"""Accuracy, NLL and the Brier score, and the recall and IoU of each class."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_uq.metrics.base import ProbabilityMetric, ScoredItems
+from lightning_uq.metrics.functional import class_scores, negative_log_likelihoods, squared_errors
 
 
 class _MeanScore(ProbabilityMetric):
@@ -30,7 +32,7 @@ class _MeanScore(ProbabilityMetric):
 
 
 class Accuracy(_MeanScore):
-    """The share of all items that are classified rightly."""
+    """The share of all items that are classified correctly."""
 
     higher_is_better = True
 
@@ -48,8 +50,7 @@ class NegativeLogLikelihood(_MeanScore):
     higher_is_better = False
 
     def _score(self, rows: ScoredItems) -> Tensor:
-        likelihood = rows.probs.gather(1, rows.target[:, None])
-        return -likelihood.clamp(min=torch.finfo(torch.float32).tiny).log()
+        return negative_log_likelihoods(rows.probs, rows.target)
 
 
 class BrierScore(_MeanScore):
@@ -58,4 +59,22 @@ class BrierScore(_MeanScore):
     higher_is_better = False
 
     def _score(self, rows: ScoredItems) -> Tensor:
-        return (rows.probs - torch.nn.functional.one_hot(rows.target, self.num_classes)).square()
+        return squared_errors(rows.probs, rows.target)
+
+
+class ClassScores(ProbabilityMetric):
+    """`recall_<class>` and `iou_<class>`. Each is NaN where its denominator is 0."""
+
+    confusion: Tensor
+
+    def __init__(self, classes: Sequence[str], **kwargs: Any) -> None:
+        super().__init__(len(classes), **kwargs)
+        self._classes = classes
+        self._add_sum("confusion", len(classes), len(classes), dtype=torch.int64)
+
+    def _accumulate(self, rows: ScoredItems) -> None:
+        cell = rows.target * self.num_classes + rows.predicted
+        self.confusion.view(-1).index_add_(0, cell, torch.ones_like(cell))
+
+    def compute(self) -> dict[str, Tensor]:
+        return class_scores(self.confusion.double(), self._classes)

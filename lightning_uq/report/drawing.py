@@ -52,10 +52,12 @@ def _draw(job: tuple[Comparison, int]) -> list[Drawn]:
 
 def _saved(plot: Any) -> Drawn:
     files = {"csv": as_csv(plot.records).encode()}
+    # With a layout engine attached, each savefig would lay the figure out and draw it twice.
+    plot.figure.set_dpi(_DPI)
+    plot.figure.get_layout_engine().execute(plot.figure)
+    plot.figure.set_layout_engine(None)
     for suffix, metadata in (("png", {"Software": None}), ("pdf", {"CreationDate": None})):
         content = io.BytesIO()
         plot.figure.savefig(content, format=suffix, dpi=_DPI, metadata=metadata)
         files[suffix] = content.getvalue()
-        # Working the layout out takes as long as drawing.
-        plot.figure.set_layout_engine(None if suffix == "pdf" else "none")
     return Drawn(plot.name, plot.title, plot.caption, files)

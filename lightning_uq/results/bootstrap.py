@@ -4,14 +4,16 @@ An event's weight in a resample follows from its number alone. So all runs that 
 same events see the same resamples, and their differences can be resampled too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from lightning_uq.results import histograms
-from lightning_uq.results.histograms import BINS, Histogram
+from lightning_uq.metrics import functional
+from lightning_uq.results.histograms import Cells, Histogram
 from lightning_uq.results.item_arrays import ItemArrays
 
 RESAMPLES = 300
@@ -23,18 +25,20 @@ _ENERGY_EDGES = np.logspace(-3, 6, 28)
 
 @cache
 def _weights() -> np.ndarray:
-    """The first resample is the test set itself. RandomState's stream never changes."""
+    """`[groups, 1 + RESAMPLES]`. Column 0 is the test set. RandomState's stream never changes."""
     drawn = np.random.RandomState(0).poisson(size=(_GROUPS, RESAMPLES))
     return np.column_stack([np.ones(_GROUPS), drawn])
 
 
 class PoissonBootstrap:
+    """Accumulates the histograms of every resample, and says how far each metric moves."""
+
     def __init__(self, classes: Sequence[str]) -> None:
         self._classes, count, weights = classes, len(classes), _weights()
         self._entropy = Histogram(_CELLS, weights=weights)
         self._confidence = Histogram(_CELLS, weights=weights)
         self._marginal = Histogram(count, _CELLS, weights=weights)
-        self._equal_width = Histogram(BINS, weights=weights)
+        self._equal_width = Histogram(functional.BINS, weights=weights)
         # In place of hits and values, its cells hold the sums of NLL and of the Brier score.
         self._confusion = Histogram(count, count, weights=weights)
         self._energy = Histogram(len(_ENERGY_EDGES) - 1, weights=weights)
@@ -48,74 +52,73 @@ class PoissonBootstrap:
         self._confidence.add_ranked(confidence, right, group=group)
         for label, probs in enumerate(rows.probs.T):
             self._marginal.add_ranked(probs.clip(max=1), rows.label == label, label, group)
-        bins = (confidence * BINS).astype(int).clip(max=BINS - 1)
+        bins = functional.equal_width_bin(torch.from_numpy(confidence)).numpy()
         self._equal_width.add(bins, right, confidence, group)
-        brier = np.square(rows.probs - np.eye(count)[rows.label]).sum(axis=1)
-        self._confusion.add(rows.label * count + rows.predicted, rows.nll, brier, group)
+        self._confusion.add(rows.label * count + rows.predicted, rows.nll, rows.brier, group)
         if rows.energy is not None:
             self._energy.add(
                 np.digitize(rows.energy, _ENERGY_EDGES[1:-1]), right, confidence, group
             )
 
     def deviations(self) -> dict[str, Any]:
+        """Each metric on each resample, minus its value on the test set."""
         return {
             "independent_groups": int(self._groups.sum()),
             # Cells blur a metric a little, but hardly how it moves from one resample to the next.
-            "deviations": {name: value[1:] - value[0] for name, value in self._metrics().items()},
+            "deviations": {name: (x[1:] - x[0]).numpy() for name, x in self._metrics().items()},
         }
 
     def result(self) -> dict[str, Any]:
         return self.deviations() | {
             "if_calibrated": self._if_calibrated(),
-            "confusion": self._confusion.counts[0].astype(int),
+            "confusion": self._confusion.cells().counts[0].long().numpy(),
             "energy": self._by_energy(),
         }
 
-    def _metrics(self) -> dict[str, np.ndarray]:
-        confusion = self._confusion.counts
-        items, hits = confusion.sum(axis=(1, 2)), confusion.diagonal(axis1=1, axis2=2)
-        true, predicted = confusion.sum(axis=2), confusion.sum(axis=1)
-        by_class = {"recall": hits / true, "iou": hits / (true + predicted - hits)}
+    def _metrics(self) -> dict[str, Tensor]:
+        confusion, nll, brier = self._confusion.cells()
+        items, entropy = confusion.sum(dim=(1, 2)), self._entropy.cells(skip_empty=True)
+        # In every resample, a cell stands at its mean entropy in the test set.
+        nats = entropy.sums[0] / entropy.counts[0] * np.log(len(self._classes))
         return {
-            "accuracy": hits.sum(axis=1) / items,
-            "auroc": histograms.auroc(self._entropy),
-            "w1": histograms.wasserstein(self._entropy) * np.log(len(self._classes)),
-            **self._calibration(lambda each: (each.counts, each.hits - each.sums)),
-            "nll": self._confusion.hits.sum(axis=(1, 2)) / items,
-            "brier": self._confusion.sums.sum(axis=(1, 2)) / items,
-            **{
-                f"{kind}_{name}": scores[:, label]
-                for kind, scores in by_class.items()
-                for label, name in enumerate(self._classes)
-            },
+            "accuracy": confusion.diagonal(dim1=1, dim2=2).sum(dim=1) / items,
+            "auroc": functional.auroc(entropy.hits, entropy.misses),
+            "w1": functional.wasserstein(nats, entropy.hits, entropy.misses),
+            **self._calibration_errors(lambda histogram: histogram.cells(skip_empty=True)),
+            "nll": nll.sum(dim=(1, 2)) / items,
+            "brier": brier.sum(dim=(1, 2)) / items,
+            **functional.class_scores(confusion, self._classes),
         }
 
-    def _calibration(self, tally: Any) -> dict[str, np.ndarray]:
-        """`tally` gives a histogram's counts, and its hits less its summed probabilities."""
+    def _calibration_errors(self, read: Callable[[Histogram], Cells]) -> dict[str, Tensor]:
+        top, marginal, bins = map(read, (self._confidence, self._marginal, self._equal_width))
+        of_each_class = functional.adaptive_calibration_error(marginal.counts, marginal.excess)
         return {
-            "ace": histograms.adaptive_error(*tally(self._confidence)),
-            "ace_marginal": histograms.adaptive_error(*tally(self._marginal)).mean(axis=1),
-            "ece": histograms.expected_error(*tally(self._equal_width)),
+            "ace": functional.adaptive_calibration_error(top.counts, top.excess),
+            "ace_marginal": of_each_class.mean(dim=1),
+            "ece": functional.calibration_error(bins.counts, bins.excess),
         }
 
     def _if_calibrated(self) -> dict[str, float]:
-        """The mean errors if each item were right with just its stated probability."""
+        """The mean calibration errors if each item were right with just its stated probability."""
         rng = np.random.RandomState(0)
 
-        def redraw(histogram: Histogram) -> tuple[np.ndarray, np.ndarray]:
-            counts, sums = histogram.counts[0].astype(int), histogram.sums[0]
-            chance = (sums / counts.clip(min=1)).clip(0, 1)
-            hits = rng.binomial(counts, chance, (RESAMPLES, *counts.shape))
-            return np.broadcast_to(counts, hits.shape), hits - sums
+        def redraw(histogram: Histogram) -> Cells:
+            counts, _, sums = (each[0] for each in histogram.cells())
+            chance = (sums / counts.clamp(min=1)).clamp(0, 1)
+            # Empty cells advance the random stream too, so they are dropped only after the draw.
+            hits = rng.binomial(counts.long().numpy(), chance.numpy(), (RESAMPLES, *counts.shape))
+            drawn = torch.broadcast_tensors(counts, torch.from_numpy(hits), sums)
+            return Cells(*(each[..., histogram.is_occupied] for each in drawn))
 
-        return {name: errors.mean() for name, errors in self._calibration(redraw).items()}
+        return {name: float(x.mean()) for name, x in self._calibration_errors(redraw).items()}
 
     def _by_energy(self) -> dict[str, np.ndarray] | None:
-        counts = self._energy.counts
+        counts, hits, confidences = (each.numpy() for each in self._energy.cells())
         if not counts.any():
             return None
-        accuracy = self._energy.hits / counts
-        excess = self._energy.sums / counts - accuracy
+        accuracy = hits / counts
+        excess = confidences / counts - accuracy
         result = {"edges": _ENERGY_EDGES, "items": counts[0].astype(int)}
         for name, values in (("accuracy", accuracy), ("overconfidence", excess)):
             spread = np.ma.masked_invalid(values[1:]).std(axis=0).filled(np.nan)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_uq.results import histograms
-from lightning_uq.results.histograms import Histogram, equal_count_means
+from lightning_uq.metrics import functional
+from lightning_uq.results.histograms import Histogram
 from lightning_uq.results.item_arrays import ItemArrays
 
 # That of a 90:10 split between two classes. An answer with less is called confident.
@@ -34,12 +34,12 @@ class Ranking:
         self._nll += rows.nll.sum()
 
     def metrics(self) -> dict[str, float]:
-        counts, hits = self.confidence.counts[0], self.confidence.hits[0]
+        top, entropy = self.confidence.cells(skip_empty=True), self.entropy.cells(skip_empty=True)
         return {
-            "accuracy": hits.sum() / counts.sum(),
-            "auroc": histograms.auroc(self.entropy)[0],
-            "ace": float(histograms.adaptive_error(counts, hits - self.confidence.sums[0])),
-            "nll": self._nll / counts.sum(),
+            "accuracy": float(top.hits.sum() / top.counts.sum()),
+            "auroc": float(functional.auroc(entropy.hits, entropy.misses)),
+            "ace": float(functional.adaptive_calibration_error(top.counts, top.excess)),
+            "nll": float(self._nll / top.counts.sum()),
         }
 
 
@@ -54,9 +54,8 @@ class EntropyCuts:
         self._histogram.add(self._cuts[:-1].searchsorted(rows.entropy), rows.is_right, rows.entropy)
 
     def result(self) -> dict[str, np.ndarray]:
-        counts, hits = self._histogram.counts[0], self._histogram.hits[0]
-        kept = {"kept": counts.cumsum().astype(int), "right": hits.cumsum().astype(int)}
-        return {"entropy": self._cuts} | kept
+        kept, right, _ = (each.cumsum(dim=0).long().numpy() for each in self._histogram.cells())
+        return {"entropy": self._cuts, "kept": kept, "right": right}
 
 
 class Curves:
@@ -89,24 +88,23 @@ class Curves:
             self._earlier[count].add(rows.after(count))
 
     def result(self) -> dict[str, Any]:
-        by_class, categories = self._by_class, _right_and_wrong(self._categories)
-        has_parts = self._parts.sums.any()
+        by_class, parts = self._by_class.cells(skip_empty=True), self._parts.cells()
+        ace_by_class = functional.adaptive_calibration_error(by_class.counts, by_class.excess)
+        categories = _right_and_wrong(self._categories)
         return {
             "entropy": {"edges": self._entropy_edges, **_right_and_wrong(self._entropy)},
             **self._along_entropy(),
             "reliability": _reliability(self._ranking.confidence),
             "reliability_marginal": _reliability(self._marginal),
-            "ace_by_class": histograms.adaptive_error(
-                by_class.counts, by_class.hits - by_class.sums
-            )[0],
+            "ace_by_class": ace_by_class.numpy(),
             "confident_entropy": _CONFIDENT_ENTROPY,
             "categories": {
                 f"{certainty}_{outcome}": counts[place]
                 for place, certainty in enumerate(("confident", "uncertain"))
                 for outcome, counts in categories.items()
             },
-            "parts": {"edges": self._part_edges, "items": self._parts.counts[0].astype(int)}
-            if has_parts
+            "parts": {"edges": self._part_edges, "items": parts.counts.long().numpy()}
+            if parts.sums.any()
             else None,
             "earlier": {str(count): each.metrics() for count, each in self._earlier.items()},
             "cuts": self._cuts.result(),
@@ -126,13 +124,15 @@ class Curves:
 
 
 def _right_and_wrong(histogram: Histogram) -> dict[str, np.ndarray]:
-    counts, hits = histogram.counts[0].astype(int), histogram.hits[0].astype(int)
-    return {"right": hits, "wrong": counts - hits}
+    cells = histogram.cells()
+    return {"right": cells.hits.long().numpy(), "wrong": cells.misses.long().numpy()}
 
 
 def _reliability(histogram: Histogram) -> dict[str, np.ndarray]:
-    counts = histogram.counts[0]
+    """The mean stated probability and the observed frequency, in bins of equal count."""
+    counts, hits, sums = histogram.cells(skip_empty=True)
+    bin_size = counts.sum(dim=-1, keepdim=True) / functional.BINS
     return {
-        "stated": equal_count_means(counts, histogram.sums[0]),
-        "observed": equal_count_means(counts, histogram.hits[0]),
+        "stated": (functional.equal_count_sums(counts, sums) / bin_size).numpy(),
+        "observed": (functional.equal_count_sums(counts, hits) / bin_size).numpy(),
     }

@@ -1,41 +1,44 @@
-"""Hits and misses along an axis, and the metrics that follow from them.
+"""A histogram of hits and misses, from which the curves and the bootstrap compute metrics."""
 
-Arrays have the cells on their last axis, so any leading axes are worked out at once.
-"""
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
+from torch import Tensor
 
 from lightning_uq.metrics.rank_histogram import cell_of
 
-BINS = 15
+
+class Cells(NamedTuple):
+    """For each cell of a histogram: its items, its hits, and the sum of its items' values."""
+
+    counts: Tensor
+    hits: Tensor
+    sums: Tensor
+
+    @property
+    def misses(self) -> Tensor:
+        return self.counts - self.hits
+
+    @property
+    def excess(self) -> Tensor:
+        return self.hits - self.sums
 
 
 class Histogram:
-    """For each cell its items, its hits and the sum of a value, as `[resamples, *shape]`.
+    """Accumulates `Cells`, for the test set alone or for many resamples of it.
 
     Args:
-        shape: Of the cells.
-        weights: `[groups, resamples]`, how often each resample takes a group's items.
-            By default there is one resample, which takes every item once.
+        shape: The shape of the grid of cells.
+        weights: `[groups, resamples]`, how often each resample takes a group's items. With
+            weights, every result has the resamples as its first axis.
     """
 
     def __init__(self, *shape: int, weights: np.ndarray | None = None) -> None:
         self._weights, self._shape = weights, shape
-        self._totals = np.zeros((3, np.prod(shape), 1 if weights is None else weights.shape[1]))
-
-    @property
-    def counts(self) -> np.ndarray:
-        return self._part(0)
-
-    @property
-    def hits(self) -> np.ndarray:
-        return self._part(1)
-
-    @property
-    def sums(self) -> np.ndarray:
-        return self._part(2)
+        self._totals = np.zeros((3, *shape, *(() if weights is None else weights.shape[1:])))
+        self.is_occupied = np.zeros(shape[-1], bool)
 
     def add(
         self,
@@ -44,13 +47,17 @@ class Histogram:
         values: np.ndarray,
         group: np.ndarray | None = None,
     ) -> None:
-        """`cell` counts through all the axes of the shape."""
-        for totals, amount in zip(self._totals, (np.ones(len(cell)), hits, values), strict=True):
+        """Add items. `cell` is a flat index into the grid, and `group` a row of the weights."""
+        self.is_occupied[cell % self._shape[-1]] = True
+        size = int(np.prod(self._shape))
+        amounts = np.ones(len(cell)), hits, values
+        for totals, amount in zip(self._totals.reshape(3, size, -1), amounts, strict=True):
             if self._weights is None:
-                totals[:, 0] += np.bincount(cell, amount, len(totals))
+                totals[:, 0] += np.bincount(cell, amount, size)
             else:
-                shape = (len(totals), len(self._weights))
-                totals += csr_array((amount, (cell, group)), shape, float) @ self._weights
+                by_group = csr_array((amount, (cell, group)), (size, len(self._weights)), float)
+                filled = np.flatnonzero(np.diff(by_group.indptr))
+                totals[filled] += by_group[filled] @ self._weights
 
     def add_ranked(
         self,
@@ -59,49 +66,16 @@ class Histogram:
         curve: np.ndarray | int = 0,
         group: np.ndarray | None = None,
     ) -> None:
-        """Values from 0 to 1, in the cells of the last axis."""
+        """Add items by their value from 0 to 1, which picks the cell along the last axis."""
         cells = self._shape[-1]
         cell = cell_of(torch.from_numpy(values), cells).numpy()
         self.add(curve * cells + cell, hits, values, group)
 
-    def _part(self, part: int) -> np.ndarray:
-        return self._totals[part].T.reshape(-1, *self._shape)
-
-
-def equal_count_means(counts: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """The mean amount in each of `BINS` bins with as many items. A cell may span bins."""
-    means = np.full((*counts.shape[:-1], BINS), np.nan)
-    for index in np.ndindex(counts.shape[:-1]):
-        ranks, below = (np.append(0, each[index].cumsum()) for each in (counts, amounts))
-        if items := ranks[-1]:
-            edges = np.linspace(0, items, BINS + 1)
-            means[index] = np.diff(np.interp(edges, ranks, below)) * BINS / items
-    return means
-
-
-def adaptive_error(counts: np.ndarray, excess: np.ndarray) -> np.ndarray:
-    """From each cell's hits less its summed probabilities."""
-    return np.abs(equal_count_means(counts, excess)).mean(axis=-1)
-
-
-def expected_error(counts: np.ndarray, excess: np.ndarray) -> np.ndarray:
-    return np.abs(excess).sum(axis=-1) / counts.sum(axis=-1)
-
-
-def auroc(entropies: Histogram) -> np.ndarray:
-    right, wrong = _shares(entropies)
-    return (wrong * (right.cumsum(axis=-1) - right / 2)).sum(axis=-1)
-
-
-def wasserstein(entropies: Histogram) -> np.ndarray:
-    """In the unit of the values. Each cell stands at its mean value in the first resample."""
-    right, wrong = _shares(entropies)
-    used = entropies.counts[0] > 0
-    places = entropies.sums[0, used] / entropies.counts[0, used]
-    distance = np.abs((right - wrong)[:, used].cumsum(axis=-1))[:, :-1] @ np.diff(places)
-    return np.where(np.isnan(right + wrong).any(axis=-1), np.nan, distance)
-
-
-def _shares(histogram: Histogram) -> tuple[np.ndarray, np.ndarray]:
-    right, wrong = histogram.hits, histogram.counts - histogram.hits
-    return right / right.sum(-1, keepdims=True), wrong / wrong.sum(-1, keepdims=True)
+    def cells(self, *, skip_empty: bool = False) -> Cells:
+        """The totals so far. Skipping the last axis's empty cells changes no metric."""
+        totals = self._totals
+        if skip_empty:
+            totals = totals.compress(self.is_occupied, axis=len(self._shape))
+        return Cells(
+            *torch.from_numpy(totals if self._weights is None else np.moveaxis(totals, -1, 1))
+        )

@@ -6,7 +6,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import torch
 from scipy.special import entr
+from torch import Tensor
+
+from lightning_uq.metrics.functional import negative_log_likelihoods, squared_errors
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,11 @@ class ItemArrays:
 
     @cached_property
     def nll(self) -> np.ndarray:
-        likelihood = self.probs[np.arange(len(self)), self.label]
-        return -np.log(likelihood.clip(np.finfo(np.float32).tiny, 1))
+        return negative_log_likelihoods(*self._tensors()).numpy()
+
+    @property
+    def brier(self) -> np.ndarray:
+        return squared_errors(*self._tensors()).sum(dim=1).numpy()
 
     def labelled(self) -> Self:
         return self.where(self.label >= 0)
@@ -65,6 +72,9 @@ class ItemArrays:
         columns = [part._columns() for part in parts]
         joined = {name: np.concatenate([each[name] for each in columns]) for name in columns[0]}
         return cls(**joined, earlier={})
+
+    def _tensors(self) -> tuple[Tensor, Tensor]:
+        return torch.tensor(self.probs), torch.tensor(self.label).long()
 
     def _columns(self) -> dict[str, np.ndarray]:
         values = {each.name: getattr(self, each.name) for each in fields(self)}

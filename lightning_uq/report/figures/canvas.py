@@ -16,6 +16,8 @@ from lightning_uq.report.palette import method_colour, method_marker
 STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9.5,
+    # A fixed height spares matplotlib from measuring every tick label to place a title.
+    "axes.titley": 1.0,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,

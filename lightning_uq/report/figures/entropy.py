@@ -49,7 +49,7 @@ def roc_and_rejection(comparison: Comparison) -> Plot:
         say_empty(roc, "Undefined without both\nright and wrong answers")
     roc.plot([0, 1], [0, 1], **GUIDE)
     roc.set(xlabel="Share of wrong answers kept", ylabel="Share of right answers kept")
-    rejection.set(xlabel="BatchPrediction rejected (%)", ylabel="Accuracy of those kept")
+    rejection.set(xlabel="Answers rejected (%)", ylabel="Accuracy of those kept")
     plot.method_legend(comparison.entries)
     return plot
 
