@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -33,7 +32,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         with logs.log_to_stderr(logging.INFO), _exit_on_sigterm():
-            print(_run(arguments))
+            # Imported late, so that `--help` and the file commands do not load the training code.
+            module = import_module("lightning_uq.cli.file_commands")
+            if not hasattr(module, arguments.command):
+                module = import_module("lightning_uq.cli.commands")
+            print(getattr(module, arguments.command)(arguments))
     except (InputError, OSError, TrialError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrialError) else 2
@@ -41,14 +44,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
-
-
-def _run(arguments: Namespace) -> str:
-    # Imported late, so that `--help` and the file commands do not wait for the training code.
-    module = import_module("lightning_uq.cli.file_commands")
-    if not hasattr(module, arguments.command):
-        module = import_module("lightning_uq.cli.commands")
-    return getattr(module, arguments.command)(arguments)
 
 
 @contextmanager

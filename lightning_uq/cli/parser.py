@@ -97,7 +97,7 @@ def build_parser() -> ArgumentParser:
 
     ood = add("ood", "Say how well each method of a sweep flags out-of-distribution particles.")
     add_runs(ood)
-    help = "sets of unknown particles, and any key=value such as ood.items=all"
+    help = "sets of OOD particles, and any key=value such as ood.items=all"
     ood.add_argument("words", nargs="*", default=[], metavar="FILE", help=help)
     ood.add_argument("--seeds", type=int, help="runs of each method (default: all)")
 

@@ -1,4 +1,4 @@
-"""Settings as users write them, in YAML files and as key=value.
+"""Parses settings from YAML files and from key=value arguments.
 
 Values stay text until the schema gives them a type. YAML's own guesses would read `010` as 8,
 `no` as false and `1:30` as 90.
@@ -30,14 +30,14 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def locate(name: str | os.PathLike[str], folder: str) -> Path:
-    """A file, or by its bare name one of those that come with the project in `folder`."""
+    """Return the path of a file, or of the YAML file of that name packaged in `folder`."""
     path = Path(name).expanduser()
     if path.is_file():
         return path
     # A wheel has the folder inside the package, and a checkout has it alongside.
-    home = _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
+    root = _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
     packaged = {
-        f.relative_to(home).with_suffix("").as_posix(): f for f in sorted(home.rglob("*.yaml"))
+        f.relative_to(root).with_suffix("").as_posix(): f for f in sorted(root.rglob("*.yaml"))
     }
     if str(name).lower() in packaged:
         return packaged[str(name).lower()]
@@ -45,9 +45,9 @@ def locate(name: str | os.PathLike[str], folder: str) -> Path:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """A YAML mapping with lower-case keys, and text for every value."""
+    """Read a YAML mapping, with keys in lower case and every value as a string."""
     if path.stat().st_size > _MAX_BYTES:
-        raise InputError(f"{path} is over {_MAX_BYTES:,} bytes, so it is no file of settings")
+        raise InputError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a config file")
     try:
         with path.open("rb") as file:
             content = yaml.load(file, _TextLoader)
@@ -60,7 +60,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _check_size(content: Any) -> None:
-    """Aliases let a small file stand for a vast one."""
+    """Limit the number of values, since YAML aliases can expand a small file enormously."""
     pending = [content]
     for _ in range(_MAX_VALUES):
         if not pending:
@@ -72,19 +72,19 @@ def _check_size(content: Any) -> None:
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The same settings under dotted keys."""
+    """Flatten nested settings to dotted keys, such as `data.path`."""
     flat: dict[str, Any] = {}
     for name, value in nested.items():
         key = prefix + name
         inner = flatten(value, f"{key}.") if isinstance(value, dict) and value else {key: value}
-        if twice := flat.keys() & inner.keys():
-            raise InputError(f"{min(twice)} is set twice")
+        if repeated := flat.keys() & inner.keys():
+            raise InputError(f"{min(repeated)} is set twice")
         flat |= inner
     return flat
 
 
 def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
-    """`key=value` and `key=[a,b]`, by key. The last mention of a key wins."""
+    """Parse `key=value` and `key=[a,b]` into a dict. A repeated key keeps its last value."""
     settings: dict[str, Any] = {}
     for override in overrides:
         key, equals, text = (part.strip() for part in override.partition("="))

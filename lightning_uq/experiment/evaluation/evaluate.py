@@ -8,12 +8,12 @@ import numpy as np
 
 from lightning_uq.experiment.evaluation.calibration import warn_of
 from lightning_uq.experiment.evaluation.finished_run import (
-    KIND_OF_SET,
-    announce,
+    CONFORMAL_KEYS,
     as_run,
     caching,
     calibration_for,
     changes_for,
+    check_test_data,
     data_to_test,
     retest_config,
 )
@@ -39,11 +39,11 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
     """
     run = as_run(run)
     changes = changes_for(run, overrides)
-    config = retest_config(run, changes, ("shift.", "ood.", *KIND_OF_SET))
+    config = retest_config(run, changes, ("shift.", "ood.", *CONFORMAL_KEYS))
     model, calibration = load_model(run), calibration_for(run, config)
     with caching(config, run):
         data = data_to_test(config, run, is_saved="data.path" not in changes)
-        seen = announce(data, run)
+        seen = check_test_data(data, run)
         if calibration and (fitted := data.count_seen(np.array(calibration.new_images, np.int64))):
             calibration = calibration.without_guarantee(
                 f"{fitted:,} of these events fitted them. The scaled results are too good as well"

@@ -1,4 +1,4 @@
-"""The settings and data with which a finished run is used again, here and perhaps elsewhere."""
+"""Builds the config and the DataModule for testing a finished run again."""
 
 import logging
 import os
@@ -19,8 +19,8 @@ from lightning_uq.experiment.launch.devices import check_machine
 from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_seen_event_hashes
 from lightning_uq.strategies import STRATEGIES
 
-# The machine of the training need not be that of the test, so these start from their defaults.
-OF_THIS_MACHINE = (
+# A run may be tested on another machine, so these keys are reset to their defaults.
+_MACHINE_KEYS = (
     "data.cache",
     "data.cache_workers",
     "data.num_workers",
@@ -30,10 +30,10 @@ OF_THIS_MACHINE = (
     "trainer.num_nodes",
     "trainer.strategy",
 )
-WHERE = ("data.path", "data.products.", "launch.threads", *OF_THIS_MACHINE)
-KIND_OF_SET = ("conformal.score", "conformal.per_class")
-PUBLISHING = ("wandb.", "report.")
-_INPUTS = (
+LOCATION_KEYS = ("data.path", "data.products.", "launch.threads", *_MACHINE_KEYS)
+CONFORMAL_KEYS = ("conformal.score", "conformal.per_class")
+REPORT_KEYS = ("wandb.", "report.")
+_INFERENCE_KEYS = (
     "data.batch_size",
     "data.test_batch_size",
     "graph.scored",
@@ -42,7 +42,7 @@ _INPUTS = (
     "image.min_voxels",
     "trainer.precision",
 )
-_LOST = "Give data.path, for where it is now"
+_PATH_HINT = "Give data.path, for where it is now"
 
 _log = logging.getLogger(__name__)
 
@@ -61,26 +61,34 @@ def changes_for(run: Run, overrides: Iterable[str]) -> dict[str, Any]:
 def retest_config(
     run: Run, changes: dict[str, Any], free: Sequence[str] = (), *, as_saved: bool = False
 ) -> Config:
-    """`free` adds to the keys that may change. With `as_saved`, none may change the answers."""
-    stale = OF_THIS_MACHINE + ("data.products.",) * ("data.path" in changes)
-    stale += ("data.test_batch_size",) * ("data.batch_size" in changes)
+    """Return the run's config with `changes`, which must be test-time settings.
+
+    `free` has further key prefixes to allow. `as_saved` refuses keys that change the predictions.
+    """
+    reset: tuple[str, ...] = _MACHINE_KEYS
+    if "data.path" in changes:
+        reset += ("data.products.",)
+    if "data.batch_size" in changes:
+        reset += ("data.test_batch_size",)
     saved = {"data.calibration_fraction": 0} | read_settings(run.path / "config.yaml")
-    config = build_config({k: v for k, v in saved.items() if not k.startswith(stale)} | changes)
-    own = () if as_saved else (*_INPUTS, *STRATEGIES[config.method].testing_settings)
-    allowed = [key for key in flat_settings(config) if key.startswith((*WHERE, *own, *free))]
+    config = build_config({k: v for k, v in saved.items() if not k.startswith(reset)} | changes)
+    own = () if as_saved else (*_INFERENCE_KEYS, *STRATEGIES[config.method].testing_settings)
+    allowed = [
+        key for key in flat_settings(config) if key.startswith((*LOCATION_KEYS, *own, *free))
+    ]
     if fixed := [key for key in changes if key not in allowed]:
-        cure = (
+        hint = (
             "`calibrate` fits the sets for another level."
             if fixed[0] == "conformal.level"
             else f"You can set: {', '.join(allowed)}."
         )
-        raise InputError(f"{fixed[0]} is not a test-time setting of this run. {cure}")
+        raise InputError(f"{fixed[0]} is not a test-time setting of this run. {hint}")
     check_machine(config)
     return config
 
 
 def calibration_for(run: Run, config: Config) -> Calibration | None:
-    """The run's own, with no guarantee if these settings change its answers."""
+    """Load the run's calibration. It loses its guarantee if `config` changes the predictions."""
     if not (calibration := load_calibration(run)):
         return None
     saved = flat_settings(build_config(read_settings(run.path / "config.yaml")))
@@ -91,8 +99,8 @@ def calibration_for(run: Run, config: Config) -> Calibration | None:
     return calibration
 
 
-def announce(data: EventDataModule, run: Run) -> int:
-    """Say what is tested and what is amiss with it. Returns how many events the run has seen."""
+def check_test_data(data: EventDataModule, run: Run) -> int:
+    """Check and log the test data, and return how many of its events the run has already seen."""
     data.check_testable()
     _log.info(f"Data: {data.describe()}")
     for line in data.notes():
@@ -108,10 +116,10 @@ def announce(data: EventDataModule, run: Run) -> int:
 
 def choose_cache(config: Config, run: Run, scratch: str) -> None:
     """Use the cache that the run trained with, else its output folder's, else `scratch`."""
-    named = read_settings(run.path / "config.yaml").get("data.cache")
-    places = [Path(named).expanduser()] if named else []
-    places.append(run.path.absolute().parent / "cache")
-    usable = (str(place) for place in places if os.access(place / "inputs", os.W_OK))
+    saved_cache = read_settings(run.path / "config.yaml").get("data.cache")
+    caches = [Path(saved_cache).expanduser()] if saved_cache else []
+    caches.append(run.path.absolute().parent / "cache")
+    usable = (str(cache) for cache in caches if os.access(cache / "inputs", os.W_OK))
     config.data.cache = config.data.cache or next(usable, scratch)
 
 
@@ -123,32 +131,32 @@ def caching(config: Config, run: Run) -> Iterator[None]:
 
 
 def data_to_test(config: Config, run: Run, *, is_saved: bool) -> EventDataModule:
-    """Its own data keeps its split. Other data is tested whole, or on its `test` folder."""
-    trained_on, lost = data_record(run), f"{_LOST} or for other data."
+    """Build the test data: the run's own test split, or all of other data or its `test` folder."""
+    trained_on, hint = data_record(run), f"{_PATH_HINT} or for other data."
     if is_saved:
-        _check_present(config, run, lost)
+        _check_present(config, run, hint)
     data = build_data(config, testing=True)
     if data.fingerprint == trained_on["fingerprint"]:
         return data
     known = {file["sha256"] for file in trained_on["files"]}
     if is_saved and not ("test" in data.roles and known >= {file.sha256 for file in data.files}):
-        raise InputError(f"the data of {run.path} has changed since it was trained. {lost}")
+        raise InputError(f"the data of {run.path} has changed since it was trained. {hint}")
     return data.for_testing_only()
 
 
 def own_data(config: Config, run: Run) -> EventDataModule:
-    """All that the run was trained and tested on, split as it was."""
-    _check_present(config, run, f"{_LOST}.")
+    """Rebuild the DataModule that the run was trained with, including its splits."""
+    _check_present(config, run, f"{_PATH_HINT}.")
     data = build_data(config)
     if data.fingerprint != data_record(run)["fingerprint"]:
         raise InputError(
             f"this needs the data that {run.path} was trained on, and {config.data.path} differs "
-            f"from it. {_LOST}."
+            f"from it. {_PATH_HINT}."
         )
     return data
 
 
-def _check_present(config: Config, run: Run, cure: str) -> None:
+def _check_present(config: Config, run: Run, hint: str) -> None:
     saved = [file["path"] for file in data_record(run)["files"]]
     if any(path in saved and not Path(path).exists() for path in config.data.path or ()):
-        raise InputError(f"the data of {run.path} is no longer at {config.data.path}. {cure}")
+        raise InputError(f"the data of {run.path} is no longer at {config.data.path}. {hint}")

@@ -1,4 +1,4 @@
-"""How well a model's uncertainty flags items of kinds that it was not trained on."""
+"""Measures how well a model's uncertainty detects out-of-distribution (OOD) items."""
 
 import logging
 import math
@@ -33,84 +33,80 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class OodSet:
-    """Events whose items with a flag of `lowest` or more count as unknown, and which in words."""
+    """Events whose items with a label of at least `min_label` are OOD. `which` describes them."""
 
     name: str
     which: str
     data: EventDataModule
-    lowest: int
+    min_label: int
 
 
 def find_ood_set(config: Config, tested: EventDataModule) -> OodSet | None:
-    """Those of `ood.path`, or else the tested events' items that were left out of training."""
-    other, left_out = deepcopy(config), config.data.leave_out
+    """Build the OOD set from `ood.path`, or else from the test items in `data.leave_out`."""
+    ood_config, left_out = deepcopy(config), config.data.leave_out
     if config.ood.path:
-        other.data.path, name = config.ood.path, ", ".join(Path(p).name for p in config.ood.path)
-        # Or a set of kaons would be watered down by the left-out pions of its events.
-        other.data.leave_out = None
-        data = build_data(other, testing=True, ood_labels=True).for_testing_only()
+        name = ", ".join(Path(path).name for path in config.ood.path)
+        ood_config.data.path = config.ood.path
+        # Otherwise left-out pions in these events would be counted with a set of kaons.
+        ood_config.data.leave_out = None
+        data = build_data(ood_config, testing=True, ood_labels=True).for_testing_only()
     elif left_out:
         name = f"left-out {', '.join(left_out)}"
-        data = build_data(other, testing=True, ood_labels=True).testing_on(tested.split.test)
+        data = build_data(ood_config, testing=True, ood_labels=True).testing_on(tested.split.test)
     else:
         return None
     if not data.dataset.scored[data.split.test].any():
-        raise InputError(f"{name} has no item that this task answers for")
-    flags = (batch.label for batch in data.test_dataloader())
-    has_some = any(bool((each == OOD).any()) for each in flags)
-    if not config.ood.path and not has_some:
-        _log.warning(f"The tested events have no {name}, so there is nothing unknown to flag.")
+        raise InputError(f"{name} has no item that this task classifies")
+    has_ood = any((batch.label == OOD).any() for batch in data.test_dataloader())
+    if not config.ood.path and not has_ood:
+        _log.warning(f"The tested events have no {name}, so there are no OOD items to detect.")
         return None
     data = data.shifted(config.shift)
-    if has_some and (config.ood.items == "auto" or not config.ood.path):
+    if has_ood and (config.ood.items == "auto" or not config.ood.path):
         return OodSet(name, "those of no trained class", data, OOD)
     return OodSet(name, "all its items", data, IN_DISTRIBUTION)
 
 
 def score_ood(
-    config: Config, model: Model, known: EventDataModule, sets: Sequence[OodSet]
+    config: Config, model: Model, test_data: EventDataModule, sets: Sequence[OodSet]
 ) -> list[dict[str, Any]]:
-    """Each set against the scored test items of `known`. Every rank takes part."""
-    tallies = [_Tally() for _ in sets]
-    run_test(config, model, known, *(partial(tally.add, 0, False) for tally in tallies))
-    for each, tally in zip(sets, tallies, strict=True):
-        run_test(config, model, each.data, partial(tally.add, each.lowest, True))
-    return ranks.broadcast(
-        [
-            {"set": each.name, "which": each.which} | tally.result()
-            for each, tally in zip(sets, tallies, strict=True)
-        ]
-    )
+    """Score each OOD set against the labelled items of `test_data`. Call it on every rank."""
+    metrics, rows = [_OodMetrics() for _ in sets], []
+    run_test(config, model, test_data, *(partial(each.add, 0, False) for each in metrics))
+    for ood_set, each in zip(sets, metrics, strict=True):
+        run_test(config, model, ood_set.data, partial(each.add, ood_set.min_label, True))
+        rows.append({"set": ood_set.name, "which": ood_set.which} | each.result())
+    return ranks.broadcast(rows)
 
 
-class _Tally:
+class _OodMetrics:
     def __init__(self) -> None:
         self._scores: dict[str, OodDetection] = defaultdict(OodDetection)
         self._items = [0, 0]
 
-    def add(self, lowest: int, is_unknown: bool, answers: BatchPrediction) -> None:
-        rows = torch.from_numpy(answers.label >= lowest)
-        self._items[is_unknown] += int(rows.sum())
-        for name, score in _scores(answers.prediction).items():
-            self._scores[name].update(score[rows], torch.full_like(rows, is_unknown)[rows])
+    def add(self, min_label: int, is_ood: bool, batch: BatchPrediction) -> None:
+        rows = torch.from_numpy(batch.label >= min_label)
+        self._items[is_ood] += int(rows.sum())
+        for name, score in _scores(batch.prediction).items():
+            self._scores[name].update(score[rows], torch.full_like(rows, is_ood)[rows])
 
     def result(self) -> dict[str, Any]:
-        found = {name: to_jsonable(score.compute(), 17) for name, score in self._scores.items()}
+        values = {name: to_jsonable(score.compute(), 17) for name, score in self._scores.items()}
         return {"known_items": self._items[0], "unknown_items": self._items[1]} | {
-            f"{figure}_{name}": found.get(name, {}).get(figure)
+            f"{metric}_{name}": values.get(name, {}).get(metric)
             for name in SCORES
-            for figure in ("auroc", "fpr95")
+            for metric in ("auroc", "fpr95")
         }
 
 
 def _scores(prediction: Prediction) -> dict[str, Tensor]:
-    """Those that the method has, from 0 to 1 and rising with doubt."""
-    most = math.log(prediction.probs.shape[1])
-    # The sum of the others keeps its precision where the largest rounds to 1.
+    """Return the method's OOD scores, from 0 (certain) to 1 (uncertain)."""
+    max_entropy = math.log(prediction.probs.shape[1])
+    # This is 1 − max(p), summed so that it stays precise where max(p) rounds to 1.
     rest = prediction.probs.sort(dim=1).values[:, :-1].sum(dim=1)
-    scores = {"entropy": prediction.entropy / most, "max_probability": rest}
+    scores = {"entropy": prediction.entropy / max_entropy, "max_probability": rest}
     if "vacuity" in prediction.extras:
         scores["vacuity"] = prediction.extras["vacuity"]
     if prediction.by_sample_count or "vacuity" in scores:
-        scores["epistemic"] = prediction.epistemic / most
+        scores["epistemic"] = prediction.epistemic / max_entropy
     return scores

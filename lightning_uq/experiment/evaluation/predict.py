@@ -17,7 +17,7 @@ from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import warn_of
 from lightning_uq.experiment.evaluation.finished_run import (
-    KIND_OF_SET,
+    CONFORMAL_KEYS,
     as_run,
     calibration_for,
     retest_config,
@@ -53,7 +53,7 @@ def predict(
     run, changes, output = as_run(run), parse_overrides(overrides), Path(output).expanduser()
     if "data.path" in changes:
         raise InputError("name the files to predict after the run, and not as data.path")
-    free = ("calibration.", "duq.centre", *KIND_OF_SET)
+    free = ("calibration.", "duq.centre", *CONFORMAL_KEYS)
     config = retest_config(run, {"data.path": None, "launch.threads": 0} | changes, free)
     source = build_source(config)
     paths = source.find(locations_of(path))

@@ -1,4 +1,4 @@
-"""The batches of files that need have no labels, each read once and not cached."""
+"""Streams batches from files for `predict`. The files need no labels, and nothing is cached."""
 
 import logging
 from collections import Counter
@@ -36,8 +36,8 @@ def open_stream(source: DataSource, paths: Sequence[Path]) -> "_EventStream | _A
 
 
 @dataclass
-class _Reading:
-    """What came of reading some events."""
+class _ReadLog:
+    """The indices, input statistics and reader notes of the events that were read."""
 
     events: list[int] = field(default_factory=list)
     stats: list[np.ndarray] = field(default_factory=list)
@@ -52,41 +52,41 @@ class _EventStream:
         self._events = Events(paths, source.products)
         self.locate = self._events.locate
 
-    def batches(self, config: Config, trained: Mapping[str, Any]) -> Iterator[Any]:
-        """This rank's. At their end it says how the events differ from those `trained` on."""
-        seen = _Reading()
+    def batches(self, config: Config, train_stats: Mapping[str, Any]) -> Iterator[Any]:
+        """Yield this rank's batches, then warn if the events are unlike the training data."""
+        total = _ReadLog()
         loaded = loader(_sampler(config, len(self._events)), self._read, config.data.num_workers)
-        for batch, reading in progress(loaded, label="predicting", unit="batch"):
-            if reading.error:
-                raise reading.error
-            seen.events += reading.events
-            seen.stats += reading.stats
-            seen.notes.update(reading.notes)
+        for batch, log in progress(loaded, label="predicting", unit="batch"):
+            if log.error:
+                raise log.error
+            total.events += log.events
+            total.stats += log.stats
+            total.notes.update(log.notes)
             yield batch
-        if readings := ranks.gather(seen):
-            stats = concat_stats([part for reading in readings for part in reading.stats])
-            file, _ = self.locate(np.array([e for each in readings for e in each.events], int))
+        if logs := ranks.gather(total):
+            stats = concat_stats([part for log in logs for part in log.stats])
+            file, _ = self.locate(np.array([e for each in logs for e in each.events], int))
             by_file = {path: stats[file == number] for number, path in enumerate(self.paths)}
-            warn_if_unlike(trained, by_file, self._source.converter.input_properties)
-            for line in format_notes(sum((reading.notes for reading in readings), Counter())):
+            warn_if_unlike(train_stats, by_file, self._source.converter.input_properties)
+            for line in format_notes(sum((log.notes for log in logs), Counter())):
                 _log.info(f"Note: {line}.")
 
-    def _read(self, spec: BatchSpec) -> tuple[Any, _Reading]:
-        reading, filled = _Reading([] if spec.is_filler else spec.events), {}
+    def _read(self, spec: BatchSpec) -> tuple[Any, _ReadLog]:
+        log, inputs = _ReadLog([] if spec.is_filler else spec.events), {}
         try:
-            for index in reading.events:
-                event, (file, entry) = self._events.read(index, reading.notes), self.locate(index)
+            for index in log.events:
+                event, (file, entry) = self._events.read(index, log.notes), self.locate(index)
                 with add_file_to_errors(self.paths[file], entry):
-                    arrays, stats = convert_event(self._source.converter, event, reading.notes)
-                reading.stats.append(stats)
+                    arrays, stats = convert_event(self._source.converter, event, log.notes)
+                log.stats.append(stats)
                 if len(arrays["label"]):
-                    filled[index] = arrays
+                    inputs[index] = arrays
         except InputError as error:
-            return None, _Reading(error=error)
-        reading.notes["events have no item, and so no row"] += len(reading.events) - len(filled)
-        reading.stats = [concat_stats(reading.stats)]
-        batch = self._source.collate(list(filled.values()), list(filled), None) if filled else None
-        return batch, reading
+            return None, _ReadLog(error=error)
+        log.notes["events have no item, and so no row"] += len(log.events) - len(inputs)
+        log.stats = [concat_stats(log.stats)]
+        batch = self._source.collate(list(inputs.values()), list(inputs), None) if inputs else None
+        return batch, log
 
 
 class _ArrayStream:
@@ -94,9 +94,9 @@ class _ArrayStream:
         self._dataset = source.dataset(source.open(paths))
         self.paths, self.locate = [file.path for file in self._dataset.files], self._dataset.locate
 
-    def batches(self, config: Config, trained: Mapping[str, Any]) -> Iterator[Any]:
+    def batches(self, config: Config, train_stats: Mapping[str, Any]) -> Iterator[Any]:
         count = len(self._dataset.scored)
-        self._dataset.warn_if_unlike(trained, np.arange(count))
+        self._dataset.warn_if_unlike(train_stats, np.arange(count))
         for spec in progress(_sampler(config, count), label="predicting", unit="batch"):
             yield None if spec.is_filler else self._dataset.batch(spec.events)
 

@@ -1,4 +1,4 @@
-"""What a config asks of the machine: its devices, threads and repeatable arithmetic."""
+"""Resolves a config's devices and threads, and sets torch's deterministic mode."""
 
 import os
 import platform
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import torch
 from loky import cpu_count
+from torch.utils import deterministic
 
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import ALL_DEVICES, Config
@@ -25,7 +26,7 @@ def listed_gpus(config: Config) -> list[int] | None:
 
 
 def device_count(config: Config) -> int:
-    """On each node."""
+    """Return the number of devices on each node."""
     if config.trainer.devices in ALL_DEVICES:
         return gpu_count(config) or 1
     return len(listed_gpus(config) or ()) or int(config.trainer.devices)
@@ -36,29 +37,27 @@ def rank_count(config: Config) -> int:
 
 
 def thread_count(config: Config) -> int:
-    """For each device."""
+    """Return the number of CPU threads for each device."""
     return config.launch.threads or max(1, cpu_count() // device_count(config))
 
 
 def this_device(config: Config) -> torch.device:
-    return (
-        torch.device("cuda", ranks.current().local_rank)
-        if gpu_count(config)
-        else torch.device("cpu")
-    )
+    if gpu_count(config):
+        return torch.device("cuda", ranks.current().local_rank)
+    return torch.device("cpu")
 
 
 def device_name(config: Config) -> str:
     if gpu_count(config):
         return torch.cuda.get_device_name(this_device(config))
     threads = thread_count(config)
-    return f"{platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
+    return f"{platform.machine()} CPU, {threads} {'threads' if threads > 1 else 'thread'}"
 
 
 def check_machine(config: Config) -> None:
-    wanted, gpus = config.trainer.accelerator, gpu_count(config)
-    if wanted in ("gpu", "cuda") and not gpus:
-        raise InputError(f"trainer.accelerator is {wanted}, but torch finds no CUDA GPU here")
+    accelerator, gpus = config.trainer.accelerator, gpu_count(config)
+    if accelerator in ("gpu", "cuda") and not gpus:
+        raise InputError(f"trainer.accelerator is {accelerator}, but torch finds no CUDA GPU here")
     listed = listed_gpus(config)
     if (listed and max(listed) >= gpus) or 0 < gpus < device_count(config):
         raise InputError(
@@ -68,26 +67,26 @@ def check_machine(config: Config) -> None:
 
 
 def gpu_sets(config: Config) -> list[dict[str, str]]:
-    """The environments in which trials each see only their own GPUs. None on the CPU."""
+    """Split the GPUs among trials, as a `CUDA_VISIBLE_DEVICES` for each. Empty on the CPU."""
     gpus, each = gpu_count(config), device_count(config)
     names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
     usable = [names[index].strip() for index in listed_gpus(config) or range(gpus)]
-    firsts = range(0, len(usable) - each + 1, each)
-    return [{"CUDA_VISIBLE_DEVICES": ",".join(usable[n : n + each])} for n in firsts]
+    starts = range(0, len(usable) - each + 1, each)
+    return [{"CUDA_VISIBLE_DEVICES": ",".join(usable[n : n + each])} for n in starts]
 
 
 @contextmanager
 def computing(config: Config) -> Iterator[None]:
     """Set torch up as the config asks, and put the caller's settings back afterwards."""
-    threads, fills = torch.get_num_threads(), torch.utils.deterministic
-    repeatable, filling = torch.get_deterministic_debug_mode(), fills.fill_uninitialized_memory  # type: ignore[attr-defined]
+    threads, debug_mode = torch.get_num_threads(), torch.get_deterministic_debug_mode()
+    was_filling = deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.set_num_threads(thread_count(config))
     torch.set_deterministic_debug_mode("warn" if config.trainer.deterministic else "default")
-    fills.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
         yield
     finally:
         torch.set_num_threads(threads)
-        torch.set_deterministic_debug_mode(repeatable)
-        fills.fill_uninitialized_memory = filling  # type: ignore[attr-defined]
+        torch.set_deterministic_debug_mode(debug_mode)
+        deterministic.fill_uninitialized_memory = was_filling  # type: ignore[attr-defined]

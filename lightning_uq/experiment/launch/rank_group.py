@@ -1,4 +1,4 @@
-"""The processes that share one trial, one for each device, whoever starts them."""
+"""Runs a function with one process per device, started here or by torchrun or srun."""
 
 import os
 import socket
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 
 def on_devices(config: Config, function: Callable[..., Result], *arguments: Any) -> Result:
-    """`function(config, *arguments)` on each rank of this node. Returns the first result."""
+    """Call `function(config, *arguments)` on this node's ranks. Return the first rank's result."""
     if info := _external_rank(config):
         return _call(info, _slurm_init_method() or "env://", function, config, *arguments)
     if devices.rank_count(config) == 1 and not devices.listed_gpus(config):
@@ -36,7 +36,8 @@ class RankGroup:
 
     def __init__(self, config: Config, env: Mapping[str, str]) -> None:
         count, nodes = devices.device_count(config), config.trainer.num_nodes
-        self._ranks = [RankInfo(device, count, _node(config), nodes) for device in range(count)]
+        node = _node_rank(config)
+        self._ranks = [RankInfo(device, count, node, nodes) for device in range(count)]
         self._env = thread_limits(devices.thread_count(config)) | dict(env)
         self._workers: list[Worker] = []
         self._results: dict[Worker, Any] = {}
@@ -50,7 +51,7 @@ class RankGroup:
 
     @property
     def busy(self) -> list[Connection]:
-        """What to wait on before `collect`. It is empty once every rank has returned."""
+        """The connections of the ranks that are still running. Wait on them before `collect`."""
         return [worker.connection for worker in self._workers if worker not in self._results]
 
     def run(self, function: Callable[..., Result], config: Config, *arguments: Any) -> Result:
@@ -95,7 +96,7 @@ class RankGroup:
         if info.nodes > 1:
             self._init_method = _slurm_init_method() or "env://"
         elif info.world_size > 1:
-            # Within one machine, nothing need listen to the network.
+            # On one node, a file store and the loopback interface avoid opening a network port.
             self._scratch = TemporaryDirectory()
             self._init_method = f"file://{self._scratch.name}/ranks"
             loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
@@ -117,26 +118,26 @@ def _call(
 
 
 def _external_rank(config: Config) -> RankInfo | None:
-    """This process's own rank, where torchrun or srun has started one for every device."""
+    """Return this process's rank, if torchrun or srun started one process per device."""
     count, nodes = devices.device_count(config), config.trainer.num_nodes
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        starter, rank, tasks = "torchrun", os.environ["RANK"], int(os.environ["WORLD_SIZE"])
+        launcher, rank, tasks = "torchrun", os.environ["RANK"], int(os.environ["WORLD_SIZE"])
     else:
         tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", nodes))
         # One task for each node starts its own group, and single-device tasks are independent.
         if tasks == nodes or count * nodes == 1:
             return None
-        starter, rank = "srun", os.environ["SLURM_PROCID"]
+        launcher, rank = "srun", os.environ["SLURM_PROCID"]
     if tasks != count * nodes:
         raise InputError(
-            f"{starter} started {tasks} processes, but trainer.devices × trainer.num_nodes is "
+            f"{launcher} started {tasks} processes, but trainer.devices × trainer.num_nodes is "
             f"{count} × {nodes}. Make them agree."
         )
     return RankInfo(int(rank) % count, count, int(rank) // count, nodes)
 
 
 def _slurm_init_method() -> str | None:
-    """Under Slurm, unless the environment names one as torch expects it."""
+    """Return the rendezvous address under Slurm, unless MASTER_ADDR and MASTER_PORT are set."""
     if "SLURM_JOB_ID" not in os.environ or {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
         return None
     host = SLURMEnvironment.resolve_root_node_address(os.environ["SLURM_JOB_NODELIST"])
@@ -145,7 +146,7 @@ def _slurm_init_method() -> str | None:
     return f"tcp://{os.environ.get('MASTER_ADDR', host)}:{port}"
 
 
-def _node(config: Config) -> int:
+def _node_rank(config: Config) -> int:
     nodes = config.trainer.num_nodes
     if nodes == 1:
         return 0

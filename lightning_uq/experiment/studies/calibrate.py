@@ -1,4 +1,4 @@
-"""`calibrate`: a finished run's scalings and sets, fitted again with no training."""
+"""`calibrate`: refits a finished run's scalings and prediction sets, without training."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import fit_calibration, warn_of
 from lightning_uq.experiment.evaluation.finished_run import (
-    PUBLISHING,
+    REPORT_KEYS,
     choose_cache,
     own_data,
     retest_config,
@@ -31,7 +31,7 @@ from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import write_json
 from lightning_uq.runtime.progress import progress
 
-_NESTED = ("temperature", "vector", "conformal")
+_METRIC_KEYS = ("temperature", "vector", "conformal")
 
 _log = logging.getLogger(__name__)
 
@@ -44,23 +44,23 @@ def calibrate(
     Args:
         folder: A sweep's output, or one run.
         path: Labelled events that the runs have never seen. By default, their own held-out ones.
-        overrides: `conformal.level`, and where and on what to work, as `key=value`.
+        overrides: `conformal.level`, and data, device and logging settings, as `key=value`.
 
     Returns:
         The runs.
     """
-    changes, done = parse_overrides(overrides), []
+    changes, updated = parse_overrides(overrides), []
     paths = locations_of(path)
-    groups, home = runs_under(folder)
+    groups, report_dir = runs_under(folder)
     runs = [run for group in groups for run in group]
     with TemporaryDirectory() as scratch:
         for run in progress(runs, label="calibrating", unit="run"):
-            before = load_calibration(run)
-            level = {"conformal.level": before.level} if before else {}
+            previous = load_calibration(run)
+            level = {"conformal.level": previous.level} if previous else {}
             config = retest_config(
-                run, level | changes, ("conformal.level", *PUBLISHING), as_saved=True
+                run, level | changes, ("conformal.level", *REPORT_KEYS), as_saved=True
             )
-            if before and before.new_images and not paths:
+            if previous and previous.new_images and not paths:
                 _log.warning(
                     f"{run.path} was calibrated on other files, and goes back to its own events."
                 )
@@ -68,11 +68,11 @@ def calibrate(
             data = own_data(config, run)
             new = _new_data(config, run, data, paths) if paths else None
             on_devices(config, _calibrate, run, data, new)
-            done.append(Run(run.path))
-            tables = {f"test/{name}": (None, [done[-1].metrics[name]]) for name in _NESTED}
+            updated.append(Run(run.path))
+            tables = {f"test/{name}": (None, [updated[-1].metrics[name]]) for name in _METRIC_KEYS}
             log_study(run, config, "calibrate", tables)
-    refresh_report(home, config)
-    return done
+    refresh_report(report_dir, config)
+    return updated
 
 
 def _new_data(config: Config, run: Run, own: EventDataModule, paths: list[str]) -> EventDataModule:
@@ -104,4 +104,4 @@ def _calibrate(
         warn_of(calibration, config)
         metrics: dict[str, Any] = results.metrics()
         write_json(run.path / CALIBRATION, results.calibration_record(), indent=None)
-        write_json(run.path / "metrics.json", run.metrics | {n: metrics[n] for n in _NESTED})
+        write_json(run.path / "metrics.json", run.metrics | {n: metrics[n] for n in _METRIC_KEYS})

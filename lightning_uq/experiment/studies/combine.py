@@ -17,7 +17,7 @@ from lightning_uq.experiment.config.loader import load_config, save_config
 from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.finished_run import (
-    PUBLISHING,
+    REPORT_KEYS,
     caching,
     own_data,
     retest_config,
@@ -36,7 +36,7 @@ from lightning_uq.runtime.tensor_files import load_tensors
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.strategies.base import MAX_MEMBERS
 
-_SHARED = {
+_MUST_MATCH = {
     "task": "task",
     "fingerprint": "data",
     "split": "split of the data",
@@ -48,7 +48,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Member:
-    """One network, and how it is read. `architecture` names all of that but its seed."""
+    """An ensemble member. `architecture` hashes its training and test settings, except the seed."""
 
     folder: Path
     config: Config
@@ -69,14 +69,14 @@ def combine(
 
     Args:
         runs: Runs, or folders of them. A network that several have counts once.
-        overrides: `conformal.*`, and where and on what to work, as `key=value`.
+        overrides: `conformal.*`, and data, device and logging settings, as `key=value`.
         output: The folder that the new run goes under. By default, that of the first run.
     """
     named = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
     found = [run for each in named for group in runs_under(each)[0] for run in group]
     members = _distinct_members(found)
     first = found[0]
-    free = ("calibration.", "conformal.", "shift.", *PUBLISHING)
+    free = ("calibration.", "conformal.", "shift.", *REPORT_KEYS)
     unshifted = {f"shift.{key}": value for key, value in vars(Shift()).items()}
     config = retest_config(first, unshifted | parse_overrides(overrides), free, as_saved=True)
     home = Path(output).expanduser() if output else home_of(first)
@@ -100,11 +100,11 @@ def combine(
 
 def _distinct_members(runs: Sequence[Run]) -> list[_Member]:
     for run in runs[1:]:
-        ours, theirs = (record_of(each)["shared_settings"] for each in (runs[0], run))
-        for key, words in _SHARED.items():
-            if ours[key] != theirs[key]:
+        first_settings, other = (record_of(each)["shared_settings"] for each in (runs[0], run))
+        for key, description in _MUST_MATCH.items():
+            if first_settings[key] != other[key]:
                 raise InputError(
-                    f"an ensemble's runs must have the same {words}, and {runs[0].path} and "
+                    f"an ensemble's runs must have the same {description}, and {runs[0].path} and "
                     f"{run.path} do not"
                 )
     members = {(each.key, each.architecture): each for run in runs for each in _members(run)}
@@ -115,7 +115,7 @@ def _distinct_members(runs: Sequence[Run]) -> list[_Member]:
         )
     if len({key for key, _ in members}) < len(members):
         _log.warning(
-            "Some networks are read in two ways, as by deterministic and mc_dropout. They count "
+            "Some networks serve two methods, such as deterministic and mc_dropout. They count "
             "twice, and make the architectures look more alike than they are."
         )
     return [members[key] for key in sorted(members)]
@@ -130,8 +130,8 @@ def _members(run: Run) -> Iterator[_Member]:
         config.seed = recipe.pop("seed")
         if STRATEGIES[config.method].is_ensemble:
             config.method = recipe["loss"]
-        reading = settings_at(config, STRATEGIES[config.method].testing_settings)
-        yield _Member(folder, config, key, digest_of([recipe, config.method, reading]))
+        test_settings = settings_at(config, STRATEGIES[config.method].testing_settings)
+        yield _Member(folder, config, key, digest_of([recipe, config.method, test_settings]))
 
 
 def _build(
@@ -142,8 +142,8 @@ def _build(
     data: EventDataModule,
     folder: Path,
 ) -> None:
-    kinds = sorted({member.architecture for member in members})
-    architectures = [kinds.index(member.architecture) for member in members]
+    distinct = sorted({member.architecture for member in members})
+    architectures = [distinct.index(member.architecture) for member in members]
     with ranks.building_together(folder) as draft:
         if not draft:
             return
@@ -161,11 +161,11 @@ def _build(
             "title": "Mixed ensemble",
             "is_ensemble": True,
             "samples": len(members),
-            "own_settings": conditions_of(config) | {"architectures": len(kinds)},
+            "own_settings": conditions_of(config) | {"architectures": len(distinct)},
             "networks": [member.key for member in members],
             "architectures": architectures,
         }
         write_record(draft, config, record, cost)
-        facts = {"method": MIXED, "run_folder": folder.name}
-        with Tracker(saved, f"{config.task}-{MIXED}", MIXED, facts, None) as tracker:
+        extra_config = {"method": MIXED, "run_folder": folder.name}
+        with Tracker(saved, f"{config.task}-{MIXED}", MIXED, extra_config, None) as tracker:
             tracker.log_run(draft)

@@ -1,4 +1,4 @@
-"""`duq`: Dong's dropout significance for a finished run, and the talk's studies of it."""
+"""`duq`: Dong's dropout significance for a finished run, and studies of its stability."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,12 +12,12 @@ from lightning_uq.errors import InputError, nearest
 from lightning_uq.experiment.config.loader import build_config, flat_settings
 from lightning_uq.experiment.config.schema import Config, dropout_rate
 from lightning_uq.experiment.evaluation.finished_run import (
-    PUBLISHING,
-    WHERE,
-    announce,
+    LOCATION_KEYS,
+    REPORT_KEYS,
     as_run,
     caching,
     changes_for,
+    check_test_data,
     data_to_test,
     own_data,
     retest_config,
@@ -34,7 +34,7 @@ from lightning_uq.tasks import TASKS
 
 _RATES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7)
 _ANGLES = range(0, 360, 30)
-_ONLY_FOR = {"duq.rates": "dropout", "duq.angles": "rotation"} | dict.fromkeys(
+_STUDY_OF_KEY = {"duq.rates": "dropout", "duq.angles": "rotation"} | dict.fromkeys(
     ("duq.signal", "duq.fractions", "duq.efficiencies", "duq.edges"), "closure"
 )
 
@@ -54,7 +54,7 @@ def duq(run: Folder, overrides: Iterable[str] = (), *, study: str = "closure") -
             `architecture` and `variational` train the networks that they compare.
 
     Returns:
-        For `closure`, its figures. For the others, `rows` has those of each point.
+        For `closure`, its metrics. For the others, `rows` has those of each point.
     """
     run = as_run(run)
     if study not in (names := ("closure", *_STUDIES)):
@@ -65,10 +65,10 @@ def duq(run: Folder, overrides: Iterable[str] = (), *, study: str = "closure") -
             f"{run.metrics['method']}. Give a run of one of: {', '.join(SAMPLERS)}."
         )
     changes = changes_for(run, overrides)
-    # Users who know these keys mean the same by them here.
+    # These keys are accepted as aliases of duq.passes.
     for key in changes.keys() & {"mc_dropout.passes", "variational.passes"}:
         changes.setdefault("duq.passes", changes.pop(key))
-    free = ("duq.", "shift.", *PUBLISHING)
+    free = ("duq.", "shift.", *REPORT_KEYS)
     config = retest_config(run, {"launch.threads": 0} | changes, free)
     if config.method != "variational" and dropout_rate(config) == 0:
         raise InputError(
@@ -77,39 +77,40 @@ def duq(run: Folder, overrides: Iterable[str] = (), *, study: str = "closure") -
     _check_all_used(config, changes, study)
     with caching(config, run):
         data = data_to_test(config, run, is_saved="data.path" not in changes)
-        announce(data, run)
-        subject = _Subject(run, changes, config, data)
-        result = _closure(subject) if study == "closure" else _compare(subject, study)
+        check_test_data(data, run)
+        setup = _StudySetup(run, changes, config, data)
+        result = _closure(setup) if study == "closure" else _compare(setup, study)
     refresh_report(home_of(run), config)
     return result
 
 
 def _check_all_used(config: Config, changes: Mapping[str, Any], study: str) -> None:
     for key in changes:
-        if _ONLY_FOR.get(key, study) != study:
-            raise InputError(f"{key} has no effect here. It is for --study {_ONLY_FOR[key]}.")
-        if _ONLY_FOR.get(key) == "closure" and not config.duq.signal:
+        if _STUDY_OF_KEY.get(key, study) != study:
+            raise InputError(f"{key} has no effect here. It is for --study {_STUDY_OF_KEY[key]}.")
+        if _STUDY_OF_KEY.get(key) == "closure" and not config.duq.signal:
             raise InputError(f"{key} needs duq.signal, the class to select")
     if study == "rotation" and "shift.rotation_deg" in changes:
         raise InputError("give the rotation study its angles as duq.angles")
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _StudySetup:
     run: Run
     changes: dict[str, Any]
     config: Config
     data: EventDataModule
 
     def as_trained(self) -> Config:
-        """The run's own settings, on this machine."""
-        kept = {k: v for k, v in self.changes.items() if k.startswith((*WHERE, *PUBLISHING))}
-        config = retest_config(self.run, kept, PUBLISHING)
+        """Return the run's training config, with this command's paths, devices and logging."""
+        keys = (*LOCATION_KEYS, *REPORT_KEYS)
+        kept = {key: value for key, value in self.changes.items() if key.startswith(keys)}
+        config = retest_config(self.run, kept, REPORT_KEYS)
         config.data.cache = self.config.data.cache
         return config
 
-    def about(self) -> dict[str, Any]:
-        """So that a table of other data, or under a shift, says so."""
+    def describe(self) -> dict[str, Any]:
+        """Describe the test data and any shift, for the captions of tables."""
         words = [f"shift.{key}={each:g}" for key, each in self.config.shift.strengths().items()]
         words += [f"{k}={v}" for k, v in self.changes.items() if k.startswith(("graph.", "image."))]
         known = {file["sha256"] for file in data_record(self.run)["files"]}
@@ -120,17 +121,17 @@ class _Subject:
         }
 
 
-def _closure(subject: _Subject) -> dict[str, Any]:
-    run, config = subject.run, subject.config
-    found = on_devices(config, sample, load_model(run), subject.data, _data_for_cuts(subject))
-    result = found.result | subject.about()
-    columns = {name: values.tolist() for name, values in found.items.items()}
+def _closure(setup: _StudySetup) -> dict[str, Any]:
+    run, config = setup.run, setup.config
+    sampled = on_devices(config, sample, load_model(run), setup.data, _data_for_cuts(setup))
+    result = sampled.result | setup.describe()
+    columns = {name: values.tolist() for name, values in sampled.items.items()}
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     write_text(run.path / STUDIES / "duq_items.csv", as_csv(rows))
-    save_study(run, "duq", result | found.drawn)
+    save_study(run, "duq", result | sampled.plot_data)
     own = [each for each in result["convergence"] if each["centre"] == result["centre"]]
     tables: dict[str, Any] = {
-        "duq": (None, [_figures(result)]),
+        "duq": (None, [_scalars(result)]),
         "duq_passes": ("passes", own),
         "duq_working_points": ("target", result["working_points"]),
     }
@@ -138,15 +139,15 @@ def _closure(subject: _Subject) -> dict[str, Any]:
     return result
 
 
-def _data_for_cuts(subject: _Subject) -> EventDataModule | None:
-    if len(subject.data.split.val) or not subject.config.duq.signal:
-        return subject.data
-    saved = retest_config(subject.run, {}).data
-    for where in (subject.config.data, saved):
-        config = deepcopy(subject.config)
+def _data_for_cuts(setup: _StudySetup) -> EventDataModule | None:
+    if len(setup.data.split.val) or not setup.config.duq.signal:
+        return setup.data
+    saved = retest_config(setup.run, {}).data
+    for where in (setup.config.data, saved):
+        config = deepcopy(setup.config)
         config.data.path, config.data.products = where.path, where.products
         with suppress(InputError):
-            return own_data(config, subject.run)
+            return own_data(config, setup.run)
     _log.warning("There are no working points, since the run's validation events are gone.")
     return None
 
@@ -155,71 +156,70 @@ def _data_for_cuts(subject: _Subject) -> EventDataModule | None:
 _Points = Iterator[tuple[Any, Run, Config]]
 
 
-def _compare(subject: _Subject, study: str) -> dict[str, Any]:
+def _compare(setup: _StudySetup, study: str) -> dict[str, Any]:
     column, points = _STUDIES[study]
     rows, counts = [], []
-    for value, run, config in points(subject):
+    for value, run, config in points(setup):
         _log.info(f"Sampling at {column} {value}")
-        found = on_devices(config, sample, load_model(run), subject.data).result
-        rows.append({column: value} | _figures(found))
-        counts.append(found["class_counts"])
-    result = {"study": study, "subset": found["subset"], **subject.about(), "rows": rows}
-    save_study(subject.run, f"duq_{study}", result | {"class_counts": counts})
+        sampled = on_devices(config, sample, load_model(run), setup.data).result
+        rows.append({column: value} | _scalars(sampled))
+        counts.append(sampled["class_counts"])
+    result = {"study": study, "subset": sampled["subset"], **setup.describe(), "rows": rows}
+    save_study(setup.run, f"duq_{study}", result | {"class_counts": counts})
     step = None if isinstance(value, str) else column
-    log_study(subject.run, subject.config, f"duq_{study}", {f"duq_{study}": (step, rows)})
+    log_study(setup.run, setup.config, f"duq_{study}", {f"duq_{study}": (step, rows)})
     return result
 
 
-def _figures(result: Mapping[str, Any]) -> dict[str, Any]:
+def _scalars(result: Mapping[str, Any]) -> dict[str, Any]:
     return {name: each for name, each in result.items() if not isinstance(each, str | list)}
 
 
-def _rotations(subject: _Subject) -> _Points:
-    for angle in subject.config.duq.angles or _ANGLES:
-        config = deepcopy(subject.config)
+def _rotations(setup: _StudySetup) -> _Points:
+    for angle in setup.config.duq.angles or _ANGLES:
+        config = deepcopy(setup.config)
         config.shift.rotation_deg = float(angle)
-        yield float(angle), subject.run, config
+        yield float(angle), setup.run, config
 
 
-def _rates(subject: _Subject) -> _Points:
-    if dropout_rate(subject.config) is None:
-        raise InputError(f"the task {subject.config.task} has no setting model.dropout to vary")
-    rates = sorted(set(subject.config.duq.rates or _RATES))
-    return _variants(subject, {rate: {"model.dropout": rate} for rate in rates})
+def _rates(setup: _StudySetup) -> _Points:
+    if dropout_rate(setup.config) is None:
+        raise InputError(f"the task {setup.config.task} has no setting model.dropout to vary")
+    rates = sorted(set(setup.config.duq.rates or _RATES))
+    return _variants(setup, {rate: {"model.dropout": rate} for rate in rates})
 
 
-def _architectures(subject: _Subject) -> _Points:
-    if not (others := TASKS[subject.config.task].architectures):
-        raise InputError(f"the task {subject.config.task} lists no `architectures` to compare")
-    return _variants(subject, {"as trained": {}, **others})
+def _architectures(setup: _StudySetup) -> _Points:
+    if not (others := TASKS[setup.config.task].architectures):
+        raise InputError(f"the task {setup.config.task} lists no `architectures` to compare")
+    return _variants(setup, {"as trained": {}, **others})
 
 
-def _against_variational(subject: _Subject) -> _Points:
-    method = "deterministic" if subject.config.method == "variational" else subject.config.method
-    return _variants(
-        subject, {"dropout": {"method": method}, "variational": {"method": "variational"}}
-    )
+def _methods(setup: _StudySetup) -> _Points:
+    method = "deterministic" if setup.config.method == "variational" else setup.config.method
+    variants = {"dropout": {"method": method}, "variational": {"method": "variational"}}
+    return _variants(setup, variants)
 
 
-def _variants(subject: _Subject, variants: Mapping[Any, Mapping[str, Any]]) -> _Points:
-    """Each is trained as the run was, but for its own settings."""
-    trained, home = subject.as_trained(), home_of(subject.run)
-    own_data(trained, subject.run)
-    saved, asked = flat_settings(trained), flat_settings(subject.config)
+def _variants(setup: _StudySetup, variants: Mapping[Any, Mapping[str, Any]]) -> _Points:
+    """Train each variant with the run's config plus its own overrides, and yield it."""
+    trained, home = setup.as_trained(), home_of(setup.run)
+    own_data(trained, setup.run)
+    saved, asked = flat_settings(trained), flat_settings(setup.config)
     configs = {name: build_config(saved | dict(each)) for name, each in variants.items()}
     for name, config in configs.items():
-        run = subject.run
+        run = setup.run
         if flat_settings(config) != saved:
-            # Another method belongs in the run's comparison, and another network apart from it.
+            # Another method joins the run's sweep. Another network goes under `studies`.
             is_peer = variants[name].keys() == {"method"} and home != run.path
             config.output = str(home if is_peer else home / STUDIES)
             run = fit(config)
         yield name, run, build_config(asked | dict(variants[name]))
 
 
-_STUDIES: dict[str, tuple[str, Callable[[_Subject], _Points]]] = {
+_STUDIES: dict[str, tuple[str, Callable[[_StudySetup], _Points]]] = {
     "rotation": ("degrees", _rotations),
     "dropout": ("rate", _rates),
     "architecture": ("network", _architectures),
-    "variational": ("network", _against_variational),
+    "variational": ("network", _methods),
 }

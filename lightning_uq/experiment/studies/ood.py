@@ -1,4 +1,4 @@
-"""`ood`: how well each method of a sweep flags particles that it was not trained on."""
+"""`ood`: measures how well each method of a sweep detects out-of-distribution particles."""
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
@@ -9,7 +9,7 @@ from lightning_uq.data.event_files import Location, locations_of
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.evaluation.finished_run import (
-    PUBLISHING,
+    REPORT_KEYS,
     choose_cache,
     own_data,
     retest_config,
@@ -17,30 +17,24 @@ from lightning_uq.experiment.evaluation.finished_run import (
 from lightning_uq.experiment.evaluation.ood import OodSet, find_ood_set, score_ood
 from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Run, load_model
-from lightning_uq.experiment.studies.outputs import (
-    Folder,
-    log_study,
-    refresh_report,
-    runs_under,
-    save_study,
-)
+from lightning_uq.experiment.studies import outputs
 from lightning_uq.results.run_folder import RunResults
 from lightning_uq.runtime.progress import progress
 
 
 def ood(
-    folder: Folder,
+    folder: outputs.Folder,
     sets: Sequence[Location] = (),
     overrides: Iterable[str] = (),
     *,
     seeds: int | None = None,
 ) -> list[dict[str, Any]]:
-    """Set each run's test items against unknown ones, and add the table to the report.
+    """Score OOD items against each run's test items, and add the table to the report.
 
     Args:
         folder: A sweep's output, or one run.
         sets: Files, folders or globs, each one set. Classes in `data.leave_out` are another.
-        overrides: `ood.items`, and where and on what to work, as `key=value`.
+        overrides: `ood.items`, and data, device and logging settings, as `key=value`.
         seeds: How many runs of each method to test. By default, all.
 
     Returns:
@@ -48,41 +42,41 @@ def ood(
     """
     changes, rows = parse_overrides(overrides), []
     paths = locations_of(sets)
-    groups, home = runs_under(folder, seeds)
+    groups, report_dir = outputs.runs_under(folder, seeds)
     runs = [run for group in groups for run in group]
     with TemporaryDirectory() as scratch:
         for run in progress(runs, label="testing", unit="run"):
-            config = retest_config(run, changes, ("ood.", *PUBLISHING), as_saved=True)
+            config = retest_config(run, changes, ("ood.", *REPORT_KEYS), as_saved=True)
             choose_cache(config, run, scratch)
             data = own_data(config, run)
-            found: list[OodSet] = []
-            named = [[path] for path in paths] + [config.ood.path] * bool(config.ood.path)
-            for path in (None, *named):
+            ood_sets: list[OodSet] = []
+            configured = [config.ood.path] if config.ood.path else []
+            for path in (None, *([name] for name in paths), *configured):
                 each = deepcopy(config)
                 each.ood.path = path
-                found += filter(None, [find_ood_set(each, data)])
-            if not found:
+                ood_sets += filter(None, [find_ood_set(each, data)])
+            if not ood_sets:
                 continue
-            if len({each.name for each in found}) < len(found):
+            if len({each.name for each in ood_sets}) < len(ood_sets):
                 raise InputError("two of the sets have the same name. Rename one.")
-            results = on_devices(
-                config, score_ood, load_model(run), data.shifted(config.shift), found
-            )
+            shifted = data.shifted(config.shift)
+            results = on_devices(config, score_ood, load_model(run), shifted, ood_sets)
             _save(run, results)
             tables = {f"ood/{each['set']}": (None, [each]) for each in results}
-            log_study(run, config, "ood", tables)
+            outputs.log_study(run, config, "ood", tables)
             names = {"run": run.path.name, "method": run.metrics["method"]}
             rows += [names | each for each in results]
     if not rows:
         raise InputError(
-            "there is nothing unknown to flag. Name files of such events, as `simulate --species` "
+            "there are no OOD items to detect. Name files of such events, as `simulate --species` "
             "makes them, or train with data.leave_out."
         )
-    refresh_report(home, config)
+    outputs.refresh_report(report_dir, config)
     return rows
 
 
 def _save(run: Run, rows: list[dict[str, Any]]) -> None:
-    """Sets of other names that were tested earlier stay."""
+    """Save the rows, and keep earlier results for OOD sets of other names."""
     earlier = (RunResults(run.metrics, {}, run.path).study("ood") or {}).get("rows", [])
-    save_study(run, "ood", {"rows": list({row["set"]: row for row in earlier + rows}.values())})
+    by_name = {row["set"]: row for row in earlier + rows}
+    outputs.save_study(run, "ood", {"rows": list(by_name.values())})

@@ -1,4 +1,4 @@
-"""Finding the runs to study, and showing the results in the report and in W&B."""
+"""Finds the runs to study, and writes a study's results to disk, the report and W&B."""
 
 import logging
 import os
@@ -23,10 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 def runs_under(folder: Folder, seeds: int | None = None) -> tuple[list[list[Run]], Path]:
-    """One run, or the first `seeds` of each method under a folder, grouped by their data.
-
-    Also the folder whose report shows them.
-    """
+    """Return up to `seeds` runs per method, grouped by dataset, and the folder of their report."""
     path = folder.path if isinstance(folder, Run) else Path(folder).expanduser()
     if seeds is not None and seeds < 1:
         raise InputError(f"seeds must be at least 1, not {seeds}")
@@ -52,12 +49,12 @@ def save_study(run: Run, name: str, content: Mapping[str, Any]) -> None:
 def log_study(
     run: Run, config: Config, study: str, tables: Mapping[str, tuple[str | None, Records]]
 ) -> None:
-    """A W&B run of its own. By name, each table has its records and any column to plot against."""
+    """Log a study as a new W&B run. `tables` maps a name to (x-axis column or None, rows)."""
     config = deepcopy(config)
     config.output = str(home_of(run))
-    facts = {"run_folder": run.path.name, "study": study, "method": run.metrics["method"]}
+    extra_config = {"run_folder": run.path.name, "study": study, "method": run.metrics["method"]}
     steps = {f"{name}/*": f"{name}/{step}" for name, (step, _) in tables.items() if step}
-    with Tracker(config, f"{run.path.name}-{study}", study, facts, None, steps) as tracker:
+    with Tracker(config, f"{run.path.name}-{study}", study, extra_config, None, steps) as tracker:
         for name, (step, records) in tables.items():
             if records:
                 tracker.log_records(name, records, as_curves=bool(step))

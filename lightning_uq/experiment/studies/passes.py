@@ -1,4 +1,4 @@
-"""Many passes of one network over a subset of the test items, tallied as they come."""
+"""Runs many stochastic forward passes over a subset of the test items, and summarises them."""
 
 import logging
 from collections.abc import Iterator
@@ -26,10 +26,10 @@ from lightning_uq.tasks import TASKS
 SAMPLERS = {"deterministic": "mc_dropout", "mc_dropout": "mc_dropout", "variational": "variational"}
 
 _EFFICIENCIES = (0.85, 0.77, 0.7, 0.6)
-_VALUES_A_CHUNK, _MOST_VALUES = 2**22, 2**25
+_VALUES_PER_CHUNK, _MAX_VALUES = 2**22, 2**25
 # Only each item's centre sets a cut. With far fewer passes, its noise would loosen the cut.
 _PASSES_FOR_CUTS = 1000
-_FEWEST_FOR_A_CUT, _FEWEST_A_BIN, _MOST_BINS = 10, 12, 7
+_MIN_CUT_ITEMS, _MIN_BIN_ITEMS, _MAX_BINS = 10, 12, 7
 
 _log = logging.getLogger(__name__)
 
@@ -45,50 +45,48 @@ class _Chunk:
 
 @dataclass(frozen=True)
 class Sampled:
-    """The figures of the whole sample, what only plots need, and a column of each item's."""
+    """The metrics of the whole sample, the data for plots, and the per-item columns."""
 
     result: dict[str, Any]
-    drawn: dict[str, Any]
+    plot_data: dict[str, Any]
     items: dict[str, np.ndarray]
 
 
 def sample(
     config: Config, model: Model, data: EventDataModule, for_cuts: EventDataModule | None = None
 ) -> Sampled:
-    """The validation events of `for_cuts` set the working points. Every rank takes part."""
+    """Sample the test items, on every rank. `for_cuts`' validation split sets working points."""
     config = deepcopy(config)
     config.method = SAMPLERS[config.method]
     module, task, settings = build_module(config, model), TASKS[config.task], config.duq
     selection = _selection(config, module, for_cuts) if for_cuts and settings.signal else None
     events = _choose_events(config, data, data.split.test)
     tested = data.testing_on(events).shifted(config.shift)
-    tally, places, varies = SignificanceSummary(task.classes, settings.centre, selection), [], False
+    summary = SignificanceSummary(task.classes, settings.centre, selection)
+    item_ids, varies = [], False
     for chunk in _chunks(config, module, tested, events, settings.passes):
-        tally.add(chunk.samples, chunk.label, chunk.variable)
-        places.append((chunk.event, chunk.item, chunk.variable))
+        summary.add(chunk.samples, chunk.label, chunk.variable)
+        item_ids.append((chunk.event, chunk.item, chunk.variable))
         varies = varies or not np.allclose(chunk.samples, chunk.samples[0], 1e-5, 0)
     if not ranks.broadcast(varies):
-        raise InputError("all passes give the same answers. The network needs dropout.")
+        raise InputError("all passes give the same output. The network needs dropout.")
     if not ranks.is_global_zero():
         return ranks.broadcast(None)
-    event, item, variable = map(np.concatenate, zip(*places, strict=True))
+    event, item, variable = map(np.concatenate, zip(*item_ids, strict=True))
     file, entry = data.dataset.locate(event)
     subset = (
         f"{len(event):,} of the {data.dataset.scored[data.split.test].sum():,} test items, drawn "
         f"at random from {len(events):,} of the {len(data.split.test):,} test events"
     )
     about = {"task": config.task, "method": config.method, "subset": subset}
-    return ranks.broadcast(
-        Sampled(
-            to_jsonable(about | tally.result()),
-            to_jsonable(tally.drawn() | {"variable": task.variable}, digits=5),
-            {"file": file, "event": entry, "item": item, "variable": variable} | tally.items(),
-        )
-    )
+    result = to_jsonable(about | summary.result())
+    plot_data = to_jsonable(summary.drawn() | {"variable": task.variable}, digits=5)
+    items = {"file": file, "event": entry, "item": item, "variable": variable} | summary.items()
+    return ranks.broadcast(Sampled(result, plot_data, items))
 
 
 def _choose_events(config: Config, data: EventDataModule, events: np.ndarray) -> np.ndarray:
-    """`duq.events` of them at random, or else as many as hold `duq.items`."""
+    """Draw `duq.events` events at random, or else enough events to hold `duq.items` items."""
     scored = data.dataset.scored
     events = np.random.RandomState(0).permutation(events[scored[events] > 0])
     enough = scored[events].cumsum().searchsorted(config.duq.items) + 1
@@ -101,31 +99,29 @@ def _chunks(
     events = events[data.dataset.scored[events] > 0]
     counts = data.dataset.scored[events]
     is_chosen = np.random.RandomState(0).permutation(counts.sum()) < config.duq.items
-    firsts = counts.cumsum() - counts
-    values = np.add.reduceat(is_chosen, firsts, dtype=int) * passes * len(module.classes)
-    if values.max() > _MOST_VALUES:
+    offsets = counts.cumsum() - counts
+    values = np.add.reduceat(is_chosen, offsets, dtype=int) * passes * len(module.classes)
+    if values.max() > _MAX_VALUES:
         raise InputError(
             f"{passes:,} passes over one event's items are {values.max():,} values, past the "
-            f"limit of {_MOST_VALUES:,}. Lower duq.passes or duq.items, or raise duq.events."
+            f"limit of {_MAX_VALUES:,}. Lower duq.passes or duq.items, or raise duq.events."
         )
     batch_size = config.data.test_batch_size or config.data.batch_size
-    size = int(np.clip(_VALUES_A_CHUNK // values.mean(), 1, batch_size))
+    size = int(np.clip(_VALUES_PER_CHUNK // values.mean(), 1, batch_size))
 
-    def work(batch: Any, device: torch.device) -> _Chunk | None:
+    def predict_step(batch: Any, device: torch.device) -> _Chunk | None:
         scored = np.flatnonzero(batch.label >= 0)
-        first = firsts[events.searchsorted(int(batch.event[0]))]
+        first = offsets[events.searchsorted(int(batch.event[0]))]
         if not len(rows := scored[is_chosen[first : first + len(scored)]]):
             return None
-        known = [
-            getattr(batch, name).numpy()[rows] for name in ("label", "event", "item", "energy")
-        ]
+        columns = [t.numpy()[rows] for t in (batch.label, batch.event, batch.item, batch.energy)]
         samples = module.passes(batch.to(device), passes, torch.from_numpy(rows).to(device))
         if not samples.isfinite().all():
             raise DivergedError("a pass gave NaN or infinity. Use trainer.precision=32-true.")
-        return _Chunk(samples.cpu().numpy(), *known)
+        return _Chunk(samples.cpu().numpy(), *columns)
 
     batches = progress(data.in_order(events, size), label=f"{passes:,} passes", unit="chunk")
-    return on_batches(config, module, batches, work)
+    return on_batches(config, module, batches, predict_step)
 
 
 def _selection(config: Config, module: Any, data: EventDataModule) -> Selection | None:
@@ -135,18 +131,18 @@ def _selection(config: Config, module: Any, data: EventDataModule) -> Selection 
         found = interval(discriminant(chunk.samples, signal, settings.fractions), settings.centre)
         parts.append(np.stack([found.centre, chunk.variable])[:, chunk.label == signal])
     scores, variable = np.concatenate(parts, axis=1)
-    if len(scores) < _FEWEST_FOR_A_CUT:
+    if len(scores) < _MIN_CUT_ITEMS:
         if ranks.is_global_zero():
             _log.warning(
                 f"There are no working points, since {len(scores)} validation items of the class "
-                f"{settings.signal} are too few for a cut, which needs {_FEWEST_FOR_A_CUT}."
+                f"{settings.signal} are too few for a cut, which needs {_MIN_CUT_ITEMS}."
             )
         return None
     cuts = {
         each: cut_for_efficiency(scores, each) for each in settings.efficiencies or _EFFICIENCIES
     }
     variable = variable[np.isfinite(variable)]
-    bins = int(np.clip(len(variable) // _FEWEST_A_BIN, 1, _MOST_BINS))
+    bins = int(np.clip(len(variable) // _MIN_BIN_ITEMS, 1, _MAX_BINS))
     inner = np.unique(np.quantile(variable, np.arange(1, bins) / bins) if bins > 1 else [])
     return Selection(
         signal, settings.fractions, cuts, settings.edges or [-np.inf, *inner, np.inf], len(scores)

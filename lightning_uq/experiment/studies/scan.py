@@ -1,9 +1,10 @@
-"""`scan`: finished runs, tested under each detector shift at rising strengths."""
+"""`scan`: tests finished runs under each detector shift at rising strengths."""
 
 import math
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,7 +20,7 @@ from lightning_uq.experiment.config.builders import cache_folder
 from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.finished_run import (
-    PUBLISHING,
+    REPORT_KEYS,
     caching,
     own_data,
     retest_config,
@@ -29,20 +30,14 @@ from lightning_uq.experiment.evaluation.test_metrics import TestMetrics
 from lightning_uq.experiment.launch.devices import gpu_count, rank_count
 from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Model, Run, load_calibration, load_model
-from lightning_uq.experiment.studies.outputs import (
-    Folder,
-    log_study,
-    refresh_report,
-    runs_under,
-    save_study,
-)
+from lightning_uq.experiment.studies import outputs
 from lightning_uq.results.run_folder import RunResults
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.processes import map_on_cores
 from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS, ArrayTask
 
-# From what a good detector has, to what a poor one would.
+# The default strengths, which range from a good detector to a poor one.
 _STRENGTHS = {
     "rotation_deg": (15, 45, 90),
     "recombination_cm_per_mev": (0.02, 0.07, 0.15),
@@ -53,11 +48,15 @@ _STRENGTHS = {
     "threshold_mev": (0.03, 0.1, 0.25),
     "dead_fraction": (0.02, 0.05, 0.15),
 }
-_MOST_STRENGTHS = 100
+_MAX_STRENGTHS = 100
 
 
 def scan(
-    folder: Folder, overrides: Iterable[str] = (), *, seeds: int = 1, events: int | None = None
+    folder: outputs.Folder,
+    overrides: Iterable[str] = (),
+    *,
+    seeds: int = 1,
+    events: int | None = None,
 ) -> list[dict[str, Any]]:
     """Test runs on their own test events under each shift, and draw the curves in the report.
 
@@ -76,27 +75,27 @@ def scan(
         raise InputError(f"events must be at least 1, not {events}")
     changes = parse_overrides(overrides)
     given = {n: changes.pop(f"shift.{n}") for n in STRENGTHS if f"shift.{n}" in changes}
-    groups, home = runs_under(folder, seeds)
-    free, rows = ("shift.seed", "shift.pitch_mm", *PUBLISHING), []
+    groups, home = outputs.runs_under(folder, seeds)
+    free, rows = ("shift.seed", "shift.pitch_mm", *REPORT_KEYS), []
     for runs in groups:
         configs = {run: retest_config(run, changes, free, as_saved=True) for run in runs}
         if configs := {run: each for run, each in configs.items() if not each.shift.strengths()}:
-            rows += _scan_alike(configs, _shifts(*next(iter(configs.items())), given), events)
+            rows += _scan_group(configs, _shifts(*next(iter(configs.items())), given), events)
             config = next(iter(configs.values()))
     if not rows:
         raise InputError(f"every run in {home} was tested under a shift. Scan unshifted ones.")
-    refresh_report(home, config)
+    outputs.refresh_report(home, config)
     return rows
 
 
 def _shifts(run: Run, config: Config, given: dict[str, Any]) -> dict[str, list[Shift]]:
-    """For each name, from the weakest to the strongest, with the unshifted one among them."""
+    """Return the shifts to test for each name, sorted by strength, including no shift."""
     names = ["rotation_deg"] if issubclass(TASKS[config.task], ArrayTask) else _STRENGTHS
     shifts = {}
     for name, values in (given or {name: list(_STRENGTHS[name]) for name in names}).items():
         values = values if isinstance(values, list) else [values]
-        if not 0 < len(values) <= _MOST_STRENGTHS:
-            raise InputError(f"shift.{name} needs from 1 to {_MOST_STRENGTHS} values")
+        if not 0 < len(values) <= _MAX_STRENGTHS:
+            raise InputError(f"shift.{name} needs from 1 to {_MAX_STRENGTHS} values")
         fixed = {"shift.seed": config.shift.seed, "shift.pitch_mm": config.shift.pitch_mm}
         typed = [
             retest_config(run, fixed | {f"shift.{name}": v}, ("shift.",)).shift for v in values
@@ -111,28 +110,22 @@ def _strength(name: str, shift: Shift) -> float:
     return 1 / (value or math.inf) if name == "lifetime_ms" else value
 
 
-@dataclass(frozen=True)
-class _Point:
-    """One shift, and the runs to test under it. They share its inputs."""
-
-    shift: Shift
-    data: EventDataModule
-    configs: dict[Run, Config]
-    scratch: Path
-
-    def test(self) -> list[dict[str, Any]]:
-        # The inputs of every strength would fill the cache.
-        with TemporaryDirectory(dir=self.scratch, prefix=".partial-") as cache:
-            data = self.data.shifted(self.shift, Path(cache))
-            return [
-                on_devices(config, _measure, load_model(run), data, load_calibration(run))
-                for run, config in self.configs.items()
-            ]
+def _test_shift(
+    data: EventDataModule, scratch: Path, point: tuple[Shift, dict[Run, Config]]
+) -> list[dict[str, Any]]:
+    """Test runs under one shift. Its inputs are cached only meanwhile, to save disk space."""
+    shift, configs = point
+    with TemporaryDirectory(dir=scratch, prefix=".partial-") as cache:
+        data = data.shifted(shift, Path(cache))
+        return [
+            on_devices(config, _measure, load_model(run), data, load_calibration(run))
+            for run, config in configs.items()
+        ]
 
 
 @dataclass(frozen=True)
 class _Curve:
-    """One shift's strengths, on so many events."""
+    """The scan of one shift. Its repr keys saved results, so keep the class and field names."""
 
     name: str
     shifts: Sequence[Shift]
@@ -140,39 +133,39 @@ class _Curve:
 
     def saved(self, run: Run) -> list[dict[str, Any]]:
         study = RunResults(run.metrics, {}, run.path).study(f"shift_{self.name}")
-        return study["rows"] if study and study["for"] == self._purpose(run) else []
+        return study["rows"] if study and study["for"] == self._cache_key(run) else []
 
     def save(self, run: Run, results: Sequence[dict[str, Any]]) -> None:
         rows = [
             {"strength": _strength(self.name, shift)} | result
             for shift, result in zip(self.shifts, results, strict=True)
         ]
-        content = {"for": self._purpose(run), "events": self.events, "rows": rows}
+        content = {"for": self._cache_key(run), "events": self.events, "rows": rows}
         content["calibration"] = run.metrics.get("conformal")
-        save_study(run, f"shift_{self.name}", content)
+        outputs.save_study(run, f"shift_{self.name}", content)
 
-    def _purpose(self, run: Run) -> str:
+    def _cache_key(self, run: Run) -> str:
         return digest_of([repr(self), run.metrics])
 
 
-def _scan_alike(
+def _scan_group(
     configs: dict[Run, Config], shifts: dict[str, list[Shift]], events: int | None
 ) -> list[dict[str, Any]]:
-    """Runs with the same data."""
+    """Scan runs that share a dataset, and skip the curves that are already saved."""
     first, config = next(iter(configs)), deepcopy(next(iter(configs.values())))
     with caching(config, first):
         data = own_data(config, first)
-        data = data.testing_on(
-            np.sort(np.random.RandomState(0).permutation(data.split.test)[:events])
-        )
+        chosen = np.random.RandomState(0).permutation(data.split.test)[:events]
+        data = data.testing_on(np.sort(chosen))
         curves = [_Curve(name, each, len(data.split.test)) for name, each in shifts.items()]
         lacking = [{r: c for r, c in configs.items() if not curve.saved(r)} for curve in curves]
         pending = [(curve, runs) for curve, runs in zip(curves, lacking, strict=True) if runs]
-        changed = {run: each for _, runs in pending for run, each in runs.items()}
+        updated = {run: each for _, runs in pending for run, each in runs.items()}
         if pending:
-            _test_curves(config, data, pending, changed)
-    for run, own in changed.items():
-        log_study(run, own, "scan", {each.name: ("strength", each.saved(run)) for each in curves})
+            _test_curves(config, data, pending, updated)
+    for run, own in updated.items():
+        tables = {curve.name: ("strength", curve.saved(run)) for curve in curves}
+        outputs.log_study(run, own, "scan", tables)
     return [
         {"run": run.path.name, "method": run.metrics["method"], "shift": curve.name} | row
         for curve in curves
@@ -189,15 +182,12 @@ def _test_curves(
 ) -> None:
     scratch = cache_folder(config)
     scratch.mkdir(parents=True, exist_ok=True)
-    points = [_Point(config.shift, data, all_runs, scratch)] + [
-        _Point(shift, data, runs, scratch)
-        for curve, runs in pending
-        for shift in curve.shifts
-        if shift.strengths()
-    ]
-    # On the CPU, the strengths share out the cores.
+    points = [(config.shift, all_runs)]
+    for curve, runs in pending:
+        points += [(shift, runs) for shift in curve.shifts if shift.strengths()]
+    # On the CPU, the strengths run in parallel, one on each core.
     workers = 1 if gpu_count(config) or rank_count(config) > 1 else None
-    tested = map_on_cores(_Point.test, points, workers)
+    tested = map_on_cores(partial(_test_shift, data, scratch), points, workers)
     results = iter(progress(tested, label="scanning", unit="strength", total=len(points)))
     unshifted = dict(zip(all_runs, next(results), strict=True))
     for curve, runs in pending:
@@ -213,8 +203,8 @@ def _measure(
     config: Config, model: Model, data: EventDataModule, calibration: Calibration | None
 ) -> dict[str, Any]:
     if calibration:
-        only = {"temperature": calibration.scalings["temperature"]}
-        calibration = replace(calibration, scalings=only)
+        temperature = calibration.scalings["temperature"]
+        calibration = replace(calibration, scalings={"temperature": temperature})
     results = TestMetrics(config, model, calibration)
     run_test(config, model, data, results.add)
     if not ranks.is_global_zero():

@@ -1,4 +1,4 @@
-"""A W&B sweep file's grid, expanded here so that no server is needed."""
+"""Expands a W&B sweep file's grid into configs, without a W&B server."""
 
 import math
 import os
@@ -21,7 +21,7 @@ from lightning_uq.experiment.config.schema import Config
 _MAX_POINTS = 10_000
 _WANDB_SETTINGS = {"project": "wandb.project", "entity": "wandb.entity", "name": "wandb.group"}
 _KEYS = ("program", "command", "method", "metric", "parameters", "description", *_WANDB_SETTINGS)
-_ONE_FOR_ALL = (
+_SWEEP_WIDE_KEYS = (
     *("output", "launch.", "slurm.", "report."),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
 )
@@ -30,7 +30,7 @@ _SERVER_KEYS = ("early_terminate", "run_cap", "controller")
 
 @dataclass(frozen=True)
 class Grid:
-    """The config of each point, the keys that vary, and the settings that do not, as written."""
+    """A config for each grid point, the keys that vary, and the unparsed fixed settings."""
 
     configs: list[Config]
     varying: list[str]
@@ -48,8 +48,8 @@ def load_grid(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Gr
         content |= {"name": str(file), "command": ["--config", str(file)]}
     try:
         _check_keys(content)
-        axes = _axes(content["parameters"])
-        config_file, arguments = _command(content.get("command", []))
+        axes = _parse_axes(content["parameters"])
+        config_file, arguments = _parse_command(content.get("command", []))
         beside = path.parent / config_file
         fixed = read_settings(beside if beside.is_file() else config_file)
     except InputError as error:
@@ -71,7 +71,7 @@ def load_grid(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Gr
     flat = [flat_settings(config) for config in configs]
     varying = [key for key in axes if any(each.get(key) != flat[0].get(key) for each in flat)]
     for key in flat[0]:
-        if key.startswith(_ONE_FOR_ALL) and any(each[key] != flat[0][key] for each in flat):
+        if key.startswith(_SWEEP_WIDE_KEYS) and any(each[key] != flat[0][key] for each in flat):
             raise InputError(f"{key} cannot be an axis, since a sweep has one for all its trials")
     for config in configs:
         if config.ensemble.seeds is None and config.ensemble.size is None:
@@ -96,7 +96,7 @@ def _check_keys(content: dict[str, Any]) -> None:
         raise InputError("it has no `parameters`")
 
 
-def _axes(parameters: Any, prefix: str = "") -> dict[str, list[Any]]:
+def _parse_axes(parameters: Any, prefix: str = "") -> dict[str, list[Any]]:
     if not isinstance(parameters, dict):
         raise InputError("`parameters` must map each setting to its `values` or `value`")
     axes = {}
@@ -107,7 +107,7 @@ def _axes(parameters: Any, prefix: str = "") -> dict[str, list[Any]]:
             case {"value": value} if given.keys() <= {"value", "distribution"}:
                 axes[prefix + name] = [value]
             case {"parameters": inner} if len(given) == 1:
-                axes |= _axes(inner, f"{prefix}{name}.")
+                axes |= _parse_axes(inner, f"{prefix}{name}.")
             case _:
                 raise InputError(
                     f"the parameter {prefix}{name} needs `values: [a, b]` or `value: a`"
@@ -115,8 +115,8 @@ def _axes(parameters: Any, prefix: str = "") -> dict[str, list[Any]]:
     return axes
 
 
-def _command(command: Any) -> tuple[str, dict[str, Any]]:
-    """The config file that the trials are started with, and the key=value given beside it."""
+def _parse_command(command: Any) -> tuple[str, dict[str, Any]]:
+    """Return the config file and the key=value overrides in a sweep file's `command`."""
     words = [str(word) for word in command] if isinstance(command, list) else []
     words = [part for w in words for part in (w.split("=", 1) if w.startswith("--") else [w])]
     if "--config" not in words[:-1]:

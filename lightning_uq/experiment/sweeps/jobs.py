@@ -1,4 +1,4 @@
-"""The pieces of work that a launcher hands out."""
+"""The jobs of a sweep, each of which a launcher runs on one group of devices."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +15,12 @@ class Job:
     """A run, or one network of an ensemble.
 
     Attributes:
-        title: What it is, for the user.
+        title: Its name in log messages.
         config: The run's settings.
-        folder: What exists once it is done.
+        folder: The folder that it creates.
         member: The network to train, or None for the whole run.
         trains: The network that it trains, if any.
-        needs: The networks that others must have trained first.
+        needs: The networks that other jobs must have trained first.
     """
 
     title: str
@@ -35,11 +35,11 @@ def run_job(config: Config, job: Job) -> None:
     trial = Trial(config, build_data(config))
     if job.folder not in (trial.folder, *(network.folder for network in trial.networks)):
         raise InputError("the data has changed since the sweep began")
-    lost = [
+    missing = [
         str(n.member) for n in trial.networks if n.folder in job.needs and not n.folder.exists()
     ]
-    if lost := ranks.broadcast(lost):
-        raise TrialError(f"it needs a network that failed ({'; '.join(lost)})")
+    if missing := ranks.broadcast(missing):
+        raise TrialError(f"it needs a network that failed ({'; '.join(missing)})")
     if job.member is None:
         trial.run()
     else:
@@ -47,7 +47,7 @@ def run_job(config: Config, job: Job) -> None:
 
 
 def reason_for(error: BaseException) -> str:
-    """One line on why a job failed."""
+    """Return a one-line description of the error that failed a job."""
     is_explained = isinstance(error, InputError | TrialError | OSError)
-    words = " ".join(str(error).split())[:300].rstrip(".")
-    return words if is_explained else f"{type(error).__name__}: {words}"
+    message = " ".join(str(error).split())[:300].rstrip(".")
+    return message if is_explained else f"{type(error).__name__}: {message}"

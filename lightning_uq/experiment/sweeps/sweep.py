@@ -1,4 +1,4 @@
-"""`sweep`: every point of a grid, and the table that compares them."""
+"""`sweep`: runs every point of a grid, and writes the table that compares them."""
 
 import logging
 import os
@@ -43,5 +43,5 @@ def sweep(
 
 
 def dry_run(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> str:
-    """A list of what `sweep` would train and what it would reuse. Only inputs are cached."""
+    """List what `sweep` would train and what it would reuse. Only inputs are cached."""
     return str(Plan(load_grid(file, overrides)))

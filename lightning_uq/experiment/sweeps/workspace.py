@@ -14,7 +14,7 @@ from lightning_uq.metrics.collection import METRIC_KEYS
 
 _CURVES = ("train/loss", "val/accuracy", "val/nll")
 _CALIBRATED = ("temperature/ace", "vector/ace", "conformal/coverage", "conformal/size")
-_MOST_RUNS_SHOWN = 50
+_MAX_RUNS_SHOWN = 50
 
 
 def workspace(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> str:
@@ -56,16 +56,16 @@ def _view(config: Config, entity: str | None, columns: Iterable[str]) -> Any:
         "Training": [panels.LinePlot(title=key, x="epoch", y=[key]) for key in _CURVES],
         "Events": [panels.MediaBrowser(media_keys=[key]) for key in EVENT_KEYS],
     }
-    chosen = [views.Config("task") == config.task]
+    run_filters = [views.Config("task") == config.task]
     if config.wandb.group:
-        chosen.append(views.Metric("Group") == config.wandb.group)
+        run_filters.append(views.Metric("Group") == config.wandb.group)
     return views.Workspace(
         entity=entity,
         project=config.wandb.project,
         name=f"{config.task}: methods compared",
         sections=[views.Section(name=n, panels=p, is_open=True) for n, p in sections.items()],
-        settings=views.WorkspaceSettings(max_runs=_MOST_RUNS_SHOWN),
+        settings=views.WorkspaceSettings(max_runs=_MAX_RUNS_SHOWN),
         runset_settings=views.RunsetSettings(
-            filters=chosen, groupby=[views.Config(key) for key in ("method", *columns)]
+            filters=run_filters, groupby=[views.Config(key) for key in ("method", *columns)]
         ),
     )

@@ -1,4 +1,4 @@
-"""A run's saved results, as the values, tables and point clouds that W&B shows."""
+"""Converts a run's saved results to the values, tables and point clouds that W&B shows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from lightning_uq.results.curves import SHARES
 from lightning_uq.results.displays import class_colours
 from lightning_uq.runtime.files import read_json
 
-_EVENTS_OF_A_KIND = 2
+_EVENTS_PER_KEY = 2
 
 
 @dataclass(frozen=True)
 class Chart:
-    """A table of the same shape in every run, so that W&B lays the runs over one another."""
+    """A line chart's title and columns. They are the same in every run, so W&B can overlay runs."""
 
     title: str
     x: str
@@ -50,14 +50,16 @@ def test_results(folder: Path) -> dict[str, Any]:
         content[key] = wandb.plot.line(table, chart.x, chart.y, title=chart.title)
     displays = read_json(folder / "displays.json")
     for key in EVENT_KEYS:
-        alike = [each for each in displays if key == f"events/{each['kind']}"]
-        if clouds := [_cloud(each, len(summary["classes"])) for each in alike[:_EVENTS_OF_A_KIND]]:
+        matching = [each for each in displays if key == f"events/{each['kind']}"]
+        if clouds := [
+            _point_cloud(each, len(summary["classes"])) for each in matching[:_EVENTS_PER_KEY]
+        ]:
             content[key] = [wandb.Object3D(cloud) for cloud in clouds]
     return content
 
 
 def numbers(content: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """All but its words and lists, with nested keys joined by slashes."""
+    """Return the scalar values, without strings and lists, with nested keys joined by slashes."""
     flat: dict[str, Any] = {}
     for name, value in sorted(content.items()):
         if isinstance(value, dict):
@@ -76,18 +78,17 @@ def table(records: Sequence[Mapping[str, Any]]) -> Any:
 def _curves(summary: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     entropy, reliability = summary["entropy"], summary["reliability"]
     centres = np.convolve(entropy["edges"], [0.5, 0.5], "valid")
+    right, wrong = (np.divide(entropy[key], sum(entropy[key]) or 1) for key in ("right", "wrong"))
     return {
-        **{
-            f"curves/entropy_{name}": (centres, np.divide(entropy[name], sum(entropy[name]) or 1))
-            for name in ("right", "wrong")
-        },
+        "curves/entropy_right": (centres, right),
+        "curves/entropy_wrong": (centres, wrong),
         "curves/reliability": (reliability["stated"], reliability["observed"]),
         "curves/roc": (SHARES, summary["roc"]),
         "curves/rejection": (SHARES, summary["rejection"]),
     }
 
 
-def _cloud(display: dict[str, Any], classes: int) -> np.ndarray:
+def _point_cloud(display: dict[str, Any], classes: int) -> np.ndarray:
     """Rows of x, y, z, red, green and blue, coloured by the predicted class."""
     colours = np.array([list(bytes.fromhex(colour[1:])) for colour in class_colours(classes)])
     predicted = np.append(display["predicted"], -1).astype(int)[display["row"]]

@@ -61,7 +61,7 @@ def test_every_method_trains_on_two_ranks_and_one_rank_confirms_its_test(
         assert again == row.runs[0] | {"seen_events": 0}
 
 
-def test_two_ranks_evaluate_under_a_shift_and_on_unknowns_as_one_does(quick):
+def test_two_ranks_evaluate_under_a_shift_and_on_ood_items_as_one_does(quick):
     trained = fit(load_config("mpv", [*quick, "method=mc_dropout", "data.leave_out=pion"]))
     words = ["shift.noise_mev=0.1", "data.test_batch_size=3"]
     one, two = (evaluate(trained, [*words, f"trainer.devices={count}"]) for count in (1, 2))

@@ -65,7 +65,7 @@ def test_images_without_labels_are_all_unknown(quick, tmp_path):
     )
     (row,) = ood(run, [tmp_path / "bare.h5"])
     assert (row["unknown_items"], row["which"]) == (10, "all its items")
-    with pytest.raises(InputError, match="nothing unknown to flag"):
+    with pytest.raises(InputError, match="no OOD items to detect"):
         ood(run)
 
 

@@ -1,11 +1,10 @@
-"""A sweep on a W&B server, with agents on this machine. Agents elsewhere can join."""
+"""Runs a sweep through a W&B server, with agents on this machine. Agents elsewhere can join."""
 
 import logging
 import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -22,7 +21,10 @@ from lightning_uq.runtime.processes import PARENT_VARIABLE, thread_limits
 from lightning_uq.runtime.worker import Worker
 
 # An agent gives up after a few failed trials, unless it is told not to.
-_PATIENT = {"WANDB_AGENT_DISABLE_FLAPPING": "true", "WANDB_AGENT_MAX_INITIAL_FAILURES": "1000000"}
+_KEEP_RUNNING_ENV = {
+    "WANDB_AGENT_DISABLE_FLAPPING": "true",
+    "WANDB_AGENT_MAX_INITIAL_FAILURES": "1000000",
+}
 
 _log = logging.getLogger(__name__)
 
@@ -39,20 +41,20 @@ def check(grid: Grid) -> None:
 
 def launch(plan: Plan) -> Failures:
     try:
-        _run_agents(plan, _create(plan))
+        _run_agents(plan, _create_sweep(plan))
     except Exception as error:  # the client raises many kinds, and none may stop the sweep
         _log.warning(f"W&B failed, so the sweep goes on without its agents: {error}")
     # This also waits for what agents elsewhere are still training.
     return local.launch(plan) if plan.jobs() else {}
 
 
-def _create(plan: Plan) -> str:
+def _create_sweep(plan: Plan) -> str:
     import wandb
 
     grid, config = plan.grid, plan.config
     flat = [flat_settings(each) for each in grid.configs]
     parameters = {
-        key: {"values": _distinct([each[key] for each in flat])}
+        key: {"values": list({repr(each[key]): each[key] for each in flat}.values())}
         for key in dict.fromkeys(["method", "seed", *grid.varying])
     }
     description = {
@@ -67,10 +69,6 @@ def _create(plan: Plan) -> str:
         ],
     }
     return wandb.sweep(description, config.wandb.entity, config.wandb.project)
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    return list({repr(value): value for value in values}.values())
 
 
 def _save_fixed_settings(plan: Plan) -> Path:
@@ -89,19 +87,19 @@ def _save_fixed_settings(plan: Plan) -> Path:
 
 def _run_agents(plan: Plan, sweep: str) -> None:
     config = plan.config
-    shared = _PATIENT | thread_limits(devices.thread_count(config))
+    shared = _KEEP_RUNNING_ENV | thread_limits(devices.thread_count(config))
     shared["WANDB_DIR"] = str(plan.output.absolute())
     with ExitStack() as stack:
         agents = []
         for env in local.slots(config, len(plan.grid.configs)):
             agents.append(Worker(shared | env))
             stack.callback(agents[-1].close)
-            agents[-1].start(_be_agent, sweep, config.wandb.entity, config.wandb.project)
+            agents[-1].start(_run_agent, sweep, config.wandb.entity, config.wandb.project)
         for agent in agents:
             agent.result()
 
 
-def _be_agent(sweep: str, entity: str | None, project: str) -> None:
+def _run_agent(sweep: str, entity: str | None, project: str) -> None:
     import wandb
 
     os.environ[PARENT_VARIABLE] = str(os.getpid())

@@ -1,4 +1,4 @@
-"""Jobs side by side on this machine's GPUs or cores."""
+"""Runs a sweep's jobs in parallel on this machine's GPUs or cores."""
 
 import logging
 from contextlib import ExitStack
@@ -16,7 +16,7 @@ from lightning_uq.experiment.sweeps.grid import Grid
 from lightning_uq.experiment.sweeps.jobs import Job, reason_for, run_job
 from lightning_uq.experiment.sweeps.plan import Failures, Plan
 
-_BYTES_A_PROCESS = 1.5e9
+_BYTES_PER_PROCESS = 1.5e9
 
 _log = logging.getLogger(__name__)
 
@@ -29,10 +29,10 @@ def check(grid: Grid) -> None:
 
 
 def slots(config: Config, jobs: int) -> list[dict[str, str]]:
-    """An environment for each trial that runs at a time."""
+    """Return the environment variables of each trial that can run at the same time."""
     sets, each = devices.gpu_sets(config), devices.device_count(config)
     by_cores = cpu_count() // (each * (devices.thread_count(config) + config.data.num_workers))
-    by_memory = int(psutil.virtual_memory().available / (each * _BYTES_A_PROCESS))
+    by_memory = int(psutil.virtual_memory().available / (each * _BYTES_PER_PROCESS))
     count = config.launch.parallel or len(sets) or max(1, min(by_cores, by_memory))
     shared = islice(cycle(sets or [{}]), min(count, jobs))
     # Each trial's progress bar gets a line of its own.
@@ -51,8 +51,8 @@ def launch(plan: Plan) -> Failures:
         return queue.failures
     with ExitStack() as stack:
         envs = slots(plan.config, queue.size)
-        crews = [stack.enter_context(RankGroup(plan.config, env)) for env in envs]
-        _keep_busy(crews, queue)
+        groups = [stack.enter_context(RankGroup(plan.config, env)) for env in envs]
+        _run_in_parallel(groups, queue)
     return queue.failures
 
 
@@ -63,10 +63,10 @@ class _Queue:
         self.failures: dict[str, str] = {}
 
     def take(self) -> Job | None:
-        """The first job whose networks are all trained or given up on."""
-        for place, job in enumerate(self._waiting):
+        """Remove and return the first job that is not waiting for a network to be trained."""
+        for index, job in enumerate(self._waiting):
             if self._untrained.isdisjoint(job.needs):
-                del self._waiting[place]
+                del self._waiting[index]
                 _log.info(f"[{self.size - len(self._waiting)}/{self.size}] {job.title}")
                 return job
         return None
@@ -78,21 +78,21 @@ class _Queue:
             _log.warning(f"{job.title} failed: {reason_for(error)}.")
 
 
-def _keep_busy(crews: list[RankGroup], queue: _Queue) -> None:
+def _run_in_parallel(groups: list[RankGroup], queue: _Queue) -> None:
     running: dict[RankGroup, Job] = {}
     while True:
-        for crew in crews:
-            if crew not in running and (job := queue.take()):
-                crew.start(run_job, job.config, job)
-                running[crew] = job
+        for group in groups:
+            if group not in running and (job := queue.take()):
+                group.start(run_job, job.config, job)
+                running[group] = job
         if not running:
             return
-        wait([connection for crew in running for connection in crew.busy])
-        for crew in list(running):
+        wait([connection for group in running for connection in group.busy])
+        for group in list(running):
             try:
-                crew.collect()
+                group.collect()
             except Exception as error:  # whatever it is, the other trials go on
-                queue.end(running.pop(crew), error)
+                queue.end(running.pop(group), error)
             else:
-                if not crew.busy:
-                    queue.end(running.pop(crew))
+                if not group.busy:
+                    queue.end(running.pop(group))

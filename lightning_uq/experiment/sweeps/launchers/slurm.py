@@ -1,4 +1,4 @@
-"""Jobs on a Slurm cluster: an array of trainings, then one of tests, then the table."""
+"""Runs a sweep on Slurm: an array of trainings, then one of tests, then the table."""
 
 import logging
 import os
@@ -26,9 +26,9 @@ from lightning_uq.runtime.files import read_json, write_json
 from lightning_uq.runtime.progress import progress
 
 # Slurm's default MaxArraySize is 1,001.
-_LARGEST_ARRAY = 1000
-_MOST_TIMEOUTS = 100
-_LONGEST_POLL_SECONDS = 30
+_MAX_ARRAY_SIZE = 1000
+_MAX_TIMEOUTS = 100
+_MAX_POLL_SECONDS = 30
 # Where the cluster is, and the user's defaults, such as SBATCH_ACCOUNT.
 _SITE_VARIABLES = ("SLURM_CONF", "SLURM_ACCOUNT", "SBATCH_")
 
@@ -58,8 +58,8 @@ def launch(plan: Plan) -> Failures | None:
     try:
         for stage, tasks in stages.items():
             executor = _executor(config, folder, stage, after=submitted)
-            for first in range(0, len(tasks), _LARGEST_ARRAY):
-                submitted.append(_submit(executor, tasks[first : first + _LARGEST_ARRAY]))
+            for first in range(0, len(tasks), _MAX_ARRAY_SIZE):
+                submitted.append(_submit(executor, tasks[first : first + _MAX_ARRAY_SIZE]))
         where = "GPUs" if _on_gpus(config) else "CPUs (trainer.accelerator=gpu asks for GPUs)"
         _log.info(f"Submitted Slurm jobs {', '.join(submitted)}, on {where}. Logs: {folder}")
         if not config.slurm.wait:
@@ -69,12 +69,12 @@ def launch(plan: Plan) -> Failures | None:
         if submitted:
             subprocess.run(["scancel", *submitted], check=False)
         raise
-    lost = f"Slurm ended it before it finished. See the logs in {folder}"
-    return {job.folder.name: lost for job in jobs} | _failures(folder)
+    reason = f"Slurm ended it before it finished. See the logs in {folder}"
+    return {job.folder.name: reason for job in jobs} | _failures(folder)
 
 
 class _Task(submitit.helpers.Checkpointable):
-    """On pre-emption or at the time limit, submitit queues it again, and it resumes."""
+    """A function call that submitit requeues on pre-emption or at the time limit."""
 
     def __init__(self, function: Callable[..., None], *arguments: Any) -> None:
         self._function, self._arguments = function, arguments
@@ -91,8 +91,8 @@ def _run(job: Job, folder: Path) -> None:
     try:
         devices.check_machine(job.config)
         # Always in other processes, so that this one is free to answer Slurm's signals.
-        with RankGroup(job.config, {}) as crew:
-            crew.run(run_job, job.config, job)
+        with RankGroup(job.config, {}) as group:
+            group.run(run_job, job.config, job)
     except Exception as error:
         with suppress(OSError):
             write_json(record, reason_for(error))
@@ -136,7 +136,7 @@ def _executor(config: Config, folder: Path, stage: str, after: Sequence[str]) ->
             "srun_args": [f"--cpus-per-task={cores}", "--kill-on-bad-exit"],
             "gres": f"gpu:{count}" if _on_gpus(config) else None,
         }
-    executor = submitit.SlurmExecutor(folder, max_num_timeout=_MOST_TIMEOUTS)
+    executor = submitit.SlurmExecutor(folder, max_num_timeout=_MAX_TIMEOUTS)
     executor.update_parameters(**{k: v for k, v in parameters.items() if v is not None})
     return executor
 
@@ -153,15 +153,15 @@ def _submit(executor: Any, tasks: Sequence[_Task]) -> str:
 
 
 def _wait(submitted: Sequence[str], total: int) -> None:
-    """Ask squeue, which unlike sacct needs no accounting database."""
+    """Wait for the jobs by polling squeue, which unlike sacct needs no accounting database."""
     command = ["squeue", "--noheader", "--array", "--format=%F", f"--user={os.getuid()}"]
     left, pause = total, 1.0
     with progress(label="Slurm", unit="job", total=total) as bar:
         while left:
             time.sleep(pause)
-            pause = min(1.1 * pause, _LONGEST_POLL_SECONDS)
-            answer = subprocess.run(command, capture_output=True, text=True, check=False)
+            pause = min(1.1 * pause, _MAX_POLL_SECONDS)
+            squeue = subprocess.run(command, capture_output=True, text=True, check=False)
             # A busy controller sometimes does not answer.
-            if not answer.returncode:
-                left = sum(job in submitted for job in answer.stdout.split())
+            if not squeue.returncode:
+                left = sum(job in submitted for job in squeue.stdout.split())
                 bar.update(total - left - bar.n)
