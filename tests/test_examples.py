@@ -50,7 +50,7 @@ def test_digits_are_learnt_and_the_closure_survives_a_rotation_that_calibration_
     assert turned["calculated"] == pytest.approx(turned["observed"], abs=0.02)
     assert turned["ace"] > 0.3
     assert scan(run, ["shift.rotation_deg=[90]"])[1]["coverage"] < 0.4
-    with pytest.raises(InputError, match="is for LArTPC events"):
+    with pytest.raises(InputError, match="needs LArTPC events"):
         evaluate(run, ["shift.noise_mev=1"])
 
 
