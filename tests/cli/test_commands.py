@@ -21,7 +21,7 @@ def python(*arguments, **options):
 
 def test_a_sweep_of_the_bundled_sample_prints_its_table_and_no_noise(tmp_path):
     settings = ["method=[deterministic,edl_br]", "seed=0", "trainer.max_epochs=1"]
-    done = python("-m", "lightning_uq.sweep", "mpv", *settings, cwd=tmp_path)
+    done = python("-m", "lightning_uq.sweep", "mpv", *settings, "launch.parallel=1", cwd=tmp_path)
     assert [line.split()[0] for line in done.stdout.splitlines()[3:5]] == [
         "Deterministic",
         "EDL-BR",
@@ -72,10 +72,13 @@ def test_a_mistake_exits_with_2_and_one_line(command, message, tmp_path, monkeyp
     assert [path.name for path in tmp_path.iterdir()] == ["taken"]
 
 
-def test_help_does_not_load_torch():
-    imported = python("-X", "importtime", "-m", "lightning_uq.fit", "--help").stderr
+@pytest.mark.parametrize("module", ["lightning_uq", "lightning_uq.fit"])
+def test_help_waits_for_no_heavy_import(module):
+    done = python("-X", "importtime", "-m", module, "--help")
+    assert "usage: lightning-uq" in done.stdout
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "lightning_uq.cli" in imported
-    assert "torch" not in imported
+    assert not imported & {"torch", "scipy", "h5py", "wandb", "matplotlib"}
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -51,9 +51,9 @@ def test_metrics_follow_from_the_saved_predictions_and_repeat(quick, tmp_path, s
     assert (again.path / "metrics.json").read_bytes() == (first.path / "metrics.json").read_bytes()
 
 
-def test_it_learns_from_pilarnet_m_files(multi_events, tmp_path):
+def test_it_learns_from_pilarnet_m_files(quiet, multi_events, tmp_path):
     path = write_pilarnet_m(tmp_path / "m.h5", multi_events)
-    finished = run(f"data.path={path}", f"output={tmp_path}", "wandb.mode=disabled")
+    finished = run(f"data.path={path}", *quiet)
     assert finished.metrics["accuracy"] > 0.9
     assert finished.metrics["auroc"] > 0.85
 
@@ -86,11 +86,12 @@ def test_an_ensemble_trains_only_what_it_lacks_and_is_their_mean(quick, training
     ],
 )
 def test_a_network_is_reused_only_when_its_weights_would_be_the_same(
-    quick, trainings, change, retrains
+    trained, quick, trainings, change, retrains
 ):
-    run(*quick)
+    trained()
+    trainings.clear()
     run(*quick, change)
-    assert len(trainings) == 1 + retrains
+    assert len(trainings) == (1 if retrains else 0)
 
 
 def test_changed_data_under_the_same_name_is_trained_anew(quick, multi_events, tmp_path, trainings):
@@ -164,7 +165,8 @@ def test_a_diverged_training_leaves_no_result(quick, tmp_path):
 
 def test_the_output_folder_may_lie_among_the_data(quick, multi_events, tmp_path):
     write_events(tmp_path / "mine.h5", multi_events[:30])
-    assert run(*quick, f"data.path={tmp_path}").path == run(*quick, f"data.path={tmp_path}").path
+    settings = [*quick, f"data.path={tmp_path}", "data.cache=null"]
+    assert run(*settings).path == run(*settings).path
 
 
 def test_an_ensemble_of_one_and_an_idle_seed_are_flagged(quick, caplog):

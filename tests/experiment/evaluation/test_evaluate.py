@@ -10,15 +10,16 @@ from tests.factories import write_pilarnet_m
 
 
 @pytest.fixture
-def run(quick):
-    return fit(load_config("mpv", [*quick, "method=mc_dropout", "seed=3"]))
+def run(trained):
+    return trained("method=mc_dropout", "seed=3")
 
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_moved_run_gives_its_own_metrics_and_is_left_as_it_was(run, tmp_path):
+def test_a_moved_run_gives_its_own_metrics_and_is_left_as_it_was(trained, tmp_path):
+    run = trained("method=mc_dropout", "seed=3", "data.cache=null")
     moved = run.path.rename(tmp_path / "moved")
     shutil.rmtree(tmp_path / "out")
     before = contents(tmp_path)

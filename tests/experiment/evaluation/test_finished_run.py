@@ -26,17 +26,18 @@ def built(two_runs, monkeypatch):
     return shards
 
 
-@pytest.mark.parametrize("command", [evaluate, ood, calibrate])
-def test_a_run_is_tested_again_from_the_cache_that_it_named(two_runs, built, command, tmp_path):
+def test_a_run_is_tested_again_from_the_cache_that_it_named(two_runs, built, tmp_path):
     kept = {folder.name for folder in (tmp_path / "shared" / "inputs").iterdir()}
-    command(two_runs[0].path)
     assert kept
-    assert not kept & {inputs for inputs, _ in built}
+    for command in (evaluate, ood, calibrate):
+        command(two_runs[0].path)
+        assert not kept & {inputs for inputs, _ in built}, command
 
 
-@pytest.mark.parametrize("command", [ood, calibrate])
-def test_runs_whose_cache_is_gone_build_their_inputs_once(two_runs, built, command, tmp_path):
+def test_runs_whose_cache_is_gone_build_their_inputs_once(two_runs, built, tmp_path):
     shutil.rmtree(tmp_path / "shared")
-    command(tmp_path / "out")
-    assert len(built) == len(set(built)) > 0
-    assert not (tmp_path / "shared").exists()
+    for command in (ood, calibrate):
+        built.clear()
+        command(tmp_path / "out")
+        assert len(built) == len(set(built)) > 0, command
+        assert not (tmp_path / "shared").exists()

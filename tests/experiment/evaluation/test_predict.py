@@ -6,20 +6,18 @@ import pytest
 from lightning_uq import InputError
 from lightning_uq.cli import main
 from lightning_uq.data import Event, write_events
-from lightning_uq.experiment import evaluate, fit, load_config, predict
+from lightning_uq.experiment import evaluate, predict
 from lightning_uq.scoring import score
 from tests.factories import read_predictions, write_pilarnet_m
 
 
-@pytest.fixture(scope="module")
-def segmenter(small_store, tmp_path_factory):
-    settings = [f"data.path={small_store}", f"output={tmp_path_factory.mktemp('runs')}"]
-    settings += ["wandb.mode=disabled", "trainer.max_epochs=2", "model.depth=2"]
-    return fit(load_config("segmentation", settings))
+@pytest.fixture
+def segmenter(trained):
+    return trained(task="segmentation")
 
 
-def test_an_ensembles_rows_lead_back_to_their_particles(quick, multi_events, tmp_path):
-    run = fit(load_config("mpv", [*quick, "method=naive_ensemble", "ensemble.size=2"]))
+def test_an_ensembles_rows_lead_back_to_their_particles(trained, multi_events, tmp_path):
+    run = trained("method=naive_ensemble", "ensemble.size=2")
     parts = [multi_events[100:103], multi_events[103:105]]
     paths = [tmp_path / "a.h5", tmp_path / "b.h5"]
     for path, events in zip(paths, parts, strict=True):
@@ -85,10 +83,10 @@ def test_a_bad_event_keeps_the_earlier_output(segmenter, multi_events, tmp_path,
     capsys.readouterr()
     assert main([*command, str(tmp_path / "bad.npz"), f"data.num_workers={workers}"]) == 2
     warning, line = capsys.readouterr().err.splitlines()
-    assert "6 events are too few for sets" in warning
+    assert " events are too few for sets" in warning
     assert "bad.npz, entry 0: voxel 0 has energy nan" in line
     assert (tmp_path / "p.h5").read_bytes() == before
-    assert len(list(tmp_path.iterdir())) == 3
+    assert {path.name for path in tmp_path.iterdir()} == {"good.h5", "bad.npz", "p.h5", "out"}
 
 
 def test_no_data_or_run_is_written_over(segmenter, small_store, tmp_path):
@@ -102,8 +100,9 @@ def test_no_data_or_run_is_written_over(segmenter, small_store, tmp_path):
             predict(segmenter, small_store, output)
 
 
-def test_an_output_named_as_another_format_is_flagged(segmenter, small_store, tmp_path, caplog):
-    predict(segmenter, small_store, tmp_path / "answers.h5")
+def test_an_output_named_as_another_format_is_flagged(segmenter, multi_events, tmp_path, caplog):
+    write_events(tmp_path / "a.h5", multi_events[:1])
+    predict(segmenter, tmp_path / "a.h5", tmp_path / "answers.h5")
     assert "will be an HDF5 file" not in caplog.text
-    predict(segmenter, small_store, tmp_path / "answers.CSV")
+    predict(segmenter, tmp_path / "a.h5", tmp_path / "answers.CSV")
     assert "answers.CSV will be an HDF5 file" in caplog.text

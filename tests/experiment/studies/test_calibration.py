@@ -14,15 +14,13 @@ from lightning_uq.report.figures.shifts import curves
 from lightning_uq.results.run_folder import find_runs
 from tests.factories import read_predictions
 
-
-@pytest.fixture
-def settings(quick):
-    return [*quick, "data.calibration_fraction=0.25", "trainer.max_epochs=8", "data.batch_size=8"]
+LONGER = ["data.calibration_fraction=0.25", "trainer.max_epochs=8", "data.batch_size=8"]
 
 
-def test_each_fit_sees_only_its_own_events_and_predict_applies_it(settings, small_store, tmp_path):
-    config = load_config("mpv", settings)
-    run, split = fit(config), build_data(config).split
+def test_each_fit_sees_only_its_own_events_and_predict_applies_it(
+    trained, quick, small_store, tmp_path
+):
+    run, split = trained(*LONGER), build_data(load_config("mpv", [*quick, *LONGER])).split
     assert len(np.unique(np.concatenate(list(vars(split).values())))) == 60
     predict(run, small_store, tmp_path / "all.h5")
     rows = read_predictions(tmp_path / "all.h5")
@@ -46,8 +44,8 @@ def test_each_fit_sees_only_its_own_events_and_predict_applies_it(settings, smal
     assert run.metrics["conformal"]["guaranteed"]
 
 
-def test_predict_and_evaluate_choose_among_the_saved_kinds(settings, small_store, tmp_path):
-    run = fit(load_config("mpv", settings))
+def test_predict_and_evaluate_choose_among_the_saved_kinds(trained, small_store, tmp_path):
+    run = trained(*LONGER)
     kind = ["conformal.score=aps", "conformal.per_class=true"]
     predict(run, small_store, tmp_path / "a.h5", [*kind, "calibration.scaling=vector"])
     with h5py.File(tmp_path / "a.h5") as file:
@@ -63,7 +61,8 @@ def test_predict_and_evaluate_choose_among_the_saved_kinds(settings, small_store
         evaluate(run, ["conformal.level=0.8"])
 
 
-def test_another_level_is_another_run_of_the_same_network(settings, trainings, caplog):
+def test_another_level_is_another_run_of_the_same_network(quick, trainings, caplog):
+    settings = [*quick, *LONGER]
     runs = [fit(load_config("mpv", [*settings, f"conformal.level={x}"])) for x in (0.9, 0.5, 0.99)]
     assert len(trainings) == 1
     sizes = [run.metrics["conformal"]["size"] for run in runs]
@@ -87,9 +86,9 @@ def test_calibrate_takes_new_events_and_refuses_used_ones(quick, multi_events, t
 
 
 def test_new_events_are_remembered_and_a_test_folder_is_left_for_testing(
-    quick, multi_events, tmp_path, caplog
+    trained, multi_events, tmp_path, caplog
 ):
-    run = fit(load_config("mpv", quick))
+    run = trained()
     write_events(tmp_path / "d/val/a.h5", multi_events[60:80])
     write_events(tmp_path / "d/test/b.h5", multi_events[80:90])
     calibrate(run, overrides=["conformal.level=0.7"])
@@ -103,24 +102,19 @@ def test_new_events_are_remembered_and_a_test_folder_is_left_for_testing(
 
 
 @pytest.mark.parametrize("change", ["shift.energy_scale=0.9", "graph.scored=vertex_primaries"])
-def test_other_conditions_carry_no_guarantee(quick, change):
-    assert not evaluate(fit(load_config("mpv", quick)), [change])["conformal"]["guaranteed"]
+def test_other_conditions_carry_no_guarantee(trained, change):
+    assert not evaluate(trained(), [change])["conformal"]["guaranteed"]
 
 
-def test_a_class_that_was_left_out_is_in_no_set(settings, small_store, tmp_path):
-    run = fit(load_config("mpv", [*settings, "data.leave_out=pion"]))
+def test_a_class_that_was_left_out_is_in_no_set(trained, small_store, tmp_path):
+    run = trained(*LONGER, "data.leave_out=pion")
     predict(run, small_store, tmp_path / "a.h5", ["conformal.per_class=true"])
-    assert read_predictions(tmp_path / "a.h5")["prediction_set"].any(axis=0).tolist() == [
-        1,
-        1,
-        1,
-        0,
-        1,
-    ]
+    sets = read_predictions(tmp_path / "a.h5")["prediction_set"]
+    assert sets.any(axis=0).tolist() == [True, True, True, False, True]
 
 
-def test_another_level_outdates_a_scans_coverage_and_is_not_averaged_in(settings, tmp_path):
-    words = [*settings, "method=deterministic", "seed=[0,1]"]
+def test_another_level_outdates_a_scans_coverage_and_is_not_averaged_in(quick, tmp_path):
+    words = [*quick, *LONGER, "method=deterministic", "seed=[0,1]"]
     first = tmp_path / "out" / sweep("mpv", words).rows[0].folders[0]
     scan(first, ["shift.energy_scale=0.9"])
 

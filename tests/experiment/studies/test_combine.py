@@ -57,8 +57,8 @@ def test_array_runs_that_leave_out_other_classes_do_not_go_together(examples):
         combine(runs)
 
 
-def test_one_seed_of_each_cannot_tell_the_two_apart(quick, caplog):
-    runs = [fit(load_config("mpv", [*quick, f"model.rounds={n}"])) for n in (1, 2)]
+def test_one_seed_of_each_cannot_tell_the_two_apart(trained, caplog):
+    runs = [trained(), trained("model.rounds=1")]
     assert combine(runs).metrics["structure"]["architecture_share"] is None
     assert "cannot be told apart" in caplog.text
 
@@ -71,6 +71,7 @@ def test_one_seed_of_each_cannot_tell_the_two_apart(quick, caplog):
         ("seed=0", "have 1"),
     ],
 )
-def test_runs_that_do_not_go_together_are_refused(quick, other, words):
+def test_runs_that_do_not_go_together_are_refused(trained, other, words):
+    runs = [trained(), trained(other)]
     with pytest.raises(InputError, match=words):
-        combine([fit(load_config("mpv", quick)), fit(load_config("mpv", [*quick, other]))])
+        combine(runs)

@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from lightning_uq import InputError
 from lightning_uq.cli import main
-from lightning_uq.data import sample_path, write_events
+from lightning_uq.data import write_events
 from lightning_uq.experiment import duq, fit, load_config, predict
 from lightning_uq.experiment.config.builders import build_data, module_class
 from lightning_uq.strategies import STRATEGIES
@@ -16,13 +16,13 @@ from lightning_uq.strategies.mc_dropout import dropout_on
 from lightning_uq.tasks import TASKS
 from tests.factories import read_predictions
 
-PASSES = ["duq.passes=40", "launch.threads=1"]
+PASSES = ["duq.passes=40"]
 FEW = [*PASSES, "duq.signal=proton"]
 
 
 @pytest.fixture
-def run(quick):
-    return fit(load_config("mpv", [*quick, "data.val_fraction=0.2", "trainer.max_epochs=6"]))
+def run(trained):
+    return trained("data.val_fraction=0.2", "trainer.max_epochs=6")
 
 
 def item_rows(run):
@@ -56,13 +56,15 @@ def test_the_json_agrees_with_the_items_and_those_with_the_runs_own(run, capsys)
     assert duq(run, FEW) == result
 
 
-def test_cuts_come_from_the_validation_events_whatever_is_tested(run):
+def test_cuts_come_from_the_validation_events_whatever_is_tested(run, multi_events, tmp_path):
     def cuts(*more):
         return [point["cut"] for point in duq(run, [*FEW, *more])["working_points"]]
 
-    assert len(cuts()) == 4
-    assert cuts() == cuts("shift.energy_scale=0.5")
-    assert cuts() == cuts(f"data.path={sample_path('multi')}")
+    own = cuts()
+    assert len(own) == 4
+    assert cuts("shift.energy_scale=0.5") == own
+    write_events(tmp_path / "other.h5", multi_events[60:90])
+    assert cuts(f"data.path={tmp_path / 'other.h5'}") == own
 
 
 def test_too_few_signal_items_give_no_working_point(run, caplog):
@@ -87,16 +89,9 @@ def test_passes_in_a_batch_are_distributed_as_passes_one_by_one(quick, architect
 
 
 @pytest.mark.parametrize("method", ["mc_dropout", "variational"])
-def test_voxels_are_a_stated_subset(quick, method):
-    small = [each for each in quick if "_width" not in each]
-    small += ["model.filters=4", "model.depth=2", "trainer.max_steps=2", "data.batch_size=2"]
-    run = fit(
-        load_config(
-            "segmentation",
-            [*small, f"method={method}", "mc_dropout.passes=2", "variational.passes=2"],
-        )
-    )
-    result = duq(run, ["duq.passes=5", "duq.items=300", "duq.events=3", "launch.threads=1"])
+def test_voxels_are_a_stated_subset(trained, method):
+    run = trained(f"method={method}", "data.test_fraction=0.4", task="segmentation")
+    result = duq(run, ["duq.passes=5", "duq.items=300", "duq.events=3"])
     assert result["subset"].startswith(f"300 of the {run.metrics['items']:,} test items")
     items, own = item_rows(run), read_predictions(run.path / "predictions.h5")
     assert len(set(items["event"])) == 3
@@ -127,28 +122,31 @@ def test_the_studies_train_only_what_they_lack(run, trainings):
 
 
 @pytest.mark.parametrize(
-    ("trained", "asked", "words"),
+    ("settings", "asked", "words"),
     [
-        ("method=edl_br", "duq.passes=5", "Give a run of one of"),
-        ("model.dropout=0", "duq.passes=5", "model.dropout=0"),
-        ("seed=0", "duq.signal=electon", "Did you mean 'electron'"),
-        ("seed=0", "duq.fractions=[0.5,0.5]", "duq.fractions: .* 4 numbers"),
-        ("seed=0", "duq.rates=[0.1]", "is for --study dropout"),
-        ("seed=0", "duq.efficiencies=[77]", "between 0 and 1"),
+        (["method=edl_mll"], "duq.passes=5", "Give a run of one of"),
+        (["model.dropout=0"], "duq.passes=5", "model.dropout=0"),
+        ([], "duq.signal=electon", "Did you mean 'electron'"),
+        ([], "duq.fractions=[0.5,0.5]", "duq.fractions: .* 4 numbers"),
+        ([], "duq.rates=[0.1]", "is for --study dropout"),
+        ([], "duq.efficiencies=[77]", "between 0 and 1"),
     ],
 )
-def test_what_cannot_be_sampled_is_refused(quick, trained, asked, words):
+def test_what_cannot_be_sampled_is_refused(trained, settings, asked, words):
+    run = trained(*settings)
     with pytest.raises(InputError, match=words):
-        duq(fit(load_config("mpv", [*quick, trained])), [asked])
+        duq(run, [asked])
 
 
-def test_predict_gives_the_label_free_significance(run, quick, small_store, tmp_path):
-    sampling = fit(load_config("mpv", [*quick, "method=mc_dropout", "mc_dropout.passes=100"]))
-    predict(sampling, small_store, tmp_path / "a.h5", ["launch.threads=1"])
+def test_predict_gives_the_label_free_significance(run, trained, multi_events, tmp_path):
+    events = tmp_path / "events.h5"
+    write_events(events, multi_events[:20])
+    sampling = trained("method=mc_dropout", "seed=3")
+    predict(sampling, events, tmp_path / "a.h5", ["mc_dropout.passes=100"])
     rows = read_predictions(tmp_path / "a.h5")
     first, second = np.sort(rows["probs"])[:, :-3:-1].T
     assert np.corrcoef(rows["significance"].argsort().argsort(), first - second)[0, 1] > 0.7
-    predict(run, small_store, tmp_path / "b.h5")
+    predict(run, events, tmp_path / "b.h5")
     assert "significance" not in read_predictions(tmp_path / "b.h5")
 
 

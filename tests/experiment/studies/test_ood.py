@@ -20,8 +20,8 @@ def auroc(known, unknown):
     return roc_auc_score([0] * len(known) + [1] * len(unknown), np.r_[known, unknown])
 
 
-def test_only_the_unknown_primaries_of_a_set_count(quick, multi_events, tmp_path):
-    run, events = fit(load_config("mpv", [*quick, "method=edl_mll"])), multi_events[60:100]
+def test_only_the_unknown_primaries_of_a_set_count(trained, multi_events, tmp_path):
+    run, events = trained("method=edl_mll"), multi_events[60:100]
     write_events(tmp_path / "odd.h5", map(without_pions, events))
     found = evaluate(run, [f"ood.path={tmp_path / 'odd.h5'}"])["ood"]
     predict(run, tmp_path / "odd.h5", tmp_path / "odd_rows.h5")
@@ -40,29 +40,28 @@ def test_only_the_unknown_primaries_of_a_set_count(quick, multi_events, tmp_path
     assert everything["unknown_items"] == is_odd.sum() + (odd["label"] >= 0).sum()
 
 
-def test_a_class_left_out_is_never_trained_on_and_is_the_unknown_set(quick, multi_events, tmp_path):
+def test_a_class_left_out_is_never_trained_on_and_is_the_unknown_set(
+    trained, quick, multi_events, tmp_path
+):
     write_events(tmp_path / "same.h5", map(without_pions, multi_events[:60]))
-    run = fit(load_config("mpv", [*quick, "data.leave_out=Pion"]))
+    run = trained("data.leave_out=Pion")
     same = fit(load_config("mpv", [*quick, f"data.path={tmp_path / 'same.h5'}"]))
     assert run.metrics | {"conformal": None} == same.metrics | {"conformal": None}
-    whole = read_predictions(fit(load_config("mpv", quick)).path / "predictions.h5")
+    whole = read_predictions(trained().path / "predictions.h5")
     (row,) = ood(run)
     assert (row["set"], row["unknown_items"]) == ("left-out pion", (whole["label"] == 3).sum())
     assert row["auroc_epistemic"] is row["auroc_vacuity"] is None
     assert evaluate(run)["ood"].items() <= row.items()
 
 
-def test_images_without_labels_are_all_unknown(quick, tmp_path):
+def test_images_without_labels_are_all_unknown(quick_cnn, tmp_path):
     events = open_events(sample_path("single"))[:40]
     write_events(tmp_path / "known.h5", events[:30])
     write_events(
         tmp_path / "bare.h5",
         [Event(coords=e.coords, energy=e.energy, grid=e.grid) for e in events[30:]],
     )
-    small = [each for each in quick if "_width" not in each]
-    run = fit(
-        load_config("single", [*small, f"data.path={tmp_path / 'known.h5'}", "model.filters=4"])
-    )
+    run = fit(load_config("single", [*quick_cnn, f"data.path={tmp_path / 'known.h5'}"]))
     (row,) = ood(run, [tmp_path / "bare.h5"])
     assert (row["unknown_items"], row["which"]) == (10, "all its items")
     with pytest.raises(InputError, match="no OOD items to detect"):
@@ -82,8 +81,8 @@ def test_mistakes_are_refused(quick, word, message):
         fit(load_config("mpv", [*quick, word]))
 
 
-def test_a_named_set_is_the_same_whatever_was_left_out(quick, multi_events, tmp_path):
+def test_a_named_set_is_the_same_whatever_was_left_out(trained, multi_events, tmp_path):
     write_events(tmp_path / "odd.h5", map(without_pions, multi_events[60:80]))
-    runs = [fit(load_config("mpv", [*quick, *more])) for more in ([], ["data.leave_out=muon"])]
+    runs = [trained(), trained("data.leave_out=muon")]
     first, second = (ood(run, [tmp_path / "odd.h5"])[-1]["unknown_items"] for run in runs)
     assert first == second

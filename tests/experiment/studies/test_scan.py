@@ -26,9 +26,8 @@ def test_a_shift_is_the_same_as_testing_on_shifted_events(quick, multi_events, t
 
 
 def test_a_scan_is_exact_at_no_strength_and_resumes(quick, tmp_path, monkeypatch):
-    table = sweep(
-        "mpv", [*quick, "method=[mc_dropout,edl_br]", "seed=[0,1]", "mc_dropout.passes=3"]
-    )
+    settings = ["method=[mc_dropout,edl_br]", "seed=[0,1]", "mc_dropout.passes=3"]
+    table = sweep("mpv", [*quick, *settings, "data.cache=null"])
     words = ["shift.lifetime_ms=[1,4]", "shift.energy_scale=0.7"]
     rows = scan(tmp_path / "out", words)
     assert [row["strength"] for row in rows] == [0, 0.25, 1] * 2 + [0.7, 1] * 2
@@ -55,6 +54,7 @@ def test_a_scan_is_exact_at_no_strength_and_resumes(quick, tmp_path, monkeypatch
         ("seed=1", "not a test"),
     ],
 )
-def test_a_mistyped_scan_is_refused(quick, word, message):
+def test_a_mistyped_scan_is_refused(trained, word, message):
+    run = trained()
     with pytest.raises(InputError, match=message):
-        scan(fit(load_config("mpv", quick)), [word])
+        scan(run, [word])

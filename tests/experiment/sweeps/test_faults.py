@@ -10,7 +10,6 @@ import psutil
 import pytest
 import torch
 
-from lightning_uq.data import write_events
 from lightning_uq.experiment import SweepError, dry_run, evaluate, fit, load_config, sweep
 from lightning_uq.experiment.tracking import tracker
 from lightning_uq.experiment.training import networks
@@ -64,10 +63,8 @@ def test_a_resumed_training_equals_an_unbroken_one(quick, tmp_path, monkeypatch,
     assert not list(tmp_path.glob("out/**/.partial-*"))
 
 
-def test_muon_resumes_with_its_momentum(quick, tmp_path, monkeypatch, multi_events):
-    write_events(tmp_path / "few.h5", multi_events[:10])
-    settings = [each for each in quick if not each.startswith("model.")]
-    settings += [f"data.path={tmp_path / 'few.h5'}", "model.depth=2", "model.filters=2"]
+def test_muon_resumes_with_its_momentum(quick_cnn, tmp_path, monkeypatch):
+    settings = [*quick_cnn, "trainer.max_epochs=2"]
     whole = fit(load_config("segmentation", [*settings, f"output={tmp_path / 'whole'}"]))
     config = load_config("segmentation", settings)
     interrupted(config, monkeypatch, after=1)
@@ -128,6 +125,7 @@ def test_a_dry_run_lists_the_work_and_does_none(quick, tmp_path, trainings):
 
 
 def test_a_moved_sweep_is_still_whole(quick, tmp_path, trainings):
+    quick = [*quick, "data.cache=null"]
     before = sweep("mpv", [*quick, *PAIR])
     shutil.move(tmp_path / "out", tmp_path / "moved")
     after = sweep("mpv", [*quick, *PAIR, f"output={tmp_path / 'moved'}"])
@@ -177,6 +175,7 @@ def test_a_killed_rank_and_a_nan_loss_fail_only_their_own_trials(quick, tmp_path
 
 @pytest.mark.slow
 def test_two_sweeps_on_one_folder_train_each_network_once(quick):
+    quick = [*quick, "data.cache=null"]
     words = ["sweep", "mpv", *quick, "method=[naive_ensemble,mc_dropout]", "trainer.max_epochs=9"]
     with started(*words) as first, started(*words) as second:
         outputs = [output_of(first), output_of(second)]
