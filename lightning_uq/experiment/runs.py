@@ -13,8 +13,7 @@ from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.loader import load_config
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.results.run_folder import CALIBRATION, read_record
-from lightning_uq.runtime.files import read_json
+from lightning_uq.results.run_folder import RunResults
 from lightning_uq.runtime.tensor_files import load_tensors
 
 Weights = Sequence[dict[str, Tensor]]
@@ -22,7 +21,7 @@ Weights = Sequence[dict[str, Tensor]]
 
 @dataclass(frozen=True)
 class Mixture:
-    """For each member, its settings, its weights and the number of its architecture."""
+    """An ensemble of unlike networks: each member's settings, weights and architecture index."""
 
     configs: Sequence[Config]
     weights: Weights
@@ -49,44 +48,48 @@ class Run:
             inside = sorted(self.path.glob("*/run.json")) or sorted(self.path.glob("*/*/run.json"))
             hint = f", such as {inside[0].parent}" if inside else ""
             raise InputError(f"{path} is not a run. Give a folder that holds a run.json{hint}.")
-        self._record = read_record(self.path)
-        self.metrics: dict[str, Any] = read_json(self.path / "metrics.json")
+        self._results = RunResults.load(self.path)
+        self.metrics: dict[str, Any] = self._results.metrics
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
 
+def results_of(run: Run) -> RunResults:
+    return run._results
+
+
 def record_of(run: Run) -> dict[str, Any]:
-    return run._record
+    return run._results.record
 
 
 def home_of(run: Run) -> Path:
-    """The output folder that it lies in, or its own once it has been moved."""
+    """The output folder that holds the run, or the run's own folder if it has been moved."""
     parent = run.path.resolve().parent
     return parent if (parent / "networks").is_dir() else run.path
 
 
 def data_record(run: Run) -> dict[str, Any]:
-    return run._record["data"]
+    return record_of(run)["data"]
 
 
 def load_members(run: Run) -> list[dict[str, Tensor]]:
-    members = range(len(run._record["networks"]))
+    members = range(len(record_of(run)["networks"]))
     return [load_tensors(run.path / "members" / str(member) / "weights.pt") for member in members]
 
 
 def load_model(run: Run) -> Model:
     weights = load_members(run)
-    if "architectures" not in run._record:
+    if "architectures" not in record_of(run):
         return weights
     files = (run.path / "members" / str(member) / "config.yaml" for member in range(len(weights)))
-    return Mixture(list(map(load_config, files)), weights, run._record["architectures"])
+    return Mixture(list(map(load_config, files)), weights, record_of(run)["architectures"])
 
 
 def load_calibration(run: Run) -> Calibration | None:
     """A run of format 1 has none until `calibrate` gives it one."""
-    path = run.path / CALIBRATION
-    return Calibration.from_record(read_json(path)["fit"]) if path.exists() else None
+    saved = run._results.calibration()
+    return Calibration.from_record(saved["fit"]) if saved else None
 
 
 def load_seen_event_hashes(run: Run) -> np.ndarray:

@@ -8,6 +8,7 @@ from torch import Tensor
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.base import ProbabilityMetric, ScoredItems
 from lightning_uq.metrics.functional import (
+    BINS,
     adaptive_calibration_error,
     calibration_error,
     equal_width_bin,
@@ -38,7 +39,9 @@ class AdaptiveCalibrationError(RankMetric):
 
     higher_is_better = False
 
-    def __init__(self, num_classes: int, bins: int = 15, mode: str = "max", **kwargs: Any) -> None:
+    def __init__(
+        self, num_classes: int, bins: int = BINS, mode: str = "max", **kwargs: Any
+    ) -> None:
         if mode not in ("max", "marginal"):
             raise InputError(f"mode must be 'max' or 'marginal', not {mode!r}")
         super().__init__(num_classes, curves=1 if mode == "max" else max(num_classes, 1), **kwargs)
@@ -76,7 +79,7 @@ class ExpectedCalibrationError(ProbabilityMetric):
     hits: Tensor
     sums: Tensor
 
-    def __init__(self, num_classes: int, bins: int = 15, **kwargs: Any) -> None:
+    def __init__(self, num_classes: int, bins: int = BINS, **kwargs: Any) -> None:
         super().__init__(num_classes, **kwargs)
         self.bins = _checked(bins)
         self._add_sum("counts", bins, dtype=torch.int64)

@@ -17,14 +17,13 @@ METRIC_KEYS = ("accuracy", "auroc", "w1", "ace", "ace_marginal", "ece", "nll", "
 _FEW_ROWS = 2**13
 
 
-def standard_metrics(num_classes: int, bins: int = 15, **kwargs: Any) -> MetricCollection:
-    """All the metrics of `metrics.json`, under its keys. `kwargs` go to torchmetrics."""
-    return _collection(num_classes, bins, None, **kwargs)
-
-
-def _collection(
-    num_classes: int, bins: int, max_items: int | None, **kwargs: Any
+def standard_metrics(
+    num_classes: int, bins: int = BINS, *, max_items: int | None = None, **kwargs: Any
 ) -> MetricCollection:
+    """All the metrics of `metrics.json`, under its keys. `kwargs` go to torchmetrics.
+
+    A caller who will add at most `max_items` items can say so, to get smaller states.
+    """
     ranked = kwargs | {"max_items": max_items}
     return MetricCollection(
         {
@@ -74,7 +73,7 @@ class StandardMetrics:
 
     def _new_metrics(self, max_items: int | None) -> MetricCollection:
         # One rank sees all the rows, so there is nothing to wait for from the others.
-        metrics = _collection(len(self._classes), BINS, max_items, sync_on_compute=False)
+        metrics = standard_metrics(len(self._classes), max_items=max_items, sync_on_compute=False)
         if self._each_class:
             metrics.add_metrics({"classes": ClassScores(self._classes, sync_on_compute=False)})
         return metrics

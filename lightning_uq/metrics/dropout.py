@@ -57,7 +57,7 @@ class Significance:
 
 
 def interval(values: Any, centre: str = "median") -> Interval:
-    """Of values `[passes, …]`. The `mode` is the half-sample mode, which needs no bins.
+    """The centre and 68% interval of values `[passes, …]`. `mode` is the half-sample mode.
 
     Example:
         >>> found = interval(np.arange(101.0))
@@ -93,7 +93,7 @@ def significance(samples: Any, label: Any = None, centre: str = "median") -> Sig
         (1.381, 0.667)
     """
     samples = as_samples(samples)
-    label = samples.mean(axis=0).argmax(axis=1) if label is None else np.asarray(_host(label))
+    label = samples.mean(axis=0).argmax(axis=1) if label is None else np.asarray(_on_cpu(label))
     if label.shape != samples.shape[1:2] or not np.isin(label, range(samples.shape[2])).all():
         raise InputError(
             f"label must be {samples.shape[1]} classes from 0 to {samples.shape[2] - 1}. "
@@ -115,13 +115,13 @@ def significance(samples: Any, label: Any = None, centre: str = "median") -> Sig
 
 
 def in_widths(gap: np.ndarray, width: np.ndarray) -> np.ndarray:
-    """Any gap is infinitely many widths of 0, and no gap is none."""
+    """gap / width, where 0 / 0 is 0 and any other gap over a width of 0 is infinite."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return np.where(gap == 0, 0, gap / width)
 
 
 def as_array(values: Any) -> np.ndarray:
-    return np.asarray(_host(values), np.float64)
+    return np.asarray(_on_cpu(values), np.float64)
 
 
 def as_samples(samples: Any) -> np.ndarray:
@@ -134,7 +134,7 @@ def as_samples(samples: Any) -> np.ndarray:
     return samples
 
 
-def _host(values: Any) -> Any:
+def _on_cpu(values: Any) -> Any:
     return values.detach().cpu().double() if isinstance(values, torch.Tensor) else values
 
 

@@ -71,7 +71,7 @@ def cut_significance(scores: Any, cut: float, centre: str = "median") -> Signifi
 
 
 def binomial_error(share: Any, items: Any) -> Any:
-    """By Laplace's rule, which also gives a share of 0 or 1 an error."""
+    """The error of a share by Laplace's rule of succession. It is not 0 at a share of 0 or 1."""
     return np.sqrt((share * items + 1) * ((1 - share) * items + 1) / (items + 2) ** 3)
 
 
@@ -79,8 +79,8 @@ class EfficiencyBands:
     """The share of items above a cut, in bins of any variable. Items may come in several parts.
 
     Args:
-        cut: On the score.
-        edges: Of the bins. Each holds its lower edge, and items outside all are left out.
+        cut: The score that an item must exceed.
+        edges: The bin edges. A bin includes its lower edge. Items outside all bins are left out.
         centre: `median`, `mean` or `mode`.
     """
 

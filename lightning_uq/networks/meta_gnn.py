@@ -16,7 +16,7 @@ class MetaGNN(nn.Module):
         super().__init__()
         hidden = config.node_width, config.edge_width
         widths = [(node_inputs, edge_inputs)] + [hidden] * config.rounds
-        self.rounds = nn.ModuleList(_Round(*before, config) for before in widths[:-1])
+        self.rounds = nn.ModuleList(_MetaRound(*before, config) for before in widths[:-1])
         self.head = nn.Sequential(PassDropout(config.dropout), nn.Linear(widths[-1][0], classes))
 
     def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ class MetaGNN(nn.Module):
         return nodes
 
 
-class _Round(nn.Module):
+class _MetaRound(nn.Module):
     def __init__(self, node_inputs: int, edge_inputs: int, config: GNNConfig) -> None:
         super().__init__()
         self.norm = Norm(node_inputs)

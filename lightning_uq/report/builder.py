@@ -1,4 +1,4 @@
-"""From saved results to `report.html`, and the folder of its tables and figures."""
+"""Writes `report.html`, and the folder of its tables and figures, from saved results."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from lightning_uq.report.page import Section, render
 from lightning_uq.report.tables.calibration import calibration_tables
 from lightning_uq.report.tables.metrics import further_tables, main_table
 from lightning_uq.report.tables.report_table import ReportTable
-from lightning_uq.report.tables.results_table import table_of
+from lightning_uq.report.tables.results_table import results_table
 from lightning_uq.report.tables.studies import study_tables
 from lightning_uq.report.tables.usage import usage_tables
 from lightning_uq.results.curves import TARGET_ACCURACY
@@ -57,7 +57,7 @@ def report(folder: str | os.PathLike[str], *, target_accuracy: float = TARGET_AC
     comparisons = compare(found.runs)
     # A sweep's own table stays as the sweep wrote it.
     if comparisons and not all((folder / name).exists() for name in (MANIFEST, "results.csv")):
-        table_of(comparisons, folder / "results.csv").save()
+        results_table(comparisons, folder).save()
     return write_report(folder, comparisons, found.missing, target_accuracy=target_accuracy)
 
 
@@ -92,7 +92,7 @@ def write_report(
             *notes,
             f"Of the {len(sections)} comparisons here, {len(drawn)} have figures and "
             f"{min(len(sections), _MOST_SHOWN)} are on this page. The tables of all are in the "
-            f"folder {_FILES}. For another's figures, sweep it alone, which trains nothing.",
+            f"folder {_FILES}. To draw another, sweep it alone, which trains nothing.",
         ]
     _replace_files(folder / _FILES, dict(_files(sections)))
     write_text(folder / PAGE, render(sections[:_MOST_SHOWN], missing, notes))
@@ -109,23 +109,29 @@ def _slugs(comparisons: Sequence[Comparison]) -> Iterator[str]:
 
 def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
     if sections:
-        yield from _forms("table1", [(each.tables[0], each.comparison.title) for each in sections])
+        yield from _table_files(
+            "table1", [(each.tables[0], each.comparison.title) for each in sections]
+        )
     for section in sections:
         for table in section.tables:
-            yield from _forms(f"{section.slug}/{table.name}", [(table, section.comparison.title)])
+            yield from _table_files(
+                f"{section.slug}/{table.name}", [(table, section.comparison.title)]
+            )
         for figure in section.figures:
             for suffix, content in figure.files.items():
                 yield f"{section.slug}/{figure.name}.{suffix}", content
 
 
-def _forms(name: str, tables: Sequence[tuple[ReportTable, str]]) -> Iterator[tuple[str, bytes]]:
+def _table_files(
+    name: str, tables: Sequence[tuple[ReportTable, str]]
+) -> Iterator[tuple[str, bytes]]:
     yield f"{name}.md", "\n".join(table.markdown(subject) for table, subject in tables).encode()
     yield f"{name}.tex", "\n".join(table.latex(subject) for table, subject in tables).encode()
     yield f"{name}.csv", as_csv(record for table, _ in tables for record in table.records).encode()
 
 
 def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
-    """An earlier report's files go, so that none is taken for current. A user's own stay."""
+    """Write the files, and delete stale ones from an earlier report. A user's own files stay."""
     earlier = read_json(folder / _WRITTEN) if (folder / _WRITTEN).exists() else []
     write_json(folder / _WRITTEN, sorted({*earlier, *files}))
     for name, content in files.items():

@@ -1,4 +1,4 @@
-"""Runs, sorted into what may be averaged and what may be compared."""
+"""Groups runs: seeds are averaged in an `Entry`, and entries compete in a `Comparison`."""
 
 import json
 from collections import Counter
@@ -18,16 +18,28 @@ _HASHED = ("fingerprint", "split", "inputs")
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """Runs that differ only in their seed. Several entries of one method differ in `settings`."""
+    """Runs that differ only in their seed.
+
+    Attributes:
+        variant: Its index among the entries of the same method, which differ in `settings`.
+        failed: With `is_ensemble`, known only to a sweep: how many more runs it had planned.
+    """
 
     method: str
     title: str
     runs: Sequence[RunResults]
     variant: int = 0
     settings: Mapping[str, str] = field(default_factory=dict)
+    failed: int = 0
+    is_ensemble: bool = False
+
+    @property
+    def names(self) -> dict[str, Any]:
+        """The columns that identify it in a CSV file."""
+        return {"method": self.method, "title": self.title}
 
     def stack(self, *keys: str) -> np.ndarray:
-        """`[runs, …]`, from what each summary has under these keys. Undefined is NaN."""
+        """The value under these nested keys in each run's summary, as `[runs, …]`."""
         found: list[Any] = [run.summary for run in self.runs]
         for key in keys:
             found = [each[key] for each in found]
@@ -40,14 +52,11 @@ class Entry:
         return np.array([run.metrics[metric] for run in self.runs], float)
 
     def study(self, name: str) -> dict[str, Any] | None:
-        """That of the first run that has one, with the folder's name as `run`."""
+        """The first study of this name among the runs, with its run's folder name as `run`."""
         for run in self.runs:
             if run.folder and (found := run.study(name)):
                 return found | {"run": run.folder.name}
         return None
-
-    def studies(self, name: str) -> list[dict[str, Any]]:
-        return [found for run in self.runs if (found := run.study(name))]
 
     def has(self, key: str) -> bool:
         return all(run.summary.get(key) for run in self.runs)
@@ -84,7 +93,7 @@ class Comparison:
 
 
 def compare(runs: Iterable[RunResults]) -> list[Comparison]:
-    """The first comparison of each task comes before the second of any."""
+    """Group runs into comparisons, with the first of each task before the second of any."""
     groups = _grouped(runs, lambda run: run.record["shared_settings"])
     ranked = []
     for alike in _grouped(groups, lambda group: group[0].metrics["task"]):
@@ -105,14 +114,15 @@ def _entries(runs: Sequence[RunResults]) -> list[Entry]:
         repeats = Counter(map(str, labels))
         for variant, (kind, label) in enumerate(zip(kinds, labels, strict=True)):
             words = [f"{key}={value}" for key, value in label.items()]
-            words += [f"set {variant + 1}"] * (repeats[str(label)] > 1)
-            title = kind[0].record["title"] + f" ({', '.join(words)})" * bool(words)
+            if repeats[str(label)] > 1:
+                words.append(f"set {variant + 1}")
+            title = kind[0].record["title"] + (f" ({', '.join(words)})" if words else "")
             entries.append(Entry(kind[0].metrics["method"], title, kind, variant, label))
     return entries
 
 
 def _independent(runs: Sequence[RunResults]) -> list[list[RunResults]]:
-    """A copy of a run counts once, and ensembles that share a member are not averaged."""
+    """Split runs into sets that share no network. A copy of a run counts once."""
     parts: list[list[RunResults]] = []
     for run, *_ in _grouped(runs, lambda run: run.record["networks"]):
         own = set(run.record["networks"])

@@ -1,4 +1,4 @@
-"""A comparison's figures, as the files that a paper needs."""
+"""Draws the figures of each comparison, as PNG, PDF and CSV files."""
 
 import io
 import warnings
@@ -15,8 +15,8 @@ _DPI = 200
 
 
 @dataclass(frozen=True)
-class Drawn:
-    """`files` has the content by suffix."""
+class RenderedFigure:
+    """A finished figure. `files` maps each suffix to the file's content."""
 
     name: str
     title: str
@@ -24,20 +24,20 @@ class Drawn:
     files: dict[str, bytes]
 
 
-def draw(comparisons: Sequence[Comparison]) -> Iterator[list[Drawn]]:
+def draw(comparisons: Sequence[Comparison]) -> Iterator[list[RenderedFigure]]:
     """The figures of each comparison."""
     # Imported here, since most commands that load this package draw nothing.
     from lightning_uq.report.figures import FIGURES
 
     jobs = [(each, figure) for each in comparisons for figure in range(len(FIGURES))]
-    done = list(
-        progress(map_on_cores(_draw, jobs), label="drawing", unit="figure", total=len(jobs))
-    )
+    # A worker process takes about as long to start as one comparison takes to draw.
+    results = map_on_cores(_draw, jobs, workers=1 if len(comparisons) == 1 else None)
+    done = list(progress(results, label="drawing", unit="figure", total=len(jobs)))
     for first in range(0, len(jobs), len(FIGURES)):
         yield [each for part in done[first : first + len(FIGURES)] for each in part]
 
 
-def _draw(job: tuple[Comparison, int]) -> list[Drawn]:
+def _draw(job: tuple[Comparison, int]) -> list[RenderedFigure]:
     from matplotlib import style
 
     from lightning_uq.report.figures import FIGURES
@@ -50,7 +50,7 @@ def _draw(job: tuple[Comparison, int]) -> list[Drawn]:
         return [_saved(plot) for plot in (made if isinstance(made, Iterator) else [made]) if plot]
 
 
-def _saved(plot: Any) -> Drawn:
+def _saved(plot: Any) -> RenderedFigure:
     files = {"csv": as_csv(plot.records).encode()}
     # With a layout engine attached, each savefig would lay the figure out and draw it twice.
     plot.figure.set_dpi(_DPI)
@@ -60,4 +60,4 @@ def _saved(plot: Any) -> Drawn:
         content = io.BytesIO()
         plot.figure.savefig(content, format=suffix, dpi=_DPI, metadata=metadata)
         files[suffix] = content.getvalue()
-    return Drawn(plot.name, plot.title, plot.caption, files)
+    return RenderedFigure(plot.name, plot.title, plot.caption, files)

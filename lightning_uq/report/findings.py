@@ -1,10 +1,10 @@
-"""What was run, and what its table supports, in a few lines."""
+"""The sentences at the top of the report: what was run, and which differences are clear."""
 
 from collections.abc import Iterator, Sequence
 
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.intervals import FEWEST_EVENTS, difference, leader, rivals
-from lightning_uq.report.quantities import QUANTITIES
+from lightning_uq.report.quantities import QUANTITIES, counted
 from lightning_uq.report.tables.calibration import scaling_against_ensemble
 
 _BEST = {"accuracy": "highest accuracy", "auroc": "highest AUROC", "ace": "lowest ACE"}
@@ -14,7 +14,9 @@ def findings(comparison: Comparison) -> Iterator[str]:
     entries, first = comparison.entries, comparison.first
     runs = sum(len(entry.runs) for entry in entries)
     what = (
-        f"{_count(len(entries), 'method')} in {_count(runs, 'run')}" if first.record else "A model"
+        f"{counted(len(entries), 'method')} in {counted(runs, 'run')}"
+        if first.record
+        else "A model"
     )
     yield f"{what}, tested on {first.metrics['items']:,} items of {comparison.data}."
     if first.summary["independent_groups"] < FEWEST_EVENTS:
@@ -52,10 +54,6 @@ def _against(baseline: Entry, entries: Sequence[Entry]) -> Iterator[str]:
         gaps = {entry: difference(entry, baseline, "ace") for entry in entries}
         if clear := [entry for entry, gap in gaps.items() if gap.is_clear and sign * gap.value > 0]:
             yield f"Clearly {word} calibrated than the deterministic network: {_listed(clear)}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _listed(entries: Sequence[Entry], conjunction: str = "and") -> str:

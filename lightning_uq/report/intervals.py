@@ -36,7 +36,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Difference(Estimate):
-    """`error` joins the resampled error with that of the two means over seeds."""
+    """One entry minus another. `error` adds the resampling and seed errors in quadrature."""
 
     error: float = math.nan
 
@@ -47,7 +47,7 @@ class Difference(Estimate):
 
 def estimate(entry: Entry, metric: str) -> Estimate:
     values = entry.values(metric)
-    below, above = _reach(_deviations(entry, metric))
+    below, above = _interval_offsets(_deviations(entry, metric))
     highest = 1 if quantity(metric).unit != "nats" and metric != "brier" else math.inf
     low, high = np.clip(values.mean() + np.array([below, above]), 0, highest)
     spread = values.std(ddof=1) if len(values) > 1 else math.nan
@@ -55,10 +55,10 @@ def estimate(entry: Entry, metric: str) -> Estimate:
 
 
 def difference(entry: Entry, other: Entry, metric: str) -> Difference:
-    """On the same resamples, so that what the two have in common cancels."""
-    value = float(entry.values(metric).mean() - other.values(metric).mean())
-    below, above = _reach(_deviations(entry, metric) - _deviations(other, metric))
+    """`entry` minus `other`, on the same resamples, so that their shared noise cancels."""
     ours, theirs = entry.values(metric), other.values(metric)
+    value = float(ours.mean() - theirs.mean())
+    below, above = _interval_offsets(_deviations(entry, metric) - _deviations(other, metric))
     is_paired = np.array_equal(entry.values("seed"), other.values("seed"))
     seed_errors = map(_seed_error, [ours - theirs] if is_paired else [ours, theirs])
     error = math.hypot((above - below) / 2, *seed_errors)
@@ -72,7 +72,7 @@ def leader(entries: Sequence[Entry], metric: str) -> Entry | None:
 
 
 def rivals(entries: Sequence[Entry], best: Entry, metric: str) -> list[Entry]:
-    """Those that it does not clearly beat."""
+    """The entries that `best` does not clearly beat."""
     return [e for e in entries if e is not best and not difference(best, e, metric).is_clear]
 
 
@@ -82,7 +82,7 @@ def winner(entries: Sequence[Entry], metric: str) -> Entry | None:
 
 
 def _seed_error(values: np.ndarray) -> float:
-    """Of their mean, widened by Student's t, since a few seeds can agree by chance."""
+    """The standard error of the mean, widened by Student's t: few seeds can agree by chance."""
     if len(values) < 2:
         return 0
     widening = stdtrit(len(values) - 1, ndtr(CLEAR_SIGMAS)) / CLEAR_SIGMAS
@@ -95,7 +95,7 @@ def _deviations(entry: Entry, metric: str) -> np.ndarray:
     return deviations if has_enough else np.full_like(deviations, np.nan)
 
 
-def _reach(deviations: np.ndarray) -> tuple[float, float]:
+def _interval_offsets(deviations: np.ndarray) -> tuple[float, float]:
     """How far the interval goes below and above the value.
 
     It is taken about the median, since resampling adds its own bias to a calibration error. With

@@ -1,4 +1,4 @@
-"""`report.html`: one file, which asks nothing of the network."""
+"""`report.html`: a single file that works offline."""
 
 import base64
 import io
@@ -13,7 +13,7 @@ from markupsafe import Markup
 from lightning_uq import __version__
 from lightning_uq.errors import InputError
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.drawing import Drawn
+from lightning_uq.report.drawing import RenderedFigure
 from lightning_uq.report.tables.report_table import ReportTable
 from lightning_uq.results.displays import class_colours
 
@@ -24,13 +24,13 @@ _IMAGE_WIDTH = 1400
 
 @dataclass
 class Section:
-    """`slug` names its place on the page, and its folder of files."""
+    """One comparison's part of the page. `slug` names its anchor and its folder of files."""
 
     comparison: Comparison
     slug: str
     findings: list[str]
     tables: list[ReportTable]
-    figures: list[Drawn] = field(default_factory=list)
+    figures: list[RenderedFigure] = field(default_factory=list)
 
 
 def render(sections: Sequence[Section], missing: Sequence[str], notes: Sequence[str]) -> str:
@@ -58,16 +58,14 @@ def render(sections: Sequence[Section], missing: Sequence[str], notes: Sequence[
 
 
 def _images(sections: Sequence[Section]) -> dict[tuple[str, str], str]:
-    """The figures at the size of a screen, as far as they fit. The rest are only linked."""
+    """Screen-sized copies of the figures to embed. Those past the size limit are only linked."""
     from PIL import Image
 
     images, room = {}, _IMAGE_BYTES
     for section in sections:
         for figure in section.figures:
-            image, content = (
-                Image.open(io.BytesIO(figure.files["png"])).convert("RGB"),
-                io.BytesIO(),
-            )
+            image = Image.open(io.BytesIO(figure.files["png"])).convert("RGB")
+            content = io.BytesIO()
             image.thumbnail((_IMAGE_WIDTH, image.height))
             image.quantize(128, Image.Quantize.MAXCOVERAGE).save(content, "png")
             text = base64.b64encode(content.getvalue()).decode()
@@ -77,7 +75,7 @@ def _images(sections: Sequence[Section]) -> dict[tuple[str, str], str]:
 
 
 def _displays(comparison: Comparison, room: int) -> dict[str, Any]:
-    """The events of each method's first run, as far as they fit."""
+    """The event displays of each method's first run, up to `room` bytes in all."""
     methods, left_out = [], []
     for entry in comparison.entries:
         try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Quantity:
-    """`sense` is 1 where more is better, and −1 where less is."""
+    """A metric's name and format. `sense` is 1 if higher is better, and −1 if lower is."""
 
     name: str
     sense: int
@@ -39,5 +39,9 @@ CLASS_SCORES = {"recall_": "Recall", "iou_": "IoU"}
 
 
 def quantity(metric: str) -> Quantity:
-    """Any other metric is a score of one class."""
+    """The format of a metric. One that is not listed is a class score, such as `iou_track`."""
     return QUANTITIES.get(metric) or Quantity(metric.partition("_")[2], 1)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

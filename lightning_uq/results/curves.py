@@ -9,9 +9,9 @@ from lightning_uq.metrics import functional
 from lightning_uq.results.histograms import Histogram
 from lightning_uq.results.item_arrays import ItemArrays
 
-# That of a 90:10 split between two classes. An answer with less is called confident.
+# The entropy of a 90:10 split between two classes. An answer with less is called confident.
 _CONFIDENT_ENTROPY = 0.325
-# What the cut on the entropy is chosen to reach, by default.
+# The accuracy that the cut on the entropy is chosen to reach, by default.
 TARGET_ACCURACY = 0.99
 SHARES = np.linspace(0, 1, 201)
 
@@ -59,6 +59,8 @@ class EntropyCuts:
 
 
 class Curves:
+    """Accumulates the histograms behind the figures, for the test set without resampling."""
+
     def __init__(self, classes: int) -> None:
         self._ranking, self._cuts = Ranking(), EntropyCuts(classes)
         self._earlier: dict[int, Ranking] = defaultdict(Ranking)
@@ -84,8 +86,8 @@ class Curves:
             self._parts.add(x * _PART_BINS + y, right, rows.epistemic)
 
     def add_earlier(self, rows: ItemArrays) -> None:
-        for count in rows.earlier:
-            self._earlier[count].add(rows.after(count))
+        for count, (probs, predicted) in rows.earlier.items():
+            self._earlier[count].add(ItemArrays(probs, rows.label, predicted, rows.event))
 
     def result(self) -> dict[str, Any]:
         by_class, parts = self._by_class.cells(skip_empty=True), self._parts.cells()
@@ -111,8 +113,7 @@ class Curves:
         }
 
     def _along_entropy(self) -> dict[str, np.ndarray]:
-        """At each of `SHARES`: the right answers kept with so many of the wrong ones, and the
-        accuracy of what is left when so many of all are rejected."""
+        """The ROC curve and the accuracy-rejection curve, each sampled at `SHARES`."""
         counts = _right_and_wrong(self._ranking.entropy)
         right, wrong = (np.append(0, counts[name].cumsum()) for name in ("right", "wrong"))
         kept = (1 - SHARES) * (right + wrong)[-1]

@@ -35,13 +35,13 @@ class _Candidate:
 
 
 class EventDisplays:
-    """An event's error is the NLL of its wrong answers, and its uncertainty its mean entropy."""
+    """Keeps the events with the largest NLL of wrong answers, and the highest mean entropy."""
 
     def __init__(self) -> None:
         self._kept: dict[str, list[_Candidate]] = {"confident_error": [], "uncertain": []}
 
     def add(self, rows: ItemArrays, item: np.ndarray) -> None:
-        """The rows of some whole events, and each one's number within its event."""
+        """Add the rows of whole events. `item` is each row's index within its event."""
         events, place = np.unique(rows.event, return_inverse=True)
         scored = rows.label >= 0
         counts = np.bincount(place, scored).clip(min=1)

@@ -1,7 +1,7 @@
 """The dropout significance of many items, reduced a chunk of items at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -23,7 +23,7 @@ _FEWER_PASSES = (10, 30, 100, 300, 1000, 3000, 10_000, 30_000)
 _MOST_POINTS, _MOST_IN_A_LIST, _BINS = 3000, 100, 10
 
 
-def _each(accepts: Any, wording: str) -> Any:
+def _list_field(accepts: Callable[[np.ndarray], np.ndarray], wording: str) -> Any:
     return validated_field(
         None,
         lambda values: 0 < len(values) <= _MOST_IN_A_LIST and accepts(np.array(values)).all(),
@@ -38,18 +38,20 @@ class DuqConfig:
     events: int | None = at_least(None, 1)
     centre: str = choice("median", *CENTRES)
     signal: str | None = None
-    fractions: list[float] | None = _each(lambda each: each >= 0, "none below 0")
-    efficiencies: list[float] | None = _each(lambda e: (e > 0) & (e < 1), "each between 0 and 1")
-    edges: list[float] | None = _each(
+    fractions: list[float] | None = _list_field(lambda each: each >= 0, "none below 0")
+    efficiencies: list[float] | None = _list_field(
+        lambda e: (e > 0) & (e < 1), "each between 0 and 1"
+    )
+    edges: list[float] | None = _list_field(
         lambda edges: np.array([len(edges) > 1, *(np.diff(edges) > 0)]), "two or more, and rising"
     )
-    rates: list[float] | None = _each(lambda e: (e > 0) & (e < 1), "each between 0 and 1")
-    angles: list[float] | None = _each(lambda each: abs(each) <= 360, "each from -360 to 360")
+    rates: list[float] | None = _list_field(lambda e: (e > 0) & (e < 1), "each between 0 and 1")
+    angles: list[float] | None = _list_field(lambda each: abs(each) <= 360, "each from -360 to 360")
 
 
 @dataclass(frozen=True)
 class Selection:
-    """A class, the weights of the others, the cut for each target efficiency, and the bins.
+    """The signal class, background fractions, cut for each target efficiency, and bin edges.
 
     `items` is the number of validation items that chose the cuts.
     """
@@ -64,7 +66,7 @@ class Selection:
 class SignificanceSummary:
     def __init__(self, classes: Sequence[str], centre: str, selection: Selection | None) -> None:
         self._classes, self._centre, self._selection = classes, centre, selection
-        self._card, self._counts, self._passes = StandardMetrics(classes), 0, 0
+        self._metrics, self._counts, self._passes = StandardMetrics(classes), 0, 0
         self._parts: dict[Any, list[np.ndarray]] = defaultdict(list)
         self._bands = {
             target: EfficiencyBands(cut, selection.edges, centre)
@@ -73,9 +75,9 @@ class SignificanceSummary:
         }
 
     def add(self, samples: np.ndarray, label: np.ndarray, variable: np.ndarray) -> None:
-        """The probabilities `[passes, items, classes]` of labelled items."""
+        """Add the probabilities `[passes, items, classes]` of labelled items."""
         self._passes, mean = len(samples), samples.mean(axis=0)
-        self._card.update(torch.from_numpy(mean), torch.from_numpy(label))
+        self._metrics.update(torch.from_numpy(mean), torch.from_numpy(label))
         answers = samples.argmax(axis=2)
         counts = [(answers == each).sum(axis=1) for each in range(len(self._classes))]
         self._counts = self._counts + np.column_stack(counts)
@@ -102,15 +104,15 @@ class SignificanceSummary:
                 self._bands[target].update(scores[:, is_signal], variable[is_signal])
 
     def result(self) -> dict[str, Any]:
-        """The figures for the whole sample."""
-        card, label = self._card.compute(), self._column("label")
+        """The results for the whole sample."""
+        metrics, label = self._metrics.compute(), self._column("label")
         counts = interval(self._counts)
         return {
             "passes": self._passes,
             "items": len(label),
             "centre": self._centre,
-            **self._found(self._centre, self._passes).closure(),
-            **{name: card[name] for name in ("accuracy", "ace", "ece")},
+            **self._significance(self._centre, self._passes).closure(),
+            **{name: metrics[name] for name in ("accuracy", "ace", "ece")},
             "stability": self._column("stability").mean(),
             **{f"true_class_{n}": self._column(n).mean() for n in ("centre", "low", "high")},
             "convergence": list(self._convergence()),
@@ -123,7 +125,7 @@ class SignificanceSummary:
         }
 
     def drawn(self) -> dict[str, Any]:
-        """What only the figures need."""
+        """The points and bins that only the plots need."""
         items = self.items()
         shown = np.unique(np.linspace(0, len(items["z"]) - 1, _MOST_POINTS).astype(int))
         names = [name for name in items if name.startswith(("calculated", "observed"))]
@@ -137,11 +139,11 @@ class SignificanceSummary:
         }
 
     def items(self) -> dict[str, np.ndarray]:
-        found = self._found(self._centre, self._passes)
+        found = self._significance(self._centre, self._passes)
         columns = {key: self._column(key) for key in self._parts if isinstance(key, str)}
         columns |= {"z": found.z, "calculated": found.calculated, "observed": found.observed}
         for target in self._bands:
-            found = self._found("cut", self._centre, target)
+            found = self._significance("cut", self._centre, target)
             columns[f"calculated_{target:g}"] = found.calculated
             columns[f"observed_{target:g}"] = found.observed
         return columns
@@ -151,7 +153,7 @@ class SignificanceSummary:
             final = self._column((centre, self._passes))[:, 2]
             for count in self._pass_counts():
                 drift = np.sqrt(np.mean(np.square(self._column((centre, count))[:, 2] - final)))
-                closure = self._found(centre, count).closure()
+                closure = self._significance(centre, count).closure()
                 yield {"centre": centre, "passes": count, **closure, "drift": drift}
 
     def _working_points(self) -> Iterator[dict[str, Any]]:
@@ -160,7 +162,9 @@ class SignificanceSummary:
         is_signal = self._column("label") == selection.signal
         for target, cut in selection.cuts.items():
             shares = {
-                name: np.ma.array(self._column(f"discriminant_{end}") > cut, mask=~rows).mean()
+                name: np.mean(self._column(f"discriminant_{end}")[rows] > cut)
+                if rows.any()
+                else np.nan
                 for name, end, rows in (
                     ("efficiency", "centre", is_signal),
                     ("correlated_low", "low", is_signal),
@@ -169,19 +173,17 @@ class SignificanceSummary:
                 )
             }
             widths = {
-                f"residual_width_{c}": self._found("cut", c, target).closure()["residual_width"]
+                f"residual_width_{c}": self._significance("cut", c, target).closure()[
+                    "residual_width"
+                ]
                 for c in CENTRES
             }
             yield (
                 {"signal": self._classes[selection.signal], "target": target, "cut": cut}
                 | {"validation_items": selection.items, "test_items": is_signal.sum()}
-                | {name: np.ma.filled(share, np.nan) for name, share in shares.items()}
-                | {
-                    "efficiency_error": binomial_error(
-                        np.ma.filled(shares["efficiency"], np.nan), is_signal.sum()
-                    )
-                }
-                | self._found("cut", self._centre, target).closure()
+                | shares
+                | {"efficiency_error": binomial_error(shares["efficiency"], is_signal.sum())}
+                | self._significance("cut", self._centre, target).closure()
                 | widths
             )
 
@@ -195,12 +197,12 @@ class SignificanceSummary:
     def _column(self, key: Any) -> np.ndarray:
         return np.concatenate(self._parts[key])
 
-    def _found(self, *key: Any) -> Significance:
+    def _significance(self, *key: Any) -> Significance:
         return Significance(*self._column(key).T[:2])
 
 
 def _reliability(stated: np.ndarray, is_right: np.ndarray) -> list[dict[str, float]]:
-    """In the bins of equal width that are not empty."""
+    """The stated probability and the accuracy in each non-empty bin of equal width."""
     edges = [*np.arange(_BINS) / _BINS, np.inf]
     bins = ((stated >= low) & (stated < high) for low, high in pairwise(edges))
     return [

@@ -1,7 +1,7 @@
-"""Labelled items, as the tallies take them."""
+"""Predictions and labels as NumPy arrays, which is the input of every summary."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Self
 
@@ -19,7 +19,7 @@ class ItemArrays:
 
     Attributes:
         event: A number that the items of one event share.
-        earlier: By count, the probabilities and answers after the first members or passes.
+        earlier: For some n, the probabilities and answers from only the first n members or passes.
     """
 
     probs: np.ndarray
@@ -62,13 +62,9 @@ class ItemArrays:
         columns = {name: values[kept] for name, values in self._columns().items()}
         return type(self)(**columns, earlier=earlier)
 
-    def after(self, count: int) -> Self:
-        probs, predicted = self.earlier[count]
-        return replace(self, probs=probs, predicted=predicted)
-
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """Without `earlier`."""
+        """Concatenate the parts, leaving out `earlier`."""
         columns = [part._columns() for part in parts]
         joined = {name: np.concatenate([each[name] for each in columns]) for name in columns[0]}
         return cls(**joined, earlier={})

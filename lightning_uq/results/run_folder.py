@@ -1,4 +1,4 @@
-"""Run folders, found and read without their weights or their data."""
+"""Finds run folders and reads their results. It needs neither weights nor data."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -24,21 +24,13 @@ _NO_RUNS = ("cache", "networks", "slurm", STUDIES, "wandb")
 Epoch = dict[str, float]
 
 
-def read_record(folder: Path) -> dict[str, Any]:
-    """The content of `run.json`."""
-    record = read_json(folder / "run.json")
-    if not isinstance(record, dict) or record.get("format") != RUN_FORMAT:
-        raise InputError(f"{folder / 'run.json'} was not written by lightning_uq")
-    if record["format_version"] > RUN_VERSION:
-        raise InputError(f"{folder} is in a newer format than this release reads; upgrade")
-    if not (folder / "metrics.json").is_file():
-        raise InputError(f"{folder} has lost its metrics.json. Delete the folder and fit again.")
-    return record
-
-
 @dataclass(frozen=True)
 class RunResults:
-    """One model's results. Someone else's predictions have no folder, record or networks."""
+    """A model's results, and the only reader of a run folder's JSON files.
+
+    `metrics`, `summary` and `record` are `metrics.json`, `summary.json` and `run.json`. Predictions
+    that were made elsewhere and given to `score` have no folder and no record.
+    """
 
     metrics: dict[str, Any]
     summary: dict[str, Any]
@@ -47,16 +39,23 @@ class RunResults:
     networks: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        record = read_record(folder)
-        members = (folder / "members" / str(n) for n in range(len(record["networks"])))
-        return cls(
-            read_json(folder / "metrics.json"),
-            read_json(folder / "summary.json"),
-            folder,
-            record,
-            [read_json(member / "network.json") for member in members],
-        )
+    def load(cls, folder: Path, *, for_report: bool = False) -> Self:
+        """Only the report needs the summary and each member's `network.json`."""
+        record = read_json(folder / "run.json")
+        if not isinstance(record, dict) or record.get("format") != RUN_FORMAT:
+            raise InputError(f"{folder / 'run.json'} was not written by lightning_uq")
+        if record["format_version"] > RUN_VERSION:
+            raise InputError(f"{folder} is in a newer format than this release reads; upgrade")
+        if not (folder / "metrics.json").is_file():
+            raise InputError(
+                f"{folder} has lost its metrics.json. Delete the folder and fit again."
+            )
+        metrics = read_json(folder / "metrics.json")
+        if not for_report:
+            return cls(metrics, {}, folder, record)
+        members = range(len(record["networks"]))
+        networks = [read_json(folder / "members" / str(n) / "network.json") for n in members]
+        return cls(metrics, read_json(folder / "summary.json"), folder, record, networks)
 
     def displays(self) -> list[dict[str, Any]]:
         return read_json(self.folder / "displays.json") if self.folder else []
@@ -78,25 +77,20 @@ class RunResults:
 
 @dataclass
 class RunIndex:
-    """The runs under a folder, those of its latest sweeps first, and what is missing in words."""
+    """The runs under a folder, and a sentence about each run that is missing or unreadable."""
 
     runs: list[RunResults] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
 
-    def add(self, folder: Path) -> None:
-        try:
-            self.runs.append(RunResults.load(folder))
-        except (InputError, OSError) as error:
-            self.missing.append(f"{folder.name} cannot be read: {error}")
-
 
 def write_manifest(output: Path, titles: Mapping[str, str], failures: Mapping[str, str]) -> None:
-    """What a sweep means to make, and why any of it failed, each by its folder's name."""
+    """List a sweep's runs in `sweep.json`. Titles and failures are keyed by folder name."""
     runs = [{"folder": f, "title": t, "failure": failures.get(f)} for f, t in titles.items()]
     write_json(output / MANIFEST, {"format": _SWEEP_FORMAT, "format_version": 1, "runs": runs})
 
 
 def find_runs(folder: Path, *, only_planned: bool = False) -> RunIndex:
+    """Read the runs that sweeps have planned under a folder, and then any others."""
     found, planned, others = RunIndex(), [], []
     for place in _places(folder, depth=0 if only_planned else _DEEPEST):
         if (place / "run.json").exists():
@@ -108,7 +102,10 @@ def find_runs(folder: Path, *, only_planned: bool = False) -> RunIndex:
                 state = f"failed: {run['failure']}" if run["failure"] else "has not finished"
                 found.missing.append(f"{run['title']} {state}")
     for place in progress(list(dict.fromkeys(planned + others)), label="reading", unit="run"):
-        found.add(place)
+        try:
+            found.runs.append(RunResults.load(place, for_report=True))
+        except (InputError, OSError) as error:
+            found.missing.append(f"{place.name} cannot be read: {error}")
     return found
 
 

@@ -28,10 +28,10 @@ def from_hdf5(file: h5py.File) -> PredictionFile:
 
 def from_npz(archive: ZipFile, stack: ExitStack) -> PredictionFile:
     members = [name for name in archive.namelist() if name.endswith(".npy")]
-    return _source({name[:-4]: _Member(archive, name, stack) for name in members}, _NAMES)
+    return _source({name[:-4]: _NpzArray(archive, name, stack) for name in members}, _NAMES)
 
 
-class _Member:
+class _NpzArray:
     """Streams an array from an `.npz` archive. Slices must be consecutive, from the first row."""
 
     def __init__(self, archive: ZipFile, name: str, stack: ExitStack) -> None:

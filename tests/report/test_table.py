@@ -1,7 +1,7 @@
 import csv
 
 from lightning_uq.metrics.collection import METRIC_KEYS
-from lightning_uq.report.tables.results_table import Row, Table
+from lightning_uq.report.tables.results_table import ResultsTable, Row
 
 
 def run(value, **changes):
@@ -12,7 +12,7 @@ def run(value, **changes):
 def test_mean_spread_and_undefined_values(tmp_path):
     runs = [run(0.1), run(0.2), run(0.3, auroc=None)]
     row = Row("mpv", "deterministic", "Deterministic", {"data.path": "=cmd()"}, runs)
-    table = Table([row], ["mine"], tmp_path / "results.csv")
+    table = ResultsTable([row], ["mine"], tmp_path / "results.csv")
     printed = " ".join(str(table).splitlines()[2].split())
     assert printed.endswith("3 0.200 ± 0.100 undefined 0.200 ± 0.100 20.00 ± 10.00 20.00 ± 10.00")
     table.save()

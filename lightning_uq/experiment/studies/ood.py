@@ -16,9 +16,8 @@ from lightning_uq.experiment.evaluation.finished_run import (
 )
 from lightning_uq.experiment.evaluation.ood import OodSet, find_ood_set, score_ood
 from lightning_uq.experiment.launch.rank_group import on_devices
-from lightning_uq.experiment.runs import Run, load_model
+from lightning_uq.experiment.runs import Run, load_model, results_of
 from lightning_uq.experiment.studies import outputs
-from lightning_uq.results.run_folder import RunResults
 from lightning_uq.runtime.progress import progress
 
 
@@ -77,6 +76,6 @@ def ood(
 
 def _save(run: Run, rows: list[dict[str, Any]]) -> None:
     """Save the rows, and keep earlier results for OOD sets of other names."""
-    earlier = (RunResults(run.metrics, {}, run.path).study("ood") or {}).get("rows", [])
+    earlier = (results_of(run).study("ood") or {}).get("rows", [])
     by_name = {row["set"]: row for row in earlier + rows}
     outputs.save_study(run, "ood", {"rows": list(by_name.values())})

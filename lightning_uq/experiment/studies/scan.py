@@ -29,9 +29,8 @@ from lightning_uq.experiment.evaluation.test_loop import run_test
 from lightning_uq.experiment.evaluation.test_metrics import TestMetrics
 from lightning_uq.experiment.launch.devices import gpu_count, rank_count
 from lightning_uq.experiment.launch.rank_group import on_devices
-from lightning_uq.experiment.runs import Model, Run, load_calibration, load_model
+from lightning_uq.experiment.runs import Model, Run, load_calibration, load_model, results_of
 from lightning_uq.experiment.studies import outputs
-from lightning_uq.results.run_folder import RunResults
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.processes import map_on_cores
 from lightning_uq.runtime.progress import progress
@@ -132,7 +131,7 @@ class _Curve:
     events: int
 
     def saved(self, run: Run) -> list[dict[str, Any]]:
-        study = RunResults(run.metrics, {}, run.path).study(f"shift_{self.name}")
+        study = results_of(run).study(f"shift_{self.name}")
         return study["rows"] if study and study["for"] == self._cache_key(run) else []
 
     def save(self, run: Run, results: Sequence[dict[str, Any]]) -> None:

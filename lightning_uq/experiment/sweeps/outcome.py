@@ -13,15 +13,16 @@ from lightning_uq.experiment.tracking import charts
 from lightning_uq.experiment.tracking.tracker import Tracker, wandb_mode
 from lightning_uq.report.builder import write_report
 from lightning_uq.report.comparison import compare
-from lightning_uq.report.tables.results_table import Table
+from lightning_uq.report.quantities import counted
+from lightning_uq.report.tables.results_table import ResultsTable, results_table
 from lightning_uq.results.run_folder import find_runs
 from lightning_uq.runtime.files import write_json
 
 
 class SweepError(TrialError):
-    """A sweep has ended with some of its work undone. `table` has the rest."""
+    """Some of a sweep's work failed. `table` holds the results of the runs that finished."""
 
-    def __init__(self, message: str, table: Table) -> None:
+    def __init__(self, message: str, table: ResultsTable) -> None:
         super().__init__(message, table)
         self.table = table
 
@@ -29,8 +30,10 @@ class SweepError(TrialError):
         return self.args[0]
 
 
-def conclude(plan: Plan, failures: Failures) -> Table:
-    table = plan.table(failures)
+def conclude(plan: Plan, failures: Failures) -> ResultsTable:
+    """Write the table and the report, and raise `SweepError` if any run failed."""
+    reasons = {job.title: failures.get(job.folder.name, "did not finish") for job in plan.jobs()}
+    table = results_table(list(plan.comparisons()), plan.output, reasons)
     try:
         table.save()
         plan.save(failures)
@@ -40,12 +43,12 @@ def conclude(plan: Plan, failures: Failures) -> Table:
         raise SweepError(f"the table or the report could not be written: {error}", table) from error
     log_table(plan.config, table)
     if failed := sum(row.failed for row in table.rows):
-        runs = f"{failed} run{'s' * (failed > 1)}"
+        runs = counted(failed, "run")
         raise SweepError(f"{runs} failed. The same command tries only those again.", table)
     return table
 
 
-def log_table(config: Config, table: Table) -> None:
+def log_table(config: Config, table: ResultsTable) -> None:
     """Log the table to W&B as a run of its own, unless the same table was logged before."""
     records = table.records()
     note = output_folder(config) / "wandb" / f"table-{digest_of(records)}.json"

@@ -1,6 +1,6 @@
-"""What a sweep's grid comes to: its runs, the jobs that are left, and the table so far."""
+"""A sweep's plan: the runs that its grid asks for, and the jobs that are left to do."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
 from tabulate import tabulate
@@ -9,12 +9,11 @@ from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.builders import output_folder
 from lightning_uq.experiment.config.loader import flat_settings
-from lightning_uq.experiment.runs import Run
 from lightning_uq.experiment.sweeps.grid import Grid
 from lightning_uq.experiment.sweeps.jobs import Job
 from lightning_uq.experiment.trial import Trial, prepare_data
-from lightning_uq.report.tables.results_table import Row, Table
-from lightning_uq.results.run_folder import write_manifest
+from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.results.run_folder import RunResults, write_manifest
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.tasks import TASKS
 
@@ -23,7 +22,7 @@ Failures = Mapping[str, str]
 
 
 class Plan:
-    """Making one opens all the data, so any fault in it shows before the first training."""
+    """The trials of a grid. It opens all their data, so a bad file fails before any training."""
 
     def __init__(self, grid: Grid) -> None:
         self.grid, self.config = grid, grid.configs[0]
@@ -67,7 +66,7 @@ class Plan:
         return trainings + tests
 
     def save(self, failures: Failures) -> None:
-        """So that a report can tell what is missing."""
+        """Write `sweep.json`, from which a report can tell which runs are missing."""
         titles = {trial.folder.name: self._titles[trial] for trial in self._trials}
         write_manifest(self.output, titles, failures)
 
@@ -90,27 +89,13 @@ class Plan:
         listing = tabulate(lines, ["Run", "State", "Trains", "Reuses"], disable_numparse=True)
         return f"{listing}\n\n{self.overview()}"
 
-    def table(self, failures: Failures) -> Table:
-        rows = []
+    def comparisons(self) -> Iterator[Comparison]:
+        """The runs so far, with one entry for each row of the results table, in grid order."""
         for (task, method, *values), trials in self._rows.items():
-            done = [trial for trial in trials if trial.folder.exists()]
-            rows.append(
-                Row(
-                    task=task,
-                    method=method,
-                    title=STRATEGIES[method].title,
-                    settings=dict(zip(self.grid.columns, values, strict=True)),
-                    is_ensemble=STRATEGIES[method].is_ensemble,
-                    folders=[trial.folder.name for trial in done],
-                    runs=[Run(trial.folder).metrics for trial in done],
-                    failed=len(trials) - len(done),
-                )
+            runs = [RunResults.load(trial.folder) for trial in trials if trial.folder.exists()]
+            strategy, failed = STRATEGIES[method], len(trials) - len(runs)
+            entry = Entry(
+                method, strategy.title, runs, failed=failed, is_ensemble=strategy.is_ensemble
             )
-        return Table(
-            rows=rows,
-            data=list(dict.fromkeys(trial.data.describe() for trial in self._trials)),
-            path=self.output / "results.csv",
-            failures={
-                job.title: failures.get(job.folder.name, "did not finish") for job in self.jobs()
-            },
-        )
+            settings = dict(zip(self.grid.columns, values, strict=True))
+            yield Comparison(task, trials[0].data.describe(), settings, [entry])

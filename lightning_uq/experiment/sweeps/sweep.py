@@ -10,14 +10,14 @@ from lightning_uq.experiment.sweeps.launchers import LAUNCHERS
 from lightning_uq.experiment.sweeps.outcome import conclude
 from lightning_uq.experiment.sweeps.plan import Plan
 from lightning_uq.experiment.tracking.tracker import wandb_mode
-from lightning_uq.report.tables.results_table import Table
+from lightning_uq.report.tables.results_table import ResultsTable
 
 _log = logging.getLogger(__name__)
 
 
 def sweep(
     file: str | os.PathLike[str], overrides: Iterable[str] = (), *, launcher: str = "local"
-) -> Table | None:
+) -> ResultsTable | None:
     """Run what is left of a W&B sweep file's grid, and write `results.csv` and the report.
 
     Args:

@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.figures.canvas import GUIDE, Plot, literal, look, name_classes
+from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, line_style, name_classes
 from lightning_uq.report.figures.outcomes import draw_estimate
 from lightning_uq.report.palette import method_colour
 from lightning_uq.report.quantities import QUANTITIES
@@ -26,8 +26,8 @@ def reliability(comparison: Comparison) -> Plot:
     for entry in comparison.entries:
         stated, observed = (entry.mean("reliability", name) for name in ("stated", "observed"))
         bins = np.arange(len(stated)) + 1
-        diagram.plot(stated, observed, **look(entry))
-        gaps.plot(bins, 100 * (observed - stated), **look(entry))
+        diagram.plot(stated, observed, **line_style(entry))
+        gaps.plot(bins, 100 * (observed - stated), **line_style(entry))
         plot.record(entry, bin=bins, confidence=stated, accuracy=observed)
     diagram.axline((1, 1), slope=1, **GUIDE)
     diagram.set(xlabel="Confidence", ylabel="Accuracy")
@@ -50,10 +50,10 @@ def marginal_reliability(comparison: Comparison) -> Plot:
         for entry in comparison.entries:
             stated = entry.mean("reliability_marginal", "stated")[label]
             observed = entry.mean("reliability_marginal", "observed")[label]
-            axes.plot(stated, observed, **look(entry))
+            axes.plot(stated, observed, **line_style(entry))
             plot.record(entry, true_class=name, probability=stated, frequency=observed)
         axes.axline((0, 0), slope=1, **GUIDE)
-        axes.set(title=literal(name), xlabel="Stated probability", ylabel="Observed frequency")
+        axes.set(title=escape_label(name), xlabel="Stated probability", ylabel="Observed frequency")
         axes.locator_params(nbins=5)
     plot.method_legend(comparison.entries)
     return plot
@@ -84,7 +84,7 @@ def by_class(comparison: Comparison) -> Plot:
     for label in np.flatnonzero(is_absent).tolist():
         plot.axes[0].text(label, 0, "no items", ha="center", va="bottom", color="0.4")
     for axes, x, y in zip(plot.axes, ("True class", "Class"), ("ace", "ace_marginal"), strict=True):
-        name_classes(axes.xaxis, classes, rotation=30 * (len(classes) > 8))
+        name_classes(axes.xaxis, classes, rotation=30 if len(classes) > 8 else 0)
         axes.set(xlabel=x, ylabel=QUANTITIES[y].heading, xlim=(-0.5, len(classes) - 0.5))
     plot.legend(handles, [entry.title for entry in entries])
     return plot

@@ -36,7 +36,7 @@ _DASHES = ("-", "--", "-.", ":")
 
 
 class Plot:
-    """A figure of some panels.
+    """A matplotlib figure with a grid of panels, and the numbers that it shows.
 
     Attributes:
         axes: The panels, row by row.
@@ -52,7 +52,7 @@ class Plot:
         *,
         height: float = 2.7,
         columns: int = 4,
-        **sharing: Any,
+        sharey: bool = False,
     ) -> None:
         self.name, self.title, self.caption = name, title, caption
         self.records: list[dict[str, Any]] = []
@@ -61,47 +61,46 @@ class Plot:
         self.figure = Figure((width, rows * height + 0.4), layout="constrained")
         self.axes: list[Axes] = []
         for place in range(panels):
-            shared = {axis: self.axes[0] for axis, on in sharing.items() if on and self.axes}
-            self.axes.append(self.figure.add_subplot(rows, columns, place + 1, **shared))
+            first = self.axes[0] if sharey and self.axes else None
+            self.axes.append(self.figure.add_subplot(rows, columns, place + 1, sharey=first))
 
     def record(self, entry: Entry, /, **columns: Any) -> None:
-        """A row for each element of the columns. A single value is repeated."""
+        """Add CSV rows, one for each element of the columns. A scalar is repeated."""
         arrays = np.broadcast_arrays(*(np.atleast_1d(values) for values in columns.values()))
         for row in zip(*(array.ravel().tolist() for array in arrays), strict=True):
-            names = {"method": entry.method, "title": entry.title}
-            self.records.append(names | dict(zip(columns, row, strict=True)))
+            self.records.append(entry.names | dict(zip(columns, row, strict=True)))
 
     def legend(self, handles: Iterable[Any], labels: Sequence[str]) -> None:
         # Given a label that starts with an underscore, matplotlib would leave it out.
-        labels = [" " + literal(label, 40) for label in labels]
+        labels = [" " + escape_label(label, 40) for label in labels]
         columns = min(int(self.figure.get_figwidth() // _NARROWEST_PANEL), len(labels))
         self.figure.legend(list(handles), labels, loc="outside lower center", ncols=columns)
 
     def method_legend(self, entries: Sequence[Entry]) -> None:
-        self.legend((Line2D([], [], **look(e)) for e in entries), [e.title for e in entries])
+        self.legend((Line2D([], [], **line_style(e)) for e in entries), [e.title for e in entries])
 
     def name_rows(self, entries: Sequence[Entry]) -> None:
-        """For panels side by side, with a method on each line."""
-        labels = [literal(entry.title) for entry in entries]
+        """Label the y axis with the methods, for panels side by side that have one on each line."""
+        labels = [escape_label(entry.title) for entry in entries]
         for place, axes in enumerate(self.axes):
             axes.set_yticks(range(len(entries)), labels if place == 0 else [])
             axes.set_ylim(len(entries) - 0.4, -0.6)
             axes.locator_params(axis="x", nbins=4)
 
 
-def look(entry: Entry, **changes: Any) -> dict[str, Any]:
+def line_style(entry: Entry, **changes: Any) -> dict[str, Any]:
     style = {"color": method_colour(entry.method), "marker": method_marker(entry.method)}
     return style | {"linestyle": _DASHES[entry.variant % len(_DASHES)]} | changes
 
 
-def literal(text: str, width: int = 28) -> str:
-    """Users' words, wrapped, and never read as a formula."""
+def escape_label(text: str, width: int = 28) -> str:
+    """Wrap a user's text, and keep matplotlib from reading it as a formula."""
     return textwrap.fill(text, width, max_lines=3, placeholder="…").replace("$", r"\$")
 
 
 def name_classes(axis: Any, classes: Sequence[str], **style: Any) -> None:
-    axis.set_ticks(range(len(classes)), [literal(name[:16]) for name in classes], **style)
+    axis.set_ticks(range(len(classes)), [escape_label(name[:16]) for name in classes], **style)
 
 
-def say_empty(axes: Axes, reason: str) -> None:
+def mark_empty(axes: Axes, reason: str) -> None:
     axes.text(0.5, 0.5, reason, transform=axes.transAxes, ha="center", va="center", color="0.4")

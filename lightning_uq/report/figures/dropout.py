@@ -8,7 +8,7 @@ import numpy as np
 from lightning_uq.metrics.dropout import CENTRES
 from lightning_uq.metrics.working_point import binomial_error
 from lightning_uq.report.comparison import Comparison, Entry
-from lightning_uq.report.figures.canvas import GUIDE, Plot, literal
+from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label
 
 BLUE, RED, GREEN = "#0072B2", "#D55E00", "#009E73"
 
@@ -18,7 +18,9 @@ _NARROW: dict[str, Any] = {"color": "#E69F00", "linewidth": 5, "zorder": 1.5}
 _RESIDUAL_EDGES = np.linspace(-0.205, 0.205, 42).tolist()
 
 
-def studied(comparison: Comparison, name: str) -> Iterator[tuple[Entry, dict[str, Any], str]]:
+def entries_with_study(
+    comparison: Comparison, name: str
+) -> Iterator[tuple[Entry, dict[str, Any], str]]:
     """Each method that has the study, and the ending of its figures' names."""
     for entry in comparison.entries:
         if study := entry.study(name):
@@ -29,7 +31,7 @@ def column(rows: Sequence[Mapping[str, Any]], key: str) -> np.ndarray:
     return np.array([row[key] for row in rows], float)
 
 
-def source(study: Mapping[str, Any]) -> str:
+def provenance(study: Mapping[str, Any]) -> str:
     passes = (study.get("rows") or [study])[0]["passes"]
     return (
         f" From {study['run']}, with {passes:,} passes over {study['subset']} of {study['data']}."
@@ -43,9 +45,9 @@ def closure(comparison: Comparison) -> Iterator[Plot]:
         "approximation and not calibration. Residuals past ±0.2 are in the outer bins. Right: true "
         "calibration, against the labels, of the mean probability and of the label-free form."
     )
-    for entry, study, ending in studied(comparison, "duq"):
+    for entry, study, ending in entries_with_study(comparison, "duq"):
         title = f"Dropout significance: closure and calibration, {entry.title}"
-        plot = Plot(f"duq_closure_{ending}", title, caption + source(study), 3, height=3.5)
+        plot = Plot(f"duq_closure_{ending}", title, caption + provenance(study), 3, height=3.5)
         scatter, residuals, truth = plot.axes
         forms = {"": ("True class against its rival", BLUE, study)}
         for point in study["working_points"][len(study["working_points"]) // 3 :][:1]:
@@ -95,9 +97,9 @@ def convergence(comparison: Comparison) -> Iterator[Plot]:
         "residual_width": "Residual width",
         "calculated": "Sample accuracy",
     }
-    for entry, study, ending in studied(comparison, "duq"):
+    for entry, study, ending in entries_with_study(comparison, "duq"):
         title = f"Dropout significance: passes, and median against mean, {entry.title}"
-        plot = Plot(f"duq_passes_{ending}", title, caption + source(study), 3, height=3.0)
+        plot = Plot(f"duq_passes_{ending}", title, caption + provenance(study), 3, height=3.0)
         handles = []
         for centre, colour in _CENTRE_COLOURS.items():
             rows = [row for row in study["convergence"] if row["centre"] == centre]
@@ -125,12 +127,12 @@ def efficiency(comparison: Comparison) -> Iterator[Plot]:
         "systematic. The per-pass band is the 68% interval of one pass's efficiency. Dropout masks "
         "are independent between items, so it shrinks as 1/√N, unless the weights themselves vary."
     )
-    for entry, study, ending in studied(comparison, "duq"):
+    for entry, study, ending in entries_with_study(comparison, "duq"):
         points = study["working_points"]
         if not points or not any(next(iter(study["bands"].values()))["items"]):
             continue
         title = f"Efficiency for {points[0]['signal']}, {entry.title}"
-        name, text = f"duq_efficiency_{ending}", caption + source(study)
+        name, text = f"duq_efficiency_{ending}", caption + provenance(study)
         plot = Plot(name, title, text, len(points), height=3.0, sharey=True)
         for axes, point in zip(plot.axes, points, strict=True):
             bins = {
@@ -146,7 +148,7 @@ def efficiency(comparison: Comparison) -> Iterator[Plot]:
                 axes.vlines(x, bins["pass_low"], bins["pass_high"], **_NARROW),
             ]
             axes.axhline(point["target"], **GUIDE)
-            axes.set(xlabel=literal(study["variable"]), ylim=(-0.03, 1.03), xmargin=0.1)
+            axes.set(xlabel=escape_label(study["variable"]), ylim=(-0.03, 1.03), xmargin=0.1)
             axes.set(title=f"{point['target']:.0%}: D > {point['cut']:.2f}")
         plot.axes[0].set_ylabel("Efficiency")
         plot.legend(handles, ["Efficiency", "Fully correlated band", "Per-pass band"])

@@ -7,7 +7,14 @@ import numpy as np
 
 from lightning_uq.report.comparison import Comparison
 from lightning_uq.report.figures.canvas import Plot, name_classes
-from lightning_uq.report.figures.dropout import BLUE, GREEN, RED, column, source, studied
+from lightning_uq.report.figures.dropout import (
+    BLUE,
+    GREEN,
+    RED,
+    column,
+    entries_with_study,
+    provenance,
+)
 
 # Each study's title, the key of its points, and their axis.
 _SWEEPS = {
@@ -30,13 +37,11 @@ def sweeps(comparison: Comparison) -> Iterator[Plot]:
         "probability of the true class with its 68% interval, as means over items."
     )
     for name, (subject, key, axis) in _SWEEPS.items():
-        for entry, study, ending in studied(comparison, f"duq_{name}"):
+        for entry, study, ending in entries_with_study(comparison, f"duq_{name}"):
             title = f"Dropout significance against {subject}, {entry.title}"
-            plot = Plot(f"duq_{name}_{ending}", title, caption + source(study), 3, height=3.4)
-            points, y = (
-                [row[key] for row in study["rows"]],
-                {k: column(study["rows"], k) for k in _KEYS},
-            )
+            plot = Plot(f"duq_{name}_{ending}", title, caption + provenance(study), 3, height=3.4)
+            points = [row[key] for row in study["rows"]]
+            y = {k: column(study["rows"], k) for k in _KEYS}
             x, line = (points, "-") if axis else (np.arange(len(points)), "")
             accuracy, errors, spread = plot.axes
             handles = [
@@ -69,9 +74,9 @@ def class_counts(comparison: Comparison) -> Iterator[Plot]:
         "against the true count with its Poisson error. Both networks have the same architecture, "
         "data and schedule."
     )
-    for entry, study, ending in studied(comparison, "duq_variational"):
+    for entry, study, ending in entries_with_study(comparison, "duq_variational"):
         title = f"Class counts by dropout and by a variational network, {entry.title}"
-        plot = Plot(f"duq_counts_{ending}", title, caption + source(study), 2, height=3.4)
+        plot = Plot(f"duq_counts_{ending}", title, caption + provenance(study), 2, height=3.4)
         classes, true = comparison.classes, column(study["class_counts"][0], "true")
         x = np.arange(len(classes))
         handles: list[Any]

@@ -5,7 +5,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.patches import Patch
 
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.figures.canvas import GUIDE, Plot, literal, look, say_empty
+from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, line_style, mark_empty
 from lightning_uq.report.palette import method_colour
 
 
@@ -23,7 +23,7 @@ def distributions(comparison: Comparison) -> Plot:
         axes.stairs(right / max(right.sum(), 1), edges, fill=True, color="0.8")
         axes.stairs(wrong / max(wrong.sum(), 1), edges, color=method_colour(entry.method), lw=1.5)
         distance = f"W1 {w1:.3f}" if np.isfinite(w1) else "W1 undefined"
-        axes.set_title(f"{literal(entry.title)}\naccuracy {accuracy:.3f}, {distance}")
+        axes.set_title(f"{escape_label(entry.title)}\naccuracy {accuracy:.3f}, {distance}")
         axes.set(xlabel="Entropy (nats)", ylabel="Share of answers", yscale="log", ylim=(1e-4, 1.5))
         counts = {"right": right.astype(int), "wrong": wrong.astype(int)}
         plot.record(entry, low=edges[:-1], high=edges[1:], **counts, accuracy=accuracy, w1=w1)
@@ -40,13 +40,13 @@ def roc_and_rejection(comparison: Comparison) -> Plot:
     roc, rejection = plot.axes
     for entry in comparison.entries:
         kept, accuracy = entry.mean("roc"), entry.mean("rejection")
-        shares, style = np.linspace(0, 1, len(kept)), look(entry, markevery=20)
+        shares, style = np.linspace(0, 1, len(kept)), line_style(entry, markevery=20)
         roc.plot(shares, kept, **style)
         rejection.plot(100 * shares, accuracy, **style)
         plot.record(entry, curve="roc", x=shares, y=kept)
         plot.record(entry, curve="rejection", x=shares, y=accuracy)
     if not any(np.isfinite(entry.mean("roc")).any() for entry in comparison.entries):
-        say_empty(roc, "Undefined without both\nright and wrong answers")
+        mark_empty(roc, "Undefined without both\nright and wrong answers")
     roc.plot([0, 1], [0, 1], **GUIDE)
     roc.set(xlabel="Share of wrong answers kept", ylabel="Share of right answers kept")
     rejection.set(xlabel="Answers rejected (%)", ylabel="Accuracy of those kept")
@@ -70,7 +70,7 @@ def parts(comparison: Comparison) -> Plot | None:
         edges = entry.mean("parts", "edges")
         mesh = axes.pcolormesh(edges, edges, share.T, norm=scale, cmap="cividis", rasterized=True)
         axes.plot(edges, edges, **GUIDE)
-        axes.set(xscale="log", yscale="log", title=literal(entry.title))
+        axes.set(xscale="log", yscale="log", title=escape_label(entry.title))
         axes.set(xlabel="Aleatoric (nats)", ylabel="Epistemic (nats)")
         axes.set(xticks=[1e-6, 1e-4, 1e-2, 1], yticks=[1e-6, 1e-4, 1e-2, 1])
         axes.minorticks_off()

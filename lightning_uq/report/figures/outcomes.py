@@ -6,7 +6,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from lightning_uq.report.comparison import Comparison, Entry
-from lightning_uq.report.figures.canvas import GUIDE, Plot, literal, look, name_classes, say_empty
+from lightning_uq.report.figures.canvas import (
+    GUIDE,
+    Plot,
+    escape_label,
+    line_style,
+    mark_empty,
+    name_classes,
+)
 from lightning_uq.report.intervals import estimate
 from lightning_uq.report.quantities import HEADLINE, QUANTITIES
 
@@ -24,7 +31,7 @@ def overview(comparison: Comparison) -> Plot:
             if len(seeds := QUANTITIES[metric].scale * entry.values(metric)) > 1:
                 axes.plot(seeds, np.full(len(seeds), line + 0.3), "|", color="0.5")
         if all(np.isnan(entry.values(metric).mean()) for entry in entries):
-            say_empty(axes, "Undefined")
+            mark_empty(axes, "Undefined")
         axes.set(xlabel=QUANTITIES[metric].heading)
     plot.name_rows(entries)
     handles = [Line2D([], [], color="0.3", marker="o"), Line2D([], [], c="0.5", marker="|", ls="")]
@@ -36,8 +43,8 @@ def draw_estimate(
     plot: Plot, axes: Axes, entry: Entry, metric: str, line: int, **more: float
 ) -> None:
     found, scale = estimate(entry, metric), QUANTITIES[metric].scale
-    axes.plot([scale * found.low, scale * found.high], [line, line], **look(entry, marker=""))
-    axes.plot(scale * found.value, line, **look(entry, markersize=5.5))
+    axes.plot([scale * found.low, scale * found.high], [line, line], **line_style(entry, marker=""))
+    axes.plot(scale * found.value, line, **line_style(entry, markersize=5.5))
     plot.record(entry, metric=metric, **vars(found), **more)
 
 
@@ -60,7 +67,7 @@ def confusion(comparison: Comparison) -> Plot:
             axes.xaxis, classes, rotation=45, ha="right", rotation_mode="anchor", size=size
         )
         name_classes(axes.yaxis, classes, size=size)
-        axes.set(title=literal(entry.title), xlabel="Answer", ylabel="True class")
+        axes.set(title=escape_label(entry.title), xlabel="Answer", ylabel="True class")
         names = np.array(classes)
         plot.record(entry, true_class=names[:, None], answer=names, items=counts.astype(int))
     if len(classes) > _MOST_CLASSES_WITH_TEXT:
@@ -87,7 +94,7 @@ def by_energy(comparison: Comparison) -> Plot | None:
         x = low * (high / low) ** (0.5 + 0.4 * (place - (count - 1) / 2) / count)
         for axes, name, scale in zip(plot.axes, names[::2], (1, 100), strict=True):
             value, error = scale * columns[name], scale * columns[f"{name}_error"]
-            axes.errorbar(x, value, error, elinewidth=0.7, **look(entry))
+            axes.errorbar(x, value, error, elinewidth=0.7, **line_style(entry))
         plot.record(entry, low=low, high=high, items=items[shown].astype(int), **columns)
     for axes, label in zip(plot.axes, ("Accuracy", "Confidence − accuracy (%)"), strict=True):
         axes.set(xscale="log", xlabel="Deposited energy (MeV)", ylabel=label)
@@ -117,7 +124,7 @@ def by_sample_count(comparison: Comparison) -> Plot | None:
                 *(entry.mean("earlier", n, metric) for n in earlier),
                 entry.values(metric).mean(),
             ]
-            axes.plot(counts, QUANTITIES[metric].scale * np.array(values), **look(entry))
+            axes.plot(counts, QUANTITIES[metric].scale * np.array(values), **line_style(entry))
             plot.record(entry, metric=metric, samples=counts, value=values)
             ticks.update(counts)
         axes.set(xscale="log", xlabel="Members or passes", ylabel=QUANTITIES[metric].heading)

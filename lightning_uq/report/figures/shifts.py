@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.report.comparison import Comparison, Entry
-from lightning_uq.report.figures.canvas import GUIDE, Plot, look, say_empty
+from lightning_uq.report.figures.canvas import GUIDE, Plot, line_style, mark_empty
 
 _AXES = {
     "energy_scale": "Energy scale",
@@ -41,7 +41,7 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
     names = [name for name in _AXES if any(studies for _, studies in found[name])]
     for number, first in enumerate(range(0, len(names), _SHIFTS_A_FIGURE), start=1):
         shown = names[first : first + _SHIFTS_A_FIGURE]
-        title = "Detector shifts" + ", continued" * (number > 1)
+        title = "Detector shifts" if number == 1 else "Detector shifts, continued"
         plot = Plot(f"shifts_{number}", title, caption, len(shown) * len(_PANELS), height=2.2)
         for line, name in enumerate(shown):
             panels = plot.axes[line * len(_PANELS) :]
@@ -56,20 +56,20 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
                 columns = dict(zip(_RECORDED, np.mean(alike, axis=0).T, strict=True))
                 plot.record(entry, shift=name, seeds=len(alike), **columns)
                 for axes, (key, (label, scale)) in zip(panels, _PANELS.items(), strict=False):
-                    axes.plot(columns["strength"], scale * columns[key], **look(entry))
+                    axes.plot(columns["strength"], scale * columns[key], **line_style(entry))
                     axes.set(xlabel=_AXES[name], ylabel=label)
                     axes.locator_params(nbins=5)
                 panels[len(_PANELS) - 1].axhline(columns["level"][0], **GUIDE)
         counts = {each["events"] for n in shown for _, studies in found[n] for each in studies}
         plot.caption += f" Test events: {' or '.join(f'{n:,}' for n in sorted(counts))}."
         if all(np.isnan(record["coverage"]) for record in plot.records):
-            say_empty(plot.axes[len(_PANELS) - 1], "No current scan of the sets")
+            mark_empty(plot.axes[len(_PANELS) - 1], "No current scan of the sets")
         plot.method_legend([e for e in entries if any(e.study(f"shift_{n}") for n in shown)])
         yield plot
 
 
 def _current(entry: Entry, name: str) -> list[dict[str, Any]]:
-    """Each run's scan, without what a later `calibrate` has outdated."""
+    """Each run's scan of a shift. Columns that a later `calibrate` made stale are blanked."""
     studies = []
     for run in entry.runs:
         if study := run.study(f"shift_{name}"):

@@ -18,9 +18,9 @@ _KINDS = {
 
 
 def calibration_tables(comparison: Comparison) -> Iterator[ReportTable]:
-    if entries := [entry for entry in comparison.entries if scaled(entry)]:
-        yield _scaling(entries)
-        yield _sets(comparison, entries)
+    if scaled_entries := {entry: after for entry in comparison.entries if (after := scaled(entry))}:
+        yield _scaling(scaled_entries)
+        yield _sets(comparison, list(scaled_entries))
 
 
 def scaled(entry: Entry) -> Entry | None:
@@ -49,17 +49,13 @@ def scaling_against_ensemble(comparison: Comparison) -> Iterator[str]:
     yield f"One temperature-scaled network against an ensemble of {members}: {'; '.join(verdicts)}."
 
 
-def _scaling(entries: list[Entry]) -> ReportTable:
+def _scaling(scaled_entries: dict[Entry, Entry]) -> ReportTable:
     rows, records = [], []
-    for entry in entries:
-        after = scaled(entry)
-        assert after
-        temperature, vector = (
-            after.values("value"),
-            means([r.metrics["vector"] for r in entry.runs]),
-        )
+    for entry, after in scaled_entries.items():
+        temperature = after.values("value")
+        vector = means([run.metrics["vector"] for run in entry.runs])
         cells = [Cell(entry.title), Cell(f"{temperature.mean():.2f}")]
-        record = {"method": entry.method, "title": entry.title, "temperature": temperature.mean()}
+        record = entry.names | {"temperature": temperature.mean()}
         for metric in ("ace", "nll"):
             found = {
                 metric: estimate(entry, metric),
@@ -92,7 +88,7 @@ def _sets(comparison: Comparison, entries: list[Entry]) -> ReportTable:
         "size": ("Size", ".2f"),
         "empty": ("Empty", ".1%"),
     } | {f"coverage_{name}": (name, ".3f") for name in comparison.classes}
-    owners, values = [], []
+    values = []
     notes: dict[str, None] = {}
     for entry in entries:
         records = [record for run in entry.runs if (record := run.calibration())]
@@ -100,8 +96,8 @@ def _sets(comparison: Comparison, entries: list[Entry]) -> ReportTable:
         for level in sorted({each["fit"]["level"] for each in records}):
             alike = [each["sets"] for each in records if each["fit"]["level"] == level]
             for kind, name in _KINDS.items():
-                owners.append(entry)
-                values.append({"sets": name, "level": level} | means([s[kind] for s in alike]))
+                mean = means([each[kind] for each in alike])
+                values.append((entry, {"sets": name, "level": level} | mean))
     caption = (
         "Coverage is the share of an event's items whose set holds the true class, as a mean over "
         "test events and seeds, and on the right for each true class. Its error is the test "
@@ -109,4 +105,4 @@ def _sets(comparison: Comparison, entries: list[Entry]) -> ReportTable:
         "below the level. A model that is more accurate than the level meets it with some empty "
         "sets, which mark its doubtful items. "
     ) + " ".join(f"{note}." for note in notes)
-    return simple_table("conformal", "Prediction sets", caption.strip(), owners, columns, values)
+    return simple_table("conformal", "Prediction sets", caption.strip(), columns, values)

@@ -32,7 +32,9 @@ def main_table(comparison: Comparison) -> ReportTable:
     for entry, row, record in zip(comparison.entries, table.rows, table.records, strict=True):
         theirs = dict(zip(HEADLINE, paper.get(entry.method, ()), strict=False))
         cells = [
-            Cell(QUANTITIES[m].format(theirs[m], "", m == "accuracy") if theirs else "–")
+            Cell(
+                QUANTITIES[m].format(theirs[m], "", 1 if m == "accuracy" else 0) if theirs else "–"
+            )
             for m in HEADLINE
         ]
         rows.append([*row, *cells])
@@ -43,7 +45,7 @@ def main_table(comparison: Comparison) -> ReportTable:
         headings=[*table.headings, *_PAPER_HEADINGS],
         rows=rows,
         records=records,
-        borrowed=len(_PAPER_HEADINGS),
+        paper_columns=len(_PAPER_HEADINGS),
     )
 
 
@@ -66,7 +68,7 @@ def _metric_table(
         found = {metric: estimate(entry, metric) for metric in metrics}
         cells = [number(found[m], quantity(m), is_bold=best[m] is entry) for m in metrics]
         rows.append([Cell(entry.title), Cell(_runs(entry)), *cells])
-        record = {"task": comparison.task, **comparison.settings, **_names(entry)}
+        record = {"task": comparison.task, **comparison.settings, **entry.names}
         record["runs"] = len(entry.runs)
         for metric, each in found.items():
             record |= {metric: each.value, f"{metric}_low": each.low, f"{metric}_high": each.high}
@@ -84,7 +86,7 @@ def _differences(comparison: Comparison, baseline: Entry) -> ReportTable:
             cells = [number(d, quantity(m), is_bold=d.is_clear, sign="+") for m, d in found.items()]
             rows.append([Cell(entry.title), *cells])
             records += [
-                _names(entry)
+                entry.names
                 | {"metric": metric, "difference": each.value, "low": each.low, "high": each.high}
                 | {"error_with_seeds": each.error, "is_clear": each.is_clear}
                 for metric, each in found.items()
@@ -98,10 +100,6 @@ def _differences(comparison: Comparison, baseline: Entry) -> ReportTable:
     return ReportTable("differences", "Is the difference real?", caption, headings, rows, records)
 
 
-def _names(entry: Entry) -> dict[str, object]:
-    return {"method": entry.method, "title": entry.title}
-
-
 def _runs(entry: Entry) -> str:
     members = entry.runs[0].metrics.get("members", 1)
-    return f"{len(entry.runs)}" + f" × {members} members" * (members > 1)
+    return f"{len(entry.runs)} × {members} members" if members > 1 else str(len(entry.runs))

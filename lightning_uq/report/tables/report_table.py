@@ -22,7 +22,7 @@ _MOST_MORE_DECIMALS = 3
 
 @dataclass(frozen=True)
 class Cell:
-    """Text, or a number with the reach of its interval and its spread over seeds."""
+    """Text, or a number with its upper and lower errors and its spread over seeds."""
 
     text: str
     above: str = ""
@@ -32,17 +32,19 @@ class Cell:
 
     def markdown(self) -> str:
         text = f"**{markdown(self.text)}**" if self.is_bold else markdown(self.text)
-        interval = f" +{self.above} −{self.below}" * bool(self.above)
-        return text + interval + f" (± {self.spread})" * bool(self.spread)
+        if self.above:
+            text += f" +{self.above} −{self.below}"
+        return f"{text} (± {self.spread})" if self.spread else text
 
     def latex(self) -> str:
         text = rf"\textbf{{{latex(self.text)}}}" if self.is_bold else latex(self.text)
-        interval = f"$^{{+{self.above}}}_{{-{self.below}}}$" * bool(self.above)
-        return text + interval + rf" ($\pm${self.spread})" * bool(self.spread)
+        if self.above:
+            text += f"$^{{+{self.above}}}_{{-{self.below}}}$"
+        return rf"{text} ($\pm${self.spread})" if self.spread else text
 
 
 def number(estimate: Estimate, shown: Quantity, *, is_bold: bool = False, sign: str = "") -> Cell:
-    """With more decimals where the interval would otherwise read as 0."""
+    """Format an estimate, with more decimals if its errors would otherwise round to 0."""
     if math.isnan(estimate.value):
         return Cell("undefined")
     reach = (estimate.high - estimate.value, estimate.value - estimate.low)
@@ -56,7 +58,7 @@ def number(estimate: Estimate, shown: Quantity, *, is_bold: bool = False, sign: 
 
 @dataclass(frozen=True)
 class ReportTable:
-    """`records` has its numbers unrounded. The last `borrowed` columns are the paper's."""
+    """A table. `records` are its unrounded CSV rows, and its last `paper_columns` are quoted."""
 
     name: str
     title: str
@@ -64,7 +66,7 @@ class ReportTable:
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     records: Sequence[Record]
-    borrowed: int = 0
+    paper_columns: int = 0
 
     def markdown(self, subject: str) -> str:
         cells = [[cell.markdown() for cell in row] for row in self.rows]
@@ -74,8 +76,8 @@ class ReportTable:
         )
 
     def latex(self, subject: str) -> str:
-        own = len(self.headings) - self.borrowed
-        columns = "l" * own + ("|" + "l" * self.borrowed) * bool(self.borrowed)
+        own = len(self.headings) - self.paper_columns
+        columns = ("l" * own + "|" + "l" * self.paper_columns).rstrip("|")
         lines = [
             r"% Needs \usepackage{adjustbox}",
             r"\begin{table}",

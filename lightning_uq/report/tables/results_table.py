@@ -1,4 +1,4 @@
-"""The comparison of methods: the paper's Table 1, as text and as CSV."""
+"""The table that a sweep prints and saves as `results.csv`: the paper's Table 1."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,14 @@ from typing import Any
 from tabulate import tabulate
 
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.quantities import CLASS_SCORES, HEADLINE, QUANTITIES, Quantity, quantity
+from lightning_uq.report.quantities import (
+    CLASS_SCORES,
+    HEADLINE,
+    QUANTITIES,
+    Quantity,
+    counted,
+    quantity,
+)
 from lightning_uq.runtime.files import write_text
 from lightning_uq.runtime.spreadsheet import as_csv
 
@@ -53,7 +60,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultsTable:
     rows: Sequence[Row]
     data: Sequence[str]
     path: Path
@@ -79,8 +86,9 @@ class Table:
             *(f"Data: {data}." for data in self.data),
             *(f"FAILED {title}: {reason}." for title, reason in self.failures.items()),
             f"All metrics: {self.path}",
-            *[f"Figures and intervals: {self.report}"] * bool(self.report),
         ]
+        if self.report:
+            notes.append(f"Figures and intervals: {self.report}")
         return "\n\n".join([*tables, "\n".join(notes)])
 
     def records(self) -> list[dict[str, Any]]:
@@ -93,7 +101,10 @@ class Table:
         write_text(self.path, as_csv(self.records()))
 
 
-def table_of(comparisons: Sequence[Comparison], path: Path) -> Table:
+def results_table(
+    comparisons: Sequence[Comparison], output: Path, failures: Mapping[str, str] | None = None
+) -> ResultsTable:
+    """A row for each entry. `failures` gives the reason for each failed job, by its title."""
     rows = [
         Row(
             task=comparison.task,
@@ -101,19 +112,23 @@ def table_of(comparisons: Sequence[Comparison], path: Path) -> Table:
             title=entry.title,
             settings={**comparison.settings, **entry.settings},
             runs=[run.metrics for run in entry.runs],
-            folders=[str(run.folder.relative_to(path.parent)) for run in entry.runs if run.folder],
+            folders=[str(run.folder.relative_to(output)) for run in entry.runs if run.folder],
+            is_ensemble=entry.is_ensemble,
+            failed=entry.failed,
         )
         for comparison in comparisons
         for entry in comparison.entries
     ]
-    return Table(rows, [comparison.data for comparison in comparisons], path)
+    data = list(dict.fromkeys(comparison.data for comparison in comparisons))
+    return ResultsTable(rows, data, output / "results.csv", failures or {})
 
 
 def _seeds(row: Row) -> str:
     if not row.runs:
         return "FAILED"
-    runs, members = len(row.runs), row.runs[0]["members"]
-    count = f"{runs} × {members} member{'s' * (members > 1)}" if row.is_ensemble else str(runs)
+    count = str(len(row.runs))
+    if row.is_ensemble:
+        count += f" × {counted(row.runs[0]['members'], 'member')}"
     return f"{count}, {row.failed} FAILED" if row.failed else count
 
 
@@ -125,10 +140,12 @@ def _tabulate(title: str, rows: Sequence[Row], headings: list[str], cells: list[
 
 
 def _cell(row: Row, metric: str, shown: Quantity | None = None) -> str:
-    figures = [(shown or quantity(metric)).format(x) for x in row.summary(metric) if x is not None]
-    return " ± ".join(figures[: 1 if metric == "conformal_level" else 2]) or "undefined" * bool(
-        row.runs
-    )
+    (mean, spread), shown = row.summary(metric), shown or quantity(metric)
+    if mean is None:
+        return "undefined" if row.runs else ""
+    if spread is None or metric == "conformal_level":
+        return shown.format(mean)
+    return f"{shown.format(mean)} ± {shown.format(spread)}"
 
 
 def _record(row: Row) -> dict[str, Any]:

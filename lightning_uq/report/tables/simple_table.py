@@ -1,4 +1,4 @@
-"""A table of plain numbers and words, a row for each of some entries."""
+"""Builds a report table whose cells are plain numbers or words, without intervals."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,12 +9,13 @@ import numpy as np
 from lightning_uq.report.comparison import Entry
 from lightning_uq.report.tables.report_table import Cell, ReportTable
 
-# By its key in the records, each column's heading and format.
+# Each column's heading and format, by its key in the records.
 Columns = Mapping[str, tuple[str, str]]
+EntryRows = Sequence[tuple[Entry, Mapping[str, Any]]]
 
 
 def means(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Of each number, which one undefined value leaves undefined. Words are the first record's."""
+    """Average records key by key. One None makes a mean NaN, and text is taken from the first."""
     return {
         key: first
         if isinstance(first, str)
@@ -24,19 +25,14 @@ def means(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def simple_table(
-    name: str,
-    title: str,
-    caption: str,
-    entries: Sequence[Entry],
-    columns: Columns,
-    values: Sequence[Mapping[str, Any]],
+    name: str, title: str, caption: str, columns: Columns, values: EntryRows
 ) -> ReportTable:
     rows, records = [], []
-    for entry, found in zip(entries, values, strict=True):
+    for entry, found in values:
         shown = {key: math.nan if found.get(key) is None else found[key] for key in columns}
         cells = [_cell(value, columns[key][1]) for key, value in shown.items()]
         rows.append([Cell(entry.title), *cells])
-        records.append({"method": entry.method, "title": entry.title} | shown)
+        records.append(entry.names | shown)
     headings = ["Method", *(heading for heading, _ in columns.values())]
     return ReportTable(name, title, caption, headings, rows, records)
 

@@ -1,11 +1,10 @@
 """The tables of the studies that were made of finished runs."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.tables.report_table import ReportTable
-from lightning_uq.report.tables.simple_table import Columns, means, simple_table
+from lightning_uq.report.tables.simple_table import means, simple_table
 
 _SCORES = {
     "entropy": "entropy",
@@ -13,48 +12,38 @@ _SCORES = {
     "max_probability": "max. probability",
     "vacuity": "vacuity",
 }
-_CLOSURE = {
-    "calculated": ("Calculated", ".2%"),
-    "observed": ("Observed", ".2%"),
-    "residual_width": ("Residual width", ".2%"),
-    "undecided": ("Undecided items", ".1%"),
-    "undecided_width": ("Their width", ".2%"),
-}
-
-_Rows = Sequence[tuple[Entry, dict[str, Any]]]
 
 
 def study_tables(comparison: Comparison) -> Iterator[ReportTable]:
-    for make in (_unknowns, _structure, _closure, _working_points):
-        yield from make(comparison.entries)
+    tables = (make(comparison.entries) for make in (_ood, _structure, _closure, _working_points))
+    return (table for table in tables if table.rows)
 
 
-def _unknowns(entries: Sequence[Entry]) -> Iterator[ReportTable]:
-    found = [(e, [row for each in e.studies("ood") for row in each["rows"]]) for e in entries]
+def _ood(entries: Sequence[Entry]) -> ReportTable:
+    found = [
+        (entry, [row for run in entry.runs if (study := run.study("ood")) for row in study["rows"]])
+        for entry in entries
+    ]
     rows = [
         (entry, means(alike) | {"runs": len(alike)})
         for name in dict.fromkeys(row["set"] for _, own in found for row in own)
         for entry, own in found
         if (alike := [row for row in own if row["set"] == name])
     ]
-    columns = {
-        "set": ("Unknown set", ""),
-        "runs": ("Runs", "d"),
-        "unknown_items": ("Items", ",.0f"),
-    }
+    columns = {"set": ("OOD set", ""), "runs": ("Runs", "d"), "unknown_items": ("Items", ",.0f")}
     for figure, heading in (("auroc", "AUROC"), ("fpr95", "FPR95")):
         columns |= {f"{figure}_{k}": (f"{heading}: {name}", ".3f") for k, name in _SCORES.items()}
     which = {row["set"]: f"{row['set']}: {row['which']}" for _, row in rows}
     caption = (
-        "Unknown items against the run's own test items, as means over seeds. AUROC is the chance "
-        "that an unknown item scores as more doubtful than a known one, so 0.5 is no skill. FPR95 "
-        "is the share of unknown items that pass a cut which keeps 95% of the known ones. The "
-        f"items that count as unknown are, for {'; for '.join(which.values())}."
+        "Out-of-distribution (OOD) items against the run's own test items, as means over seeds. "
+        "AUROC is the chance that an OOD item scores as more uncertain than a test item, so 0.5 is "
+        "no skill. FPR95 is the share of OOD items that pass a cut which keeps 95% of the test "
+        f"items. The items that count as OOD are, for {'; for '.join(which.values())}."
     )
-    return _table("ood", "Unknown particles", caption, columns, rows)
+    return simple_table("ood", "Out-of-distribution particles", caption, columns, rows)
 
 
-def _structure(entries: Sequence[Entry]) -> Iterator[ReportTable]:
+def _structure(entries: Sequence[Entry]) -> ReportTable:
     rows = [
         (entry, run.metrics["structure"] | {"members": run.metrics["members"]})
         for entry in entries
@@ -75,27 +64,32 @@ def _structure(entries: Sequence[Entry]) -> Iterator[ReportTable]:
         "mutual information, but with few seeds the first also holds some of the seeds' scatter. "
         "The variances of the probabilities are corrected for that, and give the share."
     )
-    return _table("structure", "Architecture or seed?", caption, columns, rows)
+    return simple_table("structure", "Architecture or seed?", caption, columns, rows)
 
 
-def _closure(entries: Sequence[Entry]) -> Iterator[ReportTable]:
+def _closure(entries: Sequence[Entry]) -> ReportTable:
     rows = [(entry, study) for entry in entries if (study := entry.study("duq"))]
     columns = {
         "conditions": ("Test events", ""),
         "passes": ("Passes", ",d"),
         "items": ("Items", ",d"),
-        **_CLOSURE,
+        "calculated": ("Calculated", ".2%"),
+        "observed": ("Observed", ".2%"),
+        "residual_width": ("Residual width", ".2%"),
+        "undecided": ("Undecided items", ".1%"),
+        "undecided_width": ("Their width", ".2%"),
+        "accuracy": ("Accuracy", ".2%"),
+        "ace": ("ACE", ".2%"),
     }
-    columns |= {"accuracy": ("Accuracy", ".2%"), "ace": ("ACE", ".2%")}
     caption = (
         "Dong's closure test, for each method's first run that `duq` was given. On an undecided "
         "item 5% to 95% of the passes are right, and the others close trivially. The closure says "
         "nothing of calibration, which the last column gives."
     )
-    return _table("duq", "Dropout significance", caption, columns, rows)
+    return simple_table("duq", "Dropout significance", caption, columns, rows)
 
 
-def _working_points(entries: Sequence[Entry]) -> Iterator[ReportTable]:
+def _working_points(entries: Sequence[Entry]) -> ReportTable:
     studies = [(entry, study) for entry in entries if (study := entry.study("duq"))]
     rows = [(entry, study | point) for entry, study in studies for point in study["working_points"]]
     columns = {
@@ -119,12 +113,4 @@ def _working_points(entries: Sequence[Entry]) -> Iterator[ReportTable]:
         "events: the efficiency with its fully correlated band, and the width of calculated less "
         "observed probability of passing, with either centre and for the undecided items alone."
     )
-    return _table("duq_working_points", "Working points", caption, columns, rows)
-
-
-def _table(
-    name: str, title: str, caption: str, columns: Columns, rows: _Rows
-) -> Iterator[ReportTable]:
-    if rows:
-        entries, values = zip(*rows, strict=True)
-        yield simple_table(name, title, caption, entries, columns, values)
+    return simple_table("duq_working_points", "Working points", caption, columns, rows)

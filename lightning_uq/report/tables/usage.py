@@ -1,4 +1,4 @@
-"""The tables on using a method: what its entropy keeps, and what it costs."""
+"""Tables on using a method: what a cut on its entropy keeps, and its time and memory."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ def usage_tables(comparison: Comparison, target_accuracy: float) -> Iterator[Rep
 
 
 def chosen_cut(summary: Mapping[str, Any], target: float) -> dict[str, float] | None:
-    """The loosest cut that reaches the target on validation data, and what it does in the test."""
+    """The loosest cut that reaches the target on validation data, and its test results."""
     kept, right = (np.array(summary["validation_cuts"][name]) for name in ("kept", "right"))
     reached = np.flatnonzero((right >= target * kept) & (kept >= _FEWEST_KEPT))
     if not len(reached):
@@ -40,15 +40,13 @@ def chosen_cut(summary: Mapping[str, Any], target: float) -> dict[str, float] | 
 def _categories(comparison: Comparison) -> ReportTable:
     names = list(comparison.first.summary["categories"])
     columns = {name: (name.replace("_", ", ").capitalize(), ",.1f") for name in names}
-    values = [{n: entry.mean("categories", n) for n in names} for entry in comparison.entries]
+    values = [(e, {n: e.mean("categories", n) for n in names}) for e in comparison.entries]
     caption = (
         "Test items, as means over seeds. An answer is confident if its entropy is under "
         f"{comparison.first.summary['confident_entropy']} nats, that of a 90:10 split. Confident "
         "mistakes are those that no cut on the entropy removes cheaply."
     )
-    return simple_table(
-        "categories", "The four categories", caption, comparison.entries, columns, values
-    )
+    return simple_table("categories", "The four categories", caption, columns, values)
 
 
 def _cuts(comparison: Comparison, target: float) -> ReportTable:
@@ -62,7 +60,7 @@ def _cuts(comparison: Comparison, target: float) -> ReportTable:
     values = []
     for entry in comparison.entries:
         cuts = [cut for run in entry.runs if (cut := chosen_cut(run.summary, target))]
-        values.append({"target_accuracy": target, "runs_reaching": len(cuts)} | means(cuts))
+        values.append((entry, {"runs_reaching": len(cuts)} | means(cuts)))
     caption = (
         "Keep an item if its entropy is at most the cut. Each run's cut is the loosest that "
         f"reaches the target on its validation events, with {_FEWEST_KEPT} items or more kept. The "
@@ -70,12 +68,12 @@ def _cuts(comparison: Comparison, target: float) -> ReportTable:
         "the test accuracy can fall short."
     )
     title = f"The entropy cut for an accuracy of {target:g}"
-    return simple_table("entropy_cut", title, caption, comparison.entries, columns, values)
+    return simple_table("entropy_cut", title, caption, columns, values)
 
 
 def _costs(comparison: Comparison) -> Iterator[ReportTable]:
     entries, record = comparison.entries, comparison.first.record
-    values = [means([_cost(run) for run in entry.runs]) for entry in entries]
+    values = [(entry, means([_cost(run) for run in entry.runs])) for entry in entries]
     devices = " or ".join(sorted({run.record["device"] for each in entries for run in each.runs}))
     sizes = record["shared_settings"]["data.batch_size"], record["testing"]["batch_size"]
     where = f"On {devices}, with batches of {sizes[0]} events to train and {sizes[1]} to test. "
@@ -91,7 +89,7 @@ def _costs(comparison: Comparison) -> Iterator[ReportTable]:
         "Times are means over all steps but the first, as the runs were made, so other work on the "
         "machine shows in them. A network that several methods share counts for each."
     )
-    yield simple_table("table2", "Time", caption, entries, times, values)
+    yield simple_table("table2", "Time", caption, times, values)
     memory = {
         "train_peak_mb": ("Training, one network (MB)", ",.1f"),
         "test_peak_mb": ("Testing, all networks and passes (MB)", ",.1f"),
@@ -100,7 +98,7 @@ def _costs(comparison: Comparison) -> Iterator[ReportTable]:
         "The most that tensors held at once during the first batch, weights included, on the first "
         "device. Members train one at a time. Python and its libraries come on top."
     )
-    yield simple_table("table3", "Peak memory", caption, entries, memory, values)
+    yield simple_table("table3", "Peak memory", caption, memory, values)
 
 
 def _cost(run: RunResults) -> dict[str, float]:
