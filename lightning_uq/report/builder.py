@@ -13,7 +13,7 @@ from lightning_uq.report.drawing import draw
 from lightning_uq.report.findings import findings
 from lightning_uq.report.page import Section, render
 from lightning_uq.report.tables.calibration import calibration_tables
-from lightning_uq.report.tables.metrics import further_tables, main_table
+from lightning_uq.report.tables.metrics import metric_tables
 from lightning_uq.report.tables.report_table import ReportTable
 from lightning_uq.report.tables.results_table import results_table
 from lightning_uq.report.tables.studies import study_tables
@@ -70,18 +70,7 @@ def write_report(
     target_accuracy: float = TARGET_ACCURACY,
 ) -> Path:
     sections = [
-        Section(
-            each,
-            slug,
-            list(findings(each)),
-            [
-                main_table(each),
-                *further_tables(each),
-                *calibration_tables(each),
-                *study_tables(each),
-                *usage_tables(each, target_accuracy),
-            ],
-        )
+        Section(each, slug, list(findings(each)), _tables(each, target_accuracy))
         for each, slug in zip(comparisons, _slugs(comparisons), strict=True)
     ]
     drawn = [s for s in sections if len(s.comparison.entries) <= _MOST_METHODS_DRAWN][:_MOST_DRAWN]
@@ -99,6 +88,15 @@ def write_report(
     return folder / PAGE
 
 
+def _tables(comparison: Comparison, target_accuracy: float) -> list[ReportTable]:
+    return [
+        *metric_tables(comparison),
+        *calibration_tables(comparison),
+        *study_tables(comparison),
+        *usage_tables(comparison, target_accuracy),
+    ]
+
+
 def _slugs(comparisons: Sequence[Comparison]) -> Iterator[str]:
     seen: Counter[str] = Counter()
     for comparison in comparisons:
@@ -109,22 +107,18 @@ def _slugs(comparisons: Sequence[Comparison]) -> Iterator[str]:
 
 def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
     if sections:
-        yield from _table_files(
+        yield from _formats(
             "table1", [(each.tables[0], each.comparison.title) for each in sections]
         )
     for section in sections:
         for table in section.tables:
-            yield from _table_files(
-                f"{section.slug}/{table.name}", [(table, section.comparison.title)]
-            )
+            yield from _formats(f"{section.slug}/{table.name}", [(table, section.comparison.title)])
         for figure in section.figures:
             for suffix, content in figure.files.items():
                 yield f"{section.slug}/{figure.name}.{suffix}", content
 
 
-def _table_files(
-    name: str, tables: Sequence[tuple[ReportTable, str]]
-) -> Iterator[tuple[str, bytes]]:
+def _formats(name: str, tables: Sequence[tuple[ReportTable, str]]) -> Iterator[tuple[str, bytes]]:
     yield f"{name}.md", "\n".join(table.markdown(subject) for table, subject in tables).encode()
     yield f"{name}.tex", "\n".join(table.latex(subject) for table, subject in tables).encode()
     yield f"{name}.csv", as_csv(record for table, _ in tables for record in table.records).encode()

@@ -51,13 +51,6 @@ class Entry:
     def values(self, metric: str) -> np.ndarray:
         return np.array([run.metrics[metric] for run in self.runs], float)
 
-    def study(self, name: str) -> dict[str, Any] | None:
-        """The first study of this name among the runs, with its run's folder name as `run`."""
-        for run in self.runs:
-            if run.folder and (found := run.study(name)):
-                return found | {"run": run.folder.name}
-        return None
-
     def has(self, key: str) -> bool:
         return all(run.summary.get(key) for run in self.runs)
 
@@ -90,6 +83,15 @@ class Comparison:
     @property
     def baseline(self) -> Entry | None:
         return next((each for each in self.entries if each.method == "deterministic"), None)
+
+    def studies(self, name: str) -> list[tuple[Entry, dict[str, Any]]]:
+        """Each entry's first study of this name, with its run's folder name as `run`."""
+        found: dict[Entry, dict[str, Any]] = {}
+        for entry in self.entries:
+            for run in entry.runs:
+                if entry not in found and run.folder and (study := run.study(name)):
+                    found[entry] = study | {"run": run.folder.name}
+        return list(found.items())
 
 
 def compare(runs: Iterable[RunResults]) -> list[Comparison]:

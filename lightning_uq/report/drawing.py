@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,7 @@ def draw(comparisons: Sequence[Comparison]) -> Iterator[list[RenderedFigure]]:
     # Imported here, since most commands that load this package draw nothing.
     from lightning_uq.report.figures import FIGURES
 
-    jobs = [(each, figure) for each in comparisons for figure in range(len(FIGURES))]
+    jobs = [(each, figure) for each in comparisons for figure in FIGURES]
     # A worker process takes about as long to start as one comparison takes to draw.
     results = map_on_cores(_draw, jobs, workers=1 if len(comparisons) == 1 else None)
     done = list(progress(results, label="drawing", unit="figure", total=len(jobs)))
@@ -37,16 +37,15 @@ def draw(comparisons: Sequence[Comparison]) -> Iterator[list[RenderedFigure]]:
         yield [each for part in done[first : first + len(FIGURES)] for each in part]
 
 
-def _draw(job: tuple[Comparison, int]) -> list[RenderedFigure]:
+def _draw(job: tuple[Comparison, Callable[[Comparison], Any]]) -> list[RenderedFigure]:
     from matplotlib import style
 
-    from lightning_uq.report.figures import FIGURES
     from lightning_uq.report.figures.canvas import STYLE
 
     comparison, figure = job
     with style.context(STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        made = FIGURES[figure](comparison)
+        made = figure(comparison)
         return [_saved(plot) for plot in (made if isinstance(made, Iterator) else [made]) if plot]
 
 

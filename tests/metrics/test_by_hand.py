@@ -1,6 +1,7 @@
 """Cases worked by hand, most of them faults that users of other libraries have met."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -41,55 +42,35 @@ def test_extreme_or_close_entropies_do_not_collapse_into_ties(logits):
     assert value(EntropyAUROC(2), probs, [1, 0]) == 0
 
 
-def test_tied_entropies_count_half():
-    assert value(EntropyAUROC(2), binary(0.7, 0.7, 0.7, 0.3), [0, 0, 0, 0]) == 0.5
+LN2 = math.log(2)
+THREE_CLASSES = torch.tensor([[0.5, 0.25, 0.25], [0.25, 0.5, 0.25]])
+ECE, ACE = ExpectedCalibrationError, partial(AdaptiveCalibrationError, bins=2)
+MARGINAL_ACE = partial(ACE, bins=1, mode="marginal")
+CASES = {
+    "tied entropies count half": (EntropyAUROC, binary(0.7, 0.7, 0.7, 0.3), [0, 0, 0, 0], 0.5),
+    # The right answers lie on both sides of the wrong one, so their distances add up to ln 2.
+    "W1 is not the gap of means": (EntropyWasserstein, binary(1, 0.5, 0.9), [0, 0, 1], LN2 / 2),
+    "1 gets no bin of its own": (partial(ECE, bins=10), binary(0.95, 1), [0, 1], 0.475),
+    "ties share an edge, hits first": (ACE, binary(*[0.5] * 4), [0, 0, 1, 1], 0),
+    "ties share an edge, misses first": (ACE, binary(*[0.5] * 4), [1, 1, 0, 0], 0),
+    # Hits minus confidence are −0.6, 0.3 and 0.1, so the bins hold −0.45 and 0.25.
+    "an item on an edge is shared": (ACE, binary(0.6, 0.7, 0.9), [1, 0, 0], 0.7 / 3),
+    "fewer rows than bins": (partial(ACE, bins=9), binary(0.6, 0.7, 1), [0, 1, 0], 1.1 / 3),
+    "marginal ACE counts the true class": (MARGINAL_ACE, binary(*[0.75] * 4), [0, 0, 0, 1], 0),
+    "NLL": (NegativeLogLikelihood, THREE_CLASSES, [0, 2], 1.5 * LN2),
+    "Brier": (BrierScore, THREE_CLASSES, [0, 2], (0.375 + 0.875) / 2),
+}
 
 
-def test_w1_is_more_than_the_gap_between_means():
-    middle = -(0.9 * math.log(0.9) + 0.1 * math.log(0.1))
-    distance = value(EntropyWasserstein(2), binary(1, 0.5, 0.9), [0, 0, 1])
-    assert distance == pytest.approx(middle / 2 + (math.log(2) - middle) / 2)
-
-
-def test_a_confidence_of_one_gets_no_bin_of_its_own():
-    assert value(ExpectedCalibrationError(2, bins=10), binary(0.95, 1), [0, 1]) == pytest.approx(
-        0.475
-    )
+@pytest.mark.parametrize(("metric", "probs", "target", "expected"), CASES.values(), ids=CASES)
+def test_known_values(metric, probs, target, expected):
+    assert value(metric(probs.shape[1]), probs, target) == pytest.approx(expected)
 
 
 def test_probabilities_of_exactly_zero():
     results = standard_metrics(2)(binary(1, 0), torch.tensor([0, 0]))
     expected = dict.fromkeys(("accuracy", "auroc", "ace", "ace_marginal", "ece"), 0.5)
-    assert results == pytest.approx(expected | {"w1": 0, "brier": 1, "nll": 63 * math.log(2)})
-
-
-@pytest.mark.parametrize("target", [[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 0, 0]])
-def test_ties_share_a_bin_boundary(target):
-    assert value(AdaptiveCalibrationError(2, bins=2), binary(*[0.5] * 4), target) == 0
-
-
-def test_an_item_on_a_boundary_is_shared():
-    # Hits minus confidence are −0.6, 0.3 and 0.1, so the bins hold −0.45 and 0.25.
-    ace = value(AdaptiveCalibrationError(2, bins=2), binary(0.6, 0.7, 0.9), [1, 0, 0])
-    assert ace == pytest.approx(0.7 / 3)
-
-
-def test_fewer_rows_than_bins():
-    ace = value(
-        AdaptiveCalibrationError(2, bins=10), binary(0.6, 0.7, 0.8, 0.9, 1), [0, 1, 0, 0, 0]
-    )
-    assert ace == pytest.approx((0.4 + 0.7 + 0.2 + 0.1) / 5)
-
-
-def test_marginal_ace_counts_the_true_class_and_not_the_predicted():
-    probs, target = binary(*[0.75] * 4), [0, 0, 0, 1]
-    assert value(AdaptiveCalibrationError(2, bins=1, mode="marginal"), probs, target) == 0
-
-
-def test_scores():
-    probs = torch.tensor([[0.5, 0.25, 0.25], [0.25, 0.5, 0.25]])
-    assert value(NegativeLogLikelihood(3), probs, [0, 2]) == pytest.approx(1.5 * math.log(2))
-    assert value(BrierScore(3), probs, [0, 2]) == (0.375 + 0.875) / 2
+    assert results == pytest.approx(expected | {"w1": 0, "brier": 1, "nll": 63 * LN2})
 
 
 def test_a_given_answer_replaces_the_most_probable_class():

@@ -25,12 +25,8 @@ def one_item(*columns):
 
 
 def test_a_case_worked_by_hand_takes_the_facing_sides_and_each_passes_own_rival():
-    own, first, second = (
-        [0.2, 0.5, 0.6, 0.7, 0.9],
-        [0.7, 0.1, 0.3, 0.1, 0.04],
-        [0.1, 0.4, 0.1, 0.2, 0.06],
-    )
-    samples = one_item(own, first, second)
+    own = [0.2, 0.5, 0.6, 0.7, 0.9]
+    samples = one_item(own, [0.7, 0.1, 0.3, 0.1, 0.04], [0.1, 0.4, 0.1, 0.2, 0.06])
     # Of five sorted values, the quantiles lie 0.6346 past the first, and 0.3654 past the fourth.
     own_low = 0.2 + 0.63462 * 0.3
     rival_high = 0.4 + 0.36538 * 0.3  # the rivals are 0.06, 0.2, 0.3, 0.4 and 0.7
@@ -52,12 +48,6 @@ def test_independent_gaussians_close(centre, gap):
     found = significance(one_item(own, rival, 1 - own - rival), [0], centre)
     assert found.z[0] == pytest.approx(gap / np.hypot(0.015, 0.01), abs=2e-3)
     assert found.calculated[0] == pytest.approx(found.observed[0], abs=0.01)
-
-
-def test_with_two_classes_a_true_84_percent_reads_as_92():
-    own = 0.55 + 0.05 * GAUSSIAN
-    found = significance(one_item(own, 1 - own), [0])
-    assert (found.z[0], found.observed[0]) == pytest.approx((np.sqrt(2), 0.8413), abs=1e-3)
 
 
 @pytest.mark.parametrize("centre", ["median", "mean", "mode"])
@@ -89,13 +79,14 @@ def test_the_order_of_passes_and_of_classes_does_not_matter(seed, passes, classe
     np.testing.assert_array_equal(significance(samples).z, significance(samples, answer).z)
 
 
-def test_the_closure_of_a_sample():
+def test_the_closure_of_two_classes_where_a_true_84_percent_reads_as_92():
     own = np.column_stack([0.55 + 0.05 * GAUSSIAN, 0.45 + 0.05 * GAUSSIAN, 0.9 + 0.001 * GAUSSIAN])
-    closure = significance(np.stack([own, 1 - own], axis=2), [0, 0, 0]).closure()
+    found = significance(np.stack([own, 1 - own], axis=2), [0, 0, 0])
+    assert (found.z[0], found.observed[0]) == pytest.approx((np.sqrt(2), 0.8413), abs=1e-3)
     miss = norm.cdf(np.sqrt(2)) - norm.cdf(1)
     expected = {"calculated": 2 / 3, "observed": 2 / 3, "residual_mean": 0, "undecided": 2 / 3}
     expected |= {"residual_width": miss * np.sqrt(2 / 3), "undecided_width": miss}
-    assert closure == pytest.approx(expected, abs=1e-3)
+    assert found.closure() == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_discriminant_is_dl1s_and_stays_finite():
@@ -115,9 +106,8 @@ def test_a_cut_takes_the_side_of_the_interval_that_faces_it():
 
 def test_a_cut_from_few_items_has_its_efficiency_on_average():
     drawn = np.random.default_rng(0).random((4000, 12))
-    assert 1 - np.mean([cut_for_efficiency(each, 0.85) for each in drawn]) == pytest.approx(
-        0.85, abs=0.005
-    )
+    cuts = [cut_for_efficiency(each, 0.85) for each in drawn]
+    assert 1 - np.mean(cuts) == pytest.approx(0.85, abs=0.005)
 
 
 def test_the_correlated_band_keeps_its_width_and_the_per_pass_band_shrinks():

@@ -1,25 +1,20 @@
-import json
 import sys
 
 import pytest
 import torch
 import torch.distributed as dist
 
-from lightning_uq.metrics import (
-    AdaptiveCalibrationError,
-    ExpectedCalibrationError,
-    standard_metrics,
-)
+from lightning_uq.metrics import standard_metrics
 from tests.metrics.reference import reference_metrics, synthetic
 
 
-@pytest.mark.parametrize("kind", [ExpectedCalibrationError, AdaptiveCalibrationError])
-def test_counting_goes_on_past_where_float32_stops(kind):
+@pytest.mark.parametrize("name", ["ece", "ace"])
+def test_counting_goes_on_past_where_float32_stops(name):
     # Twenty million rows, with the accuracy 0.05 under the confidence.
     confidence = torch.tensor([0.95, 0.99]).repeat_interleave(500_000)
     probs = torch.stack([confidence, 1 - confidence], dim=1)
     target = (torch.arange(10**6) % 100 >= (100 * confidence - 5).round()).long()
-    metric = kind(2)
+    metric = standard_metrics(2)[name]
     for _ in range(20):
         metric.update(probs, target)
     assert float(metric.compute()) == pytest.approx(0.05, abs=1e-6)
@@ -37,22 +32,20 @@ def test_the_state_has_a_fixed_size_and_keeps_its_precision():
 
 
 def _rank(rank, shares, folder):
+    # A forked process must not use its parent's thread pool.
+    torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=len(shares))
-    probs, target = (
-        torch.from_numpy(each).split(shares) for each in synthetic(sum(shares), "tied", 3)
-    )
-    metrics = standard_metrics(5)
+    probs, target = synthetic(sum(shares), "tied", 3)
+    metrics = standard_metrics(5, max_items=len(target))
     if shares[rank]:
-        metrics.update(probs[rank], target[rank])
+        metrics.update(*(torch.from_numpy(each).split(shares)[rank] for each in (probs, target)))
     results = {name: float(value) for name, value in metrics.compute().items()}
-    (folder / f"{rank}.json").write_text(json.dumps(results))
     dist.destroy_process_group()
+    assert results == pytest.approx(reference_metrics(probs, target), abs=1e-7)
 
 
 def test_ranks_add_up_also_when_uneven_or_never_updated(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    shares = [301, 0, 98]
-    torch.multiprocessing.spawn(_rank, (shares, tmp_path), nprocs=3)
-    expected = pytest.approx(reference_metrics(*synthetic(399, "tied", 3)), abs=1e-7)
-    for rank in range(3):
-        assert json.loads((tmp_path / f"{rank}.json").read_text()) == expected
+    interface, method = ("lo0", "spawn") if sys.platform == "darwin" else ("lo", "fork")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", interface)
+    # This raises if any rank's assertion fails.
+    torch.multiprocessing.start_processes(_rank, ([301, 0, 98], tmp_path), 3, start_method=method)

@@ -1,4 +1,6 @@
-"""Models with known metrics, on events whose items are correlated as voxels are."""
+"""Models with known metrics, on events of correlated items, and a reader of reports."""
+
+import csv
 
 import numpy as np
 from scipy.special import softmax
@@ -22,12 +24,24 @@ def draw(events, seed, items=10):
     return 1.5 * signal, label, np.arange(events).repeat(items)
 
 
-def run_of(logits, label, event, seed=0, energy=None):
+def summary_of(logits, label, event, energy=None, batches=1):
     probs, summariser = softmax(logits, axis=1), Summariser(CLASSES)
-    summariser.add(ItemArrays(probs, label, probs.argmax(axis=1), event, energy=energy))
-    metrics = reference_metrics(probs, label) | {"seed": seed, "items": len(label)}
-    return RunResults(metrics, summariser.result())
+    items = ItemArrays(probs, label, probs.argmax(axis=1), event, energy=energy)
+    for rows in np.array_split(np.arange(len(label)), batches):
+        summariser.add(items.where(rows))
+    return summariser.result()
+
+
+def run_of(logits, label, event, seed=0, energy=None):
+    metrics = reference_metrics(softmax(logits, axis=1), label) | {"seed": seed}
+    return RunResults(metrics, summary_of(logits, label, event, energy))
 
 
 def entry_of(*runs):
     return Entry("deterministic", "A model", runs)
+
+
+def records(folder, name, task="mpv", **wanted):
+    """The rows of one of a report's CSV files that have the wanted values."""
+    with (folder / "report" / task / f"{name}.csv").open(encoding="utf-8") as file:
+        return [row for row in csv.DictReader(file) if wanted.items() <= row.items()]

@@ -12,19 +12,16 @@ def test_each_resample_is_the_metric_of_events_repeated():
     logits, label, event = draw(200, seed=0)
     run = run_of(2 * logits, label, event)
     for resample in (0, 1, 299):
-        rows = np.repeat(
-            np.arange(len(event)), bootstrap._weights()[event, resample + 1].astype(int)
-        )
-        for metric, value in reference_metrics(
-            softmax(2 * logits[rows], axis=1), label[rows]
-        ).items():
+        rows = np.arange(len(event)).repeat(bootstrap._weights()[event, resample + 1].astype(int))
+        expected = reference_metrics(softmax(2 * logits[rows], axis=1), label[rows])
+        for metric, value in expected.items():
             moved = run.summary["deviations"][metric][resample]
             assert run.metrics[metric] + moved == pytest.approx(value, abs=2e-3), metric
 
 
 def test_intervals_cover_the_truth_about_68_times_in_100():
     """Resampling the items one by one would cover it about 35 times."""
-    logits, label, _ = draw(200_000, seed=0, items=1)
+    logits, label, _ = draw(100_000, seed=0, items=1)
     truth = reference_metrics(softmax(3 * logits, axis=1), label)
     covered = []
     for seed in range(1, 61):

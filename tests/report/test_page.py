@@ -49,7 +49,6 @@ def test_it_opens_offline_without_errors_and_its_events_can_be_explored(swept, t
         )
         browser.close()
     assert not errors
-    assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [
-        f"file://{alone}"
-    ]
+    fetched = [url for url in requests if not url.startswith(("data:", "blob:"))]
+    assert fetched == [f"file://{alone}"]
     assert (swept / "report.html").stat().st_size < 20e6

@@ -1,6 +1,5 @@
 """What is drawn and tabulated, against `metrics.json` and the predictions themselves."""
 
-import csv
 import shutil
 from inspect import isgeneratorfunction
 from itertools import pairwise
@@ -14,12 +13,13 @@ from lightning_uq.metrics.collection import METRIC_KEYS
 from lightning_uq.report import builder, report
 from lightning_uq.report.comparison import Comparison, compare
 from lightning_uq.report.figures import FIGURES, calibration, entropy, outcomes
+from lightning_uq.report.palette import method_colour
 from lightning_uq.report.tables.usage import chosen_cut
 from lightning_uq.results.run_folder import find_runs
 from lightning_uq.runtime.files import read_json
 from lightning_uq.scoring import score
 from tests.factories import read_predictions
-from tests.report.synthetic import draw, entry_of, run_of
+from tests.report.synthetic import draw, entry_of, records, run_of
 
 METHODS = ["deterministic", "naive_ensemble", "mc_dropout", "edl_mll"]
 
@@ -37,24 +37,13 @@ def comparison(swept):
     return found
 
 
-def records(folder, name, **wanted):
-    with (folder / "report" / "mpv" / f"{name}.csv").open() as file:
-        return [row for row in csv.DictReader(file) if wanted.items() <= row.items()]
-
-
 def column(rows, name):
     return np.array([float(row[name] or "nan") for row in rows])
 
 
 def saved(folder, method, metric):
-    return np.array(
-        [read_json(path)[metric] for path in folder.glob(f"mpv-{method}-*/metrics.json")]
-    )
-
-
-def scored_rows(run):
-    columns = read_predictions(run / "predictions.h5")
-    return {name: rows[columns["label"] >= 0] for name, rows in columns.items() if name != "files"}
+    paths = folder.glob(f"mpv-{method}-*/metrics.json")
+    return np.array([read_json(path)[metric] for path in paths])
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -67,9 +56,9 @@ def test_the_tables_give_the_mean_and_spread_of_the_saved_metrics(swept, method)
         assert float(row[f"{metric}_low"]) < values.mean() < float(row[f"{metric}_high"])
         spread = values.std(ddof=1) if len(values) > 1 else np.nan
         assert column([row], f"{metric}_std") == pytest.approx([spread], nan_ok=True)
-        for gap in records(swept, "differences", method=method, metric=metric):
-            expected = values.mean() - saved(swept, "deterministic", metric).mean()
-            assert float(gap["difference"]) == pytest.approx(expected)
+        gaps = column(records(swept, "differences", method=method, metric=metric), "difference")
+        expected = values.mean() - saved(swept, "deterministic", metric).mean()
+        assert gaps == pytest.approx([] if method == "deterministic" else [expected])
 
 
 def test_the_curves_integrate_to_the_saved_metrics(swept):
@@ -88,16 +77,16 @@ def test_the_curves_integrate_to_the_saved_metrics(swept):
     assert np.abs(gaps).mean() == pytest.approx(metrics["ace"], abs=tie)
     marginal = column(records(swept, "ace_by_class", **method), "ace_marginal")
     assert marginal.mean() == pytest.approx(metrics["ace_marginal"], abs=tie)
-    right, wrong = (
-        column(records(swept, "entropy", **method), n).sum() for n in ("right", "wrong")
-    )
+    counts = records(swept, "entropy", **method)
+    right, wrong = column(counts, "right").sum(), column(counts, "wrong").sum()
     assert right + wrong == metrics["items"]
     assert right / metrics["items"] == pytest.approx(metrics["accuracy"])
 
 
 def test_the_counts_are_those_of_the_predictions(swept):
     method = {"method": "naive_ensemble"}
-    rows = scored_rows(next(swept.glob("mpv-naive_ensemble-*")))
+    columns = read_predictions(next(swept.glob("mpv-naive_ensemble-*/predictions.h5")))
+    rows = {name: each[columns["label"] >= 0] for name, each in columns.items() if name != "files"}
     expected = confusion_matrix(rows["label"], rows["predicted"], labels=range(5))
     assert column(records(swept, "confusion", **method), "items").tolist() == [*expected.ravel()]
     is_right = rows["label"] == rows["predicted"]
@@ -119,11 +108,10 @@ def test_an_ensembles_first_member_is_the_deterministic_run(swept):
 
 
 def test_an_ensemble_costs_what_its_members_do(swept):
-    single, ensemble, passes, _ = records(swept, "table2")
-    assert float(ensemble["training_seconds"]) == pytest.approx(
-        2 * float(single["training_seconds"])
-    )
-    assert column([single, ensemble, passes], "forward_passes").tolist() == [1, 2, 3]
+    times = records(swept, "table2")
+    single, ensemble, *_ = column(times, "training_seconds")
+    assert ensemble == pytest.approx(2 * single)
+    assert column(times, "forward_passes").tolist() == [1, 2, 3, 1]
     assert (column(records(swept, "table3"), "train_peak_mb") > 0).all()
 
 
@@ -133,12 +121,12 @@ def test_the_lines_that_are_drawn_are_the_numbers_that_are_saved(swept, comparis
     assert points == pytest.approx([100 * saved(swept, m, "ace").mean() for m in METHODS])
     drawn = calibration.reliability(comparison).axes[0].lines
     curves = entropy.roc_and_rejection(comparison).axes[0].lines
-    for method, line, curve in zip(METHODS, drawn, curves, strict=False):
+    for method, line, curve in zip(METHODS, drawn[:-1], curves[:-1], strict=True):
         bins = records(swept, "reliability", method=method)
         assert line.get_ydata() == pytest.approx(column(bins, "accuracy"))
         roc = records(swept, "roc_rejection", method=method, curve="roc")
         assert curve.get_ydata() == pytest.approx(column(roc, "y"))
-        assert line.get_color() == curve.get_color()
+        assert line.get_color() == curve.get_color() == method_colour(method)
 
 
 OF_EVERY_SWEEP = [figure for figure in FIGURES if not isgeneratorfunction(figure)]
@@ -175,16 +163,13 @@ def test_the_cut_is_chosen_on_validation_and_only_applied_to_the_test():
         "validation_cuts": {"kept": [5, 50, 100, 200], "right": [5, 49, 99, 180]},
         "cuts": {"entropy": [0.1, 0.2, 0.3, 0.4], "kept": [1, 2, 8, 10], "right": [1, 2, 6, 8]},
     }
-    assert chosen_cut(summary, 0.99) == {
-        "entropy_cut": 0.3,
-        "validation_kept": 0.5,
-        "test_kept": 0.8,
-        "test_accuracy": 0.75,
-    }
+    expected = {"entropy_cut": 0.3, "validation_kept": 0.5, "test_kept": 0.8, "test_accuracy": 0.75}
+    assert chosen_cut(summary, 0.99) == expected
     assert chosen_cut(summary, 1) is None
 
 
-def test_a_report_needs_no_weights_predictions_or_cache(swept, copy):
+def test_a_report_needs_no_weights_predictions_or_cache_and_counts_a_copy_once(swept, copy):
+    shutil.copytree(next(copy.glob("mpv-deterministic-seed0-*")), copy / "backup")
     for path in [*copy.glob("**/weights.pt"), *copy.glob("*/predictions.h5")]:
         path.unlink()
     shutil.rmtree(copy / "cache")
@@ -205,12 +190,6 @@ def test_a_partial_report_says_what_is_missing(copy):
     assert not list(copy.glob("report/**/*.png"))
 
 
-def test_a_copy_of_a_run_counts_once(swept, copy):
-    shutil.copytree(next(copy.glob("mpv-deterministic-seed0-*")), copy / "backup")
-    report(copy)
-    assert records(copy, "table1") == records(swept, "table1")
-
-
 def test_another_models_names_stay_text(tmp_path):
     path = tmp_path / "=<b>a_&%.csv"
     rows = "\n".join(f"{n % 3 % 2},{n / 41},{1 - n / 41}" for n in range(1, 41))
@@ -222,8 +201,7 @@ def test_another_models_names_stay_text(tmp_path):
     assert "no `event` column" in page
     folder = tmp_path / "out" / "report" / "predictions"
     assert r"=\textless{}b\textgreater{}a\_\&\%.csv" in (folder / "table1.tex").read_text()
-    with (folder / "table1.csv").open() as file:
-        (row,) = csv.DictReader(file)
+    (row,) = records(tmp_path / "out", "table1", task="predictions")
     assert row["title"] == "'=<b>a_&%.csv"
     assert float(row["ace"]) == metrics["ace"]
     assert ",'=1+1," in (folder / "confusion.csv").read_text()

@@ -1,16 +1,10 @@
-import csv
-
 import pytest
 
 from lightning_uq.cli import main
 from lightning_uq.experiment import Run, combine, duq, ood, scan, sweep
 from lightning_uq.report import report
 from tests.experiment.test_tracking import read_back
-
-
-def rows_of(path):
-    with path.open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+from tests.report.synthetic import records
 
 
 @pytest.mark.slow
@@ -26,7 +20,7 @@ def test_every_study_reaches_the_report_and_wandb(quick, tmp_path, capsys):
         assert main(["duq", str(run.path), *words]) == 0
         assert "residual_width" in capsys.readouterr().out
     mixed = combine([output / folder for row in table.rows for folder in row.folders])
-    shifted, unknown = scan(output, ["shift.energy_scale=0.5"]), ood(output, seeds=1)
+    shifted, ood_rows = scan(output, ["shift.energy_scale=0.5"]), ood(output, seeds=1)
 
     page, files = report(output).read_text(encoding="utf-8"), output / "report/mpv"
     assert "One temperature-scaled network against an ensemble of 2" in page
@@ -39,10 +33,10 @@ def test_every_study_reaches_the_report_and_wandb(quick, tmp_path, capsys):
         ("scaling", "ace_temperature", table.rows[0].summary("temperature_ace")[0]),
         ("conformal", "coverage", table.rows[0].summary("conformal_coverage")[0]),
         ("structure", "seed_entropy", mixed.metrics["structure"]["seed_entropy"]),
-        ("ood", "auroc_entropy", unknown[0]["auroc_entropy"]),
+        ("ood", "auroc_entropy", ood_rows[0]["auroc_entropy"]),
         ("shifts_1", "accuracy", shifted[0]["accuracy"]),
     ):
-        assert float(rows_of(files / f"{name}.csv")[0][column]) == pytest.approx(expected), name
+        assert float(records(output, name)[0][column]) == pytest.approx(expected), name
 
     logged = [read_back(path) for path in output.glob("wandb/offline-run-*/*.wandb")]
     alike = [each for each in logged if each["config"].get("run_folder") == run.path.name]
@@ -50,7 +44,7 @@ def test_every_study_reaches_the_report_and_wandb(quick, tmp_path, capsys):
     assert summary["test/temperature/ace"] == run.metrics["temperature"]["ace"]
     assert summary["test/conformal/coverage"] == run.metrics["conformal"]["coverage"]
     assert summary["duq/residual_width"] == closure["residual_width"]
-    assert summary["ood/left-out pion/auroc_entropy"] == unknown[0]["auroc_entropy"]
+    assert summary["ood/left-out pion/auroc_entropy"] == ood_rows[0]["auroc_entropy"]
     assert summary["energy_scale/accuracy"] == run.metrics["accuracy"]
     assert summary["tables/duq_architecture"]["nrows"] == 7
     assert any("test/structure/architecture_share" in each["summary"] for each in logged)

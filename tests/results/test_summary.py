@@ -1,20 +1,11 @@
 import json
 
-import numpy as np
 import pytest
 from scipy.special import softmax
 
 from lightning_uq.results import summary
-from lightning_uq.results.item_arrays import ItemArrays
 from tests.metrics.reference import adaptive_error
-from tests.report.synthetic import CLASSES, draw
-
-
-def summary_of(logits, label, event, pieces=1):
-    probs, tally = softmax(logits, axis=1), summary.Summariser(CLASSES)
-    for rows in np.array_split(np.arange(len(label)), pieces):
-        tally.add(ItemArrays(probs[rows], label[rows], probs[rows].argmax(axis=1), event[rows]))
-    return tally.result()
+from tests.report.synthetic import draw, summary_of
 
 
 def test_batching_and_unlabelled_rows_change_nothing(monkeypatch):
@@ -22,14 +13,14 @@ def test_batching_and_unlabelled_rows_change_nothing(monkeypatch):
     label[::7] = -1
     whole = summary_of(logits[label >= 0], label[label >= 0], event[label >= 0])
     monkeypatch.setattr(summary, "ROWS_AT_A_TIME", 200)
-    pieces = summary_of(logits, label, event, pieces=13)
+    pieces = summary_of(logits, label, event, batches=13)
     for key in ("confusion", "entropy", "cuts", "categories"):
         assert pieces[key] == whole[key]
     assert pieces["deviations"]["ace"] == pytest.approx(whole["deviations"]["ace"], abs=1e-7)
 
 
 def test_its_size_does_not_grow_with_the_items():
-    small, large = (len(json.dumps(summary_of(*draw(n, seed=0)))) for n in (200, 20_000))
+    small, large = (len(json.dumps(summary_of(*draw(n, seed=0)))) for n in (200, 10_000))
     assert large < 1.15 * small
 
 

@@ -18,24 +18,18 @@ _NARROW: dict[str, Any] = {"color": "#E69F00", "linewidth": 5, "zorder": 1.5}
 _RESIDUAL_EDGES = np.linspace(-0.205, 0.205, 42).tolist()
 
 
-def entries_with_study(
-    comparison: Comparison, name: str
-) -> Iterator[tuple[Entry, dict[str, Any], str]]:
-    """Each method that has the study, and the ending of its figures' names."""
-    for entry in comparison.entries:
-        if study := entry.study(name):
-            yield entry, study, f"{entry.method}_{entry.variant + 1}".removesuffix("_1")
+def study_plot(
+    entry: Entry, study: Mapping[str, Any], name: str, title: str, caption: str, **layout: Any
+) -> Plot:
+    """An empty plot that is named after the method, and whose caption says what was studied."""
+    name = f"{name}_{entry.method}_{entry.variant + 1}".removesuffix("_1")
+    passes = (study.get("rows") or [study])[0]["passes"]
+    source = f"{study['run']}, with {passes:,} passes over {study['subset']} of {study['data']}"
+    return Plot(name, f"{title}, {entry.title}", f"{caption} From {source}.", **layout)
 
 
 def column(rows: Sequence[Mapping[str, Any]], key: str) -> np.ndarray:
     return np.array([row[key] for row in rows], float)
-
-
-def provenance(study: Mapping[str, Any]) -> str:
-    passes = (study.get("rows") or [study])[0]["passes"]
-    return (
-        f" From {study['run']}, with {passes:,} passes over {study['subset']} of {study['data']}."
-    )
 
 
 def closure(comparison: Comparison) -> Iterator[Plot]:
@@ -45,9 +39,9 @@ def closure(comparison: Comparison) -> Iterator[Plot]:
         "approximation and not calibration. Residuals past ±0.2 are in the outer bins. Right: true "
         "calibration, against the labels, of the mean probability and of the label-free form."
     )
-    for entry, study, ending in entries_with_study(comparison, "duq"):
-        title = f"Dropout significance: closure and calibration, {entry.title}"
-        plot = Plot(f"duq_closure_{ending}", title, caption + provenance(study), 3, height=3.5)
+    for entry, study in comparison.studies("duq"):
+        title = "Dropout significance: closure and calibration"
+        plot = study_plot(entry, study, "duq_closure", title, caption, panels=3, height=3.5)
         scatter, residuals, truth = plot.axes
         forms = {"": ("True class against its rival", BLUE, study)}
         for point in study["working_points"][len(study["working_points"]) // 3 :][:1]:
@@ -97,9 +91,9 @@ def convergence(comparison: Comparison) -> Iterator[Plot]:
         "residual_width": "Residual width",
         "calculated": "Sample accuracy",
     }
-    for entry, study, ending in entries_with_study(comparison, "duq"):
-        title = f"Dropout significance: passes, and median against mean, {entry.title}"
-        plot = Plot(f"duq_passes_{ending}", title, caption + provenance(study), 3, height=3.0)
+    for entry, study in comparison.studies("duq"):
+        title = "Dropout significance: passes, and median against mean"
+        plot = study_plot(entry, study, "duq_passes", title, caption, panels=3, height=3.0)
         handles = []
         for centre, colour in _CENTRE_COLOURS.items():
             rows = [row for row in study["convergence"] if row["centre"] == centre]
@@ -127,17 +121,24 @@ def efficiency(comparison: Comparison) -> Iterator[Plot]:
         "systematic. The per-pass band is the 68% interval of one pass's efficiency. Dropout masks "
         "are independent between items, so it shrinks as 1/√N, unless the weights themselves vary."
     )
-    for entry, study, ending in entries_with_study(comparison, "duq"):
+    for entry, study in comparison.studies("duq"):
         points = study["working_points"]
         if not points or not any(next(iter(study["bands"].values()))["items"]):
             continue
-        title = f"Efficiency for {points[0]['signal']}, {entry.title}"
-        name, text = f"duq_efficiency_{ending}", caption + provenance(study)
-        plot = Plot(name, title, text, len(points), height=3.0, sharey=True)
+        title = f"Efficiency for {points[0]['signal']}"
+        plot = study_plot(
+            entry,
+            study,
+            "duq_efficiency",
+            title,
+            caption,
+            panels=len(points),
+            height=3.0,
+            sharey=True,
+        )
         for axes, point in zip(plot.axes, points, strict=True):
-            bins = {
-                k: np.array(v, float) for k, v in study["bands"][f"{point['target']:g}"].items()
-            }
+            band = study["bands"][f"{point['target']:g}"]
+            bins = {key: np.array(values, float) for key, values in band.items()}
             plot.record(entry, target=point["target"], cut=point["cut"], **bins)
             bins = {key: values[bins["items"] > 0] for key, values in bins.items()}
             x, y, items = bins["variable"], bins["efficiency"], bins["items"]

@@ -6,15 +6,8 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.figures.canvas import Plot, name_classes
-from lightning_uq.report.figures.dropout import (
-    BLUE,
-    GREEN,
-    RED,
-    column,
-    entries_with_study,
-    provenance,
-)
+from lightning_uq.report.figures.canvas import SLANTED, Plot, name_classes
+from lightning_uq.report.figures.dropout import BLUE, GREEN, RED, column, study_plot
 
 # Each study's title, the key of its points, and their axis.
 _SWEEPS = {
@@ -27,6 +20,8 @@ _KEYS = (
     *("calculated", "observed", "accuracy", "residual_width", "ace"),
     *("true_class_centre", "true_class_low", "true_class_high"),
 )
+# The colour and the sideways offset of the dropout network, and of the variational one.
+_NETWORK_STYLES = (BLUE, 0), (RED, 0.2)
 
 
 def sweeps(comparison: Comparison) -> Iterator[Plot]:
@@ -37,9 +32,9 @@ def sweeps(comparison: Comparison) -> Iterator[Plot]:
         "probability of the true class with its 68% interval, as means over items."
     )
     for name, (subject, key, axis) in _SWEEPS.items():
-        for entry, study, ending in entries_with_study(comparison, f"duq_{name}"):
-            title = f"Dropout significance against {subject}, {entry.title}"
-            plot = Plot(f"duq_{name}_{ending}", title, caption + provenance(study), 3, height=3.4)
+        for entry, study in comparison.studies(f"duq_{name}"):
+            title = f"Dropout significance against {subject}"
+            plot = study_plot(entry, study, f"duq_{name}", title, caption, panels=3, height=3.4)
             points = [row[key] for row in study["rows"]]
             y = {k: column(study["rows"], k) for k in _KEYS}
             x, line = (points, "-") if axis else (np.arange(len(points)), "")
@@ -57,9 +52,7 @@ def sweeps(comparison: Comparison) -> Iterator[Plot]:
             for axes, label in zip(plot.axes, labels, strict=True):
                 axes.set(xlabel=axis, ylabel=label)
                 if not axis:
-                    name_classes(
-                        axes.xaxis, points, rotation=40, ha="right", rotation_mode="anchor"
-                    )
+                    name_classes(axes.xaxis, points, rotation=40, **SLANTED)
                     axes.set_xlim(-0.6, len(points) - 0.4)
             errors.set_ylim(bottom=0)
             plot.record(entry, **{key: points}, **y)
@@ -74,20 +67,16 @@ def class_counts(comparison: Comparison) -> Iterator[Plot]:
         "against the true count with its Poisson error. Both networks have the same architecture, "
         "data and schedule."
     )
-    for entry, study, ending in entries_with_study(comparison, "duq_variational"):
-        title = f"Class counts by dropout and by a variational network, {entry.title}"
-        plot = Plot(f"duq_counts_{ending}", title, caption + provenance(study), 2, height=3.4)
+    for entry, study in comparison.studies("duq_variational"):
+        title = "Class counts by dropout and by a variational network"
+        plot = study_plot(entry, study, "duq_counts", title, caption, panels=2, height=3.4)
         classes, true = comparison.classes, column(study["class_counts"][0], "true")
         x = np.arange(len(classes))
         handles: list[Any]
         for axes, base in zip(plot.axes, (0, true), strict=True):
             handles = [axes.errorbar(x - 0.2, true - base, np.sqrt(true), fmt="_", color="black")]
-            for rows, colour, step in zip(
-                study["class_counts"], (BLUE, RED), (0, 0.2), strict=True
-            ):
-                low, middle, high = (
-                    column(rows, key) - base for key in ("low", "predicted", "high")
-                )
+            for rows, (colour, step) in zip(study["class_counts"], _NETWORK_STYLES, strict=True):
+                low, middle, high = (column(rows, k) - base for k in ("low", "predicted", "high"))
                 axes.vlines(x + step, low, high, color=colour)
                 handles += axes.plot(x + step, middle, "o", color=colour)
             name_classes(axes.xaxis, classes)

@@ -8,6 +8,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.figures.canvas import (
     GUIDE,
+    SLANTED,
     Plot,
     escape_label,
     line_style,
@@ -63,9 +64,7 @@ def confusion(comparison: Comparison) -> Plot:
                 colour = "white" if value > 55 else "black"
                 axes.text(answer, true, text, ha="center", va="center", color=colour, size=8)
         size = 8 if len(classes) <= _MOST_CLASSES_WITH_TEXT else 4.5
-        name_classes(
-            axes.xaxis, classes, rotation=45, ha="right", rotation_mode="anchor", size=size
-        )
+        name_classes(axes.xaxis, classes, rotation=45, size=size, **SLANTED)
         name_classes(axes.yaxis, classes, size=size)
         axes.set(title=escape_label(entry.title), xlabel="Answer", ylabel="True class")
         names = np.array(classes)
@@ -100,9 +99,8 @@ def by_energy(comparison: Comparison) -> Plot | None:
         axes.set(xscale="log", xlabel="Deposited energy (MeV)", ylabel=label)
         axes.set_xlim(low[0] / 1.1, high[-1] * 1.1)
         # On a short log axis, matplotlib labels its minor ticks so densely that they overlap.
-        axes.xaxis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if high[-1] < 300 * low[0] else (1,))
-        )
+        steps = (1, 2, 5) if high[-1] < 300 * low[0] else (1,)
+        axes.xaxis.set_major_locator(LogLocator(subs=steps))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
     plot.axes[1].axhline(0, **GUIDE)
@@ -120,10 +118,8 @@ def by_sample_count(comparison: Comparison) -> Plot | None:
         for entry in entries:
             earlier = entry.runs[0].summary["earlier"]
             counts = [*map(int, earlier), entry.runs[0].record["samples"]]
-            values = [
-                *(entry.mean("earlier", n, metric) for n in earlier),
-                entry.values(metric).mean(),
-            ]
+            values = [entry.mean("earlier", count, metric) for count in earlier]
+            values.append(entry.values(metric).mean())
             axes.plot(counts, QUANTITIES[metric].scale * np.array(values), **line_style(entry))
             plot.record(entry, metric=metric, samples=counts, value=values)
             ticks.update(counts)

@@ -37,15 +37,15 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
         "Curves are means over the seeds that were scanned."
     )
     entries = comparison.entries
-    found = {name: [(e, _current(e, name)) for e in entries] for name in _AXES}
-    names = [name for name in _AXES if any(studies for _, studies in found[name])]
+    found = {name: {e: _current(e, name) for e in entries} for name in _AXES}
+    names = [name for name in _AXES if any(found[name].values())]
     for number, first in enumerate(range(0, len(names), _SHIFTS_A_FIGURE), start=1):
         shown = names[first : first + _SHIFTS_A_FIGURE]
         title = "Detector shifts" if number == 1 else "Detector shifts, continued"
         plot = Plot(f"shifts_{number}", title, caption, len(shown) * len(_PANELS), height=2.2)
         for line, name in enumerate(shown):
             panels = plot.axes[line * len(_PANELS) :]
-            for entry, studies in found[name]:
+            for entry, studies in found[name].items():
                 if not studies:
                     continue
                 tables = [
@@ -60,11 +60,13 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
                     axes.set(xlabel=_AXES[name], ylabel=label)
                     axes.locator_params(nbins=5)
                 panels[len(_PANELS) - 1].axhline(columns["level"][0], **GUIDE)
-        counts = {each["events"] for n in shown for _, studies in found[n] for each in studies}
+        counts = {
+            each["events"] for n in shown for studies in found[n].values() for each in studies
+        }
         plot.caption += f" Test events: {' or '.join(f'{n:,}' for n in sorted(counts))}."
         if all(np.isnan(record["coverage"]) for record in plot.records):
             mark_empty(plot.axes[len(_PANELS) - 1], "No current scan of the sets")
-        plot.method_legend([e for e in entries if any(e.study(f"shift_{n}") for n in shown)])
+        plot.method_legend([e for e in entries if any(found[name][e] for name in shown)])
         yield plot
 
 

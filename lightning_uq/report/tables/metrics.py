@@ -1,7 +1,7 @@
 """The tables of metrics, with their intervals."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from itertools import zip_longest
 
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.intervals import CLEAR_SIGMAS, difference, estimate, winner
@@ -22,34 +22,23 @@ _PAPER_NOTE = (
 )
 
 
-def main_table(comparison: Comparison) -> ReportTable:
-    table = _metric_table(
-        comparison, "table1", "Accuracy, error detection and calibration", HEADLINE
-    )
-    if not (paper := TABLE_1.get(comparison.task)):
-        return table
-    rows, records = [], []
-    for entry, row, record in zip(comparison.entries, table.rows, table.records, strict=True):
-        theirs = dict(zip(HEADLINE, paper.get(entry.method, ()), strict=False))
-        cells = [
-            Cell(
-                QUANTITIES[m].format(theirs[m], "", 1 if m == "accuracy" else 0) if theirs else "–"
-            )
-            for m in HEADLINE
-        ]
-        rows.append([*row, *cells])
-        records.append({**record, **{f"paper_{m}_other_data": theirs.get(m) for m in HEADLINE}})
-    return replace(
-        table,
-        caption=table.caption + _PAPER_NOTE,
-        headings=[*table.headings, *_PAPER_HEADINGS],
-        rows=rows,
-        records=records,
-        paper_columns=len(_PAPER_HEADINGS),
-    )
+def _main_table(comparison: Comparison) -> ReportTable:
+    title = "Accuracy, error detection and calibration"
+    table = _metric_table(comparison, "table1", title, HEADLINE)
+    if paper := TABLE_1.get(comparison.task):
+        table.caption += _PAPER_NOTE
+        table.headings += _PAPER_HEADINGS
+        table.paper_columns = len(_PAPER_HEADINGS)
+        for entry, row, record in zip(comparison.entries, table.rows, table.records, strict=True):
+            for metric, value in zip_longest(HEADLINE, paper.get(entry.method, ())):
+                more = 1 if metric == "accuracy" else 0
+                row.append(Cell(quantity(metric).format(value, "", more) if value else "–"))
+                record[f"paper_{metric}_other_data"] = value
+    return table
 
 
-def further_tables(comparison: Comparison) -> Iterator[ReportTable]:
+def metric_tables(comparison: Comparison) -> Iterator[ReportTable]:
+    yield _main_table(comparison)
     if (baseline := comparison.baseline) and len(comparison.entries) > 1:
         yield _differences(comparison, baseline)
     others = [metric for metric in QUANTITIES if metric not in HEADLINE]

@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tabulate import tabulate
 
 from lightning_uq.report.intervals import Estimate
 from lightning_uq.report.quantities import Quantity
-from lightning_uq.runtime.spreadsheet import Record
 
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -56,24 +55,23 @@ def number(estimate: Estimate, shown: Quantity, *, is_bold: bool = False, sign: 
     return Cell(text, above, below, spread, is_bold)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReportTable:
     """A table. `records` are its unrounded CSV rows, and its last `paper_columns` are quoted."""
 
     name: str
     title: str
     caption: str
-    headings: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    records: Sequence[Record]
+    headings: list[str]
+    rows: list[list[Cell]]
+    records: list[dict[str, Any]]
     paper_columns: int = 0
 
     def markdown(self, subject: str) -> str:
         cells = [[cell.markdown() for cell in row] for row in self.rows]
         table = tabulate(cells, list(map(markdown, self.headings)), "github", disable_numparse=True)
-        return (
-            f"## {markdown(f'{self.title} ({subject})')}\n\n{table}\n\n{markdown(self.caption)}\n"
-        )
+        heading = markdown(f"{self.title} ({subject})")
+        return f"## {heading}\n\n{table}\n\n{markdown(self.caption)}\n"
 
     def latex(self, subject: str) -> str:
         own = len(self.headings) - self.paper_columns

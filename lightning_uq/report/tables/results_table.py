@@ -68,18 +68,13 @@ class ResultsTable:
     report: Path | None = None
 
     def __str__(self) -> str:
-        headings = ["Seeds", *(quantity(metric).heading for metric in _PRINTED)]
-        cells = [[_seeds(row), *(_cell(row, m) for m in _PRINTED)] for row in self.rows]
-        tables = [_tabulate("Method", self.rows, headings, cells)]
+        tables = [_tabulate("Method", self.rows, {m: quantity(m) for m in _PRINTED}, seeds=True)]
         for prefix, title in CLASS_SCORES.items():
             if rows := [row for row in self.rows if row.class_scores(prefix)]:
-                keys = rows[0].class_scores(prefix)
-                cells = [[_cell(row, key) for key in keys] for row in rows]
-                tables.append(_tabulate(title, rows, [k.removeprefix(prefix) for k in keys], cells))
+                columns = {key: quantity(key) for key in rows[0].class_scores(prefix)}
+                tables.append(_tabulate(title, rows, columns))
         if rows := [row for row in self.rows if row.summary("temperature_value")[0]]:
-            cells = [[_cell(row, key, shown) for key, shown in _CALIBRATED.items()] for row in rows]
-            headings = [shown.heading for shown in _CALIBRATED.values()]
-            tables.append(_tabulate("After calibration", rows, headings, cells))
+            tables.append(_tabulate("After calibration", rows, _CALIBRATED))
         items = " or ".join(sorted({f"{run['items']:,}" for row in self.rows for run in row.runs}))
         notes = [
             f"Mean ± standard deviation over seeds, on {items or 0} test items.",
@@ -132,15 +127,19 @@ def _seeds(row: Row) -> str:
     return f"{count}, {row.failed} FAILED" if row.failed else count
 
 
-def _tabulate(title: str, rows: Sequence[Row], headings: list[str], cells: list[list[str]]) -> str:
-    lines = [
-        [row.title, *row.settings.values(), *more] for row, more in zip(rows, cells, strict=True)
-    ]
-    return tabulate(lines, [title, *rows[0].settings, *headings], disable_numparse=True)
+def _tabulate(
+    title: str, rows: Sequence[Row], metrics: Mapping[str, Quantity], *, seeds: bool = False
+) -> str:
+    columns = [[title, *(row.title for row in rows)]]
+    columns += [[key, *(row.settings[key] for row in rows)] for key in rows[0].settings]
+    if seeds:
+        columns.append(["Seeds", *map(_seeds, rows)])
+    columns += [[s.heading, *(_cell(row, m, s) for row in rows)] for m, s in metrics.items()]
+    return tabulate(zip(*columns, strict=True), "firstrow", disable_numparse=True)
 
 
-def _cell(row: Row, metric: str, shown: Quantity | None = None) -> str:
-    (mean, spread), shown = row.summary(metric), shown or quantity(metric)
+def _cell(row: Row, metric: str, shown: Quantity) -> str:
+    mean, spread = row.summary(metric)
     if mean is None:
         return "undefined" if row.runs else ""
     if spread is None or metric == "conformal_level":

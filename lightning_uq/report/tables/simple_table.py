@@ -16,12 +16,11 @@ EntryRows = Sequence[tuple[Entry, Mapping[str, Any]]]
 
 def means(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Average records key by key. One None makes a mean NaN, and text is taken from the first."""
-    return {
-        key: first
-        if isinstance(first, str)
-        else float(np.array([each[key] for each in records], float).mean())
-        for key, first in (*records, {})[0].items()
-    }
+    found = dict(records[0]) if records else {}
+    for key, first in found.items():
+        if not isinstance(first, str):
+            found[key] = float(np.array([each[key] for each in records], float).mean())
+    return found
 
 
 def simple_table(

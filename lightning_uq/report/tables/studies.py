@@ -1,8 +1,8 @@
 """The tables of the studies that were made of finished runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.report.comparison import Comparison
 from lightning_uq.report.tables.report_table import ReportTable
 from lightning_uq.report.tables.simple_table import means, simple_table
 
@@ -15,14 +15,14 @@ _SCORES = {
 
 
 def study_tables(comparison: Comparison) -> Iterator[ReportTable]:
-    tables = (make(comparison.entries) for make in (_ood, _structure, _closure, _working_points))
+    tables = (make(comparison) for make in (_ood, _structure, _closure, _working_points))
     return (table for table in tables if table.rows)
 
 
-def _ood(entries: Sequence[Entry]) -> ReportTable:
+def _ood(comparison: Comparison) -> ReportTable:
     found = [
         (entry, [row for run in entry.runs if (study := run.study("ood")) for row in study["rows"]])
-        for entry in entries
+        for entry in comparison.entries
     ]
     rows = [
         (entry, means(alike) | {"runs": len(alike)})
@@ -43,10 +43,10 @@ def _ood(entries: Sequence[Entry]) -> ReportTable:
     return simple_table("ood", "Out-of-distribution particles", caption, columns, rows)
 
 
-def _structure(entries: Sequence[Entry]) -> ReportTable:
+def _structure(comparison: Comparison) -> ReportTable:
     rows = [
         (entry, run.metrics["structure"] | {"members": run.metrics["members"]})
-        for entry in entries
+        for entry in comparison.entries
         for run in entry.runs
         if "structure" in run.metrics
     ]
@@ -67,8 +67,7 @@ def _structure(entries: Sequence[Entry]) -> ReportTable:
     return simple_table("structure", "Architecture or seed?", caption, columns, rows)
 
 
-def _closure(entries: Sequence[Entry]) -> ReportTable:
-    rows = [(entry, study) for entry in entries if (study := entry.study("duq"))]
+def _closure(comparison: Comparison) -> ReportTable:
     columns = {
         "conditions": ("Test events", ""),
         "passes": ("Passes", ",d"),
@@ -86,11 +85,11 @@ def _closure(entries: Sequence[Entry]) -> ReportTable:
         "item 5% to 95% of the passes are right, and the others close trivially. The closure says "
         "nothing of calibration, which the last column gives."
     )
-    return simple_table("duq", "Dropout significance", caption, columns, rows)
+    return simple_table("duq", "Dropout significance", caption, columns, comparison.studies("duq"))
 
 
-def _working_points(entries: Sequence[Entry]) -> ReportTable:
-    studies = [(entry, study) for entry in entries if (study := entry.study("duq"))]
+def _working_points(comparison: Comparison) -> ReportTable:
+    studies = comparison.studies("duq")
     rows = [(entry, study | point) for entry, study in studies for point in study["working_points"]]
     columns = {
         "conditions": ("Test events", ""),
