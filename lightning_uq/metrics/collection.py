@@ -24,7 +24,7 @@ def standard_metrics(
 
     A caller who will add at most `max_items` items can say so, to get smaller states.
     """
-    ranked = kwargs | {"max_items": max_items}
+    ranked: dict[str, Any] = kwargs | {"max_items": max_items}
     return MetricCollection(
         {
             "accuracy": Accuracy(num_classes, **kwargs),

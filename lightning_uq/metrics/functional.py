@@ -15,13 +15,13 @@ BINS = 15
 
 def negative_log_likelihoods(probs: Tensor, target: Tensor) -> Tensor:
     """−ln p(true class) of each item, capped at that of the smallest normal float32."""
-    likelihood = probs[torch.arange(len(target)), target]
+    likelihood = probs[torch.arange(len(target)), target.long()]
     return -likelihood.clamp(torch.finfo(torch.float32).tiny, 1).log()
 
 
 def squared_errors(probs: Tensor, target: Tensor) -> Tensor:
     """The terms `[items, classes]` whose sum over classes is an item's Brier score."""
-    return (probs - torch.nn.functional.one_hot(target, probs.shape[1])).square()
+    return (probs - torch.nn.functional.one_hot(target.long(), probs.shape[1])).square()
 
 
 def class_scores(confusion: Tensor, classes: Sequence[str]) -> dict[str, Tensor]:

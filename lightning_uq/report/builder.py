@@ -58,21 +58,24 @@ def report(folder: str | os.PathLike[str], *, target_accuracy: float = TARGET_AC
     # A sweep's own table stays as the sweep wrote it.
     if comparisons and not all((folder / name).exists() for name in (MANIFEST, "results.csv")):
         results_table(comparisons, folder).save()
-    return write_report(folder, comparisons, found.missing, target_accuracy=target_accuracy)
+    return write_report(folder, comparisons, found.missing, target_accuracy)
 
 
 def write_report(
     folder: Path,
     comparisons: Sequence[Comparison],
     missing: Sequence[str] = (),
-    notes: Sequence[str] = (),
-    *,
     target_accuracy: float = TARGET_ACCURACY,
+    notes: Sequence[str] = (),
 ) -> Path:
-    sections = [
-        Section(each, slug, list(findings(each)), _tables(each, target_accuracy))
-        for each, slug in zip(comparisons, _slugs(comparisons), strict=True)
-    ]
+    sections, seen = [], Counter[str]()
+    for each in comparisons:
+        task = re.sub(r"\W+", "_", each.task, flags=re.ASCII)[:40]
+        seen[task] += 1
+        slug = task if seen[task] == 1 else f"{task}-{seen[task]}"
+        tables = [*metric_tables(each), *calibration_tables(each), *study_tables(each)]
+        tables += usage_tables(each, target_accuracy)
+        sections.append(Section(each, slug, list(findings(each)), tables))
     drawn = [s for s in sections if len(s.comparison.entries) <= _MOST_METHODS_DRAWN][:_MOST_DRAWN]
     for section, figures in zip(drawn, draw([s.comparison for s in drawn]), strict=True):
         section.figures = figures
@@ -86,23 +89,6 @@ def write_report(
     _replace_files(folder / _FILES, dict(_files(sections)))
     write_text(folder / PAGE, render(sections[:_MOST_SHOWN], missing, notes))
     return folder / PAGE
-
-
-def _tables(comparison: Comparison, target_accuracy: float) -> list[ReportTable]:
-    return [
-        *metric_tables(comparison),
-        *calibration_tables(comparison),
-        *study_tables(comparison),
-        *usage_tables(comparison, target_accuracy),
-    ]
-
-
-def _slugs(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    seen: Counter[str] = Counter()
-    for comparison in comparisons:
-        slug = re.sub(r"\W+", "_", comparison.task, flags=re.ASCII)[:40]
-        seen[slug] += 1
-        yield slug if seen[slug] == 1 else f"{slug}-{seen[slug]}"
 
 
 def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:

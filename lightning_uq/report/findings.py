@@ -13,12 +13,9 @@ _BEST = {"accuracy": "highest accuracy", "auroc": "highest AUROC", "ace": "lowes
 def findings(comparison: Comparison) -> Iterator[str]:
     entries, first = comparison.entries, comparison.first
     runs = sum(len(entry.runs) for entry in entries)
-    what = (
-        f"{counted(len(entries), 'method')} in {counted(runs, 'run')}"
-        if first.record
-        else "A model"
-    )
-    yield f"{what}, tested on {first.metrics['items']:,} items of {comparison.data}."
+    what = f"{counted(len(entries), 'method')} in {counted(runs, 'run')}"
+    tested = f"tested on {first.metrics['items']:,} items of {comparison.data}"
+    yield f"{what if first.record else 'A model'}, {tested}."
     if first.summary["independent_groups"] < FEWEST_EVENTS:
         yield f"There are under {FEWEST_EVENTS} test events, which is too few for any interval."
         return

@@ -54,11 +54,12 @@ class PoissonBootstrap:
             self._marginal.add_ranked(probs.clip(max=1), rows.label == label, label, group)
         bins = functional.equal_width_bin(torch.from_numpy(confidence)).numpy()
         self._equal_width.add(bins, right, confidence, group)
-        self._confusion.add(rows.label * count + rows.predicted, rows.nll, rows.brier, group)
+        errors = functional.squared_errors(torch.tensor(rows.probs), torch.tensor(rows.label))
+        brier = errors.numpy().sum(axis=1)
+        self._confusion.add(rows.label * count + rows.predicted, rows.nll, brier, group)
         if rows.energy is not None:
-            self._energy.add(
-                np.digitize(rows.energy, _ENERGY_EDGES[1:-1]), right, confidence, group
-            )
+            bins = np.digitize(rows.energy, _ENERGY_EDGES[1:-1])
+            self._energy.add(bins, right, confidence, group)
 
     def deviations(self) -> dict[str, Any]:
         """Each metric on each resample, minus its value on the test set."""

@@ -80,9 +80,7 @@ class Curves:
         self._entropy.add(np.digitize(entropy, self._entropy_edges[1:-1]), right, entropy)
         self._categories.add((entropy >= _CONFIDENT_ENTROPY).astype(int), right, entropy)
         if rows.aleatoric is not None and rows.epistemic is not None:
-            x, y = (
-                np.digitize(p, self._part_edges[1:-1]) for p in (rows.aleatoric, rows.epistemic)
-            )
+            x, y = np.digitize([rows.aleatoric, rows.epistemic], self._part_edges[1:-1])
             self._parts.add(x * _PART_BINS + y, right, rows.epistemic)
 
     def add_earlier(self, rows: ItemArrays) -> None:

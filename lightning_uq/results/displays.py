@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,7 @@ _NO_CLASS_COLOUR = "#BBBBBB"
 
 def class_colours(count: int) -> list[str]:
     """A colour for each class, and last a grey, which the label −1 indexes."""
-    return [
-        *(_CLASS_COLOURS[label % len(_CLASS_COLOURS)] for label in range(count)),
-        _NO_CLASS_COLOUR,
-    ]
+    return [*islice(cycle(_CLASS_COLOURS), count), _NO_CLASS_COLOUR]
 
 
 @dataclass(order=True)

@@ -23,7 +23,7 @@ _FEWER_PASSES = (10, 30, 100, 300, 1000, 3000, 10_000, 30_000)
 _MOST_POINTS, _MOST_IN_A_LIST, _BINS = 3000, 100, 10
 
 
-def _list_field(accepts: Callable[[np.ndarray], np.ndarray], wording: str) -> Any:
+def _list_field(accepts: Callable[[np.ndarray], Any], wording: str) -> Any:
     return validated_field(
         None,
         lambda values: 0 < len(values) <= _MOST_IN_A_LIST and accepts(np.array(values)).all(),
@@ -68,11 +68,10 @@ class SignificanceSummary:
         self._classes, self._centre, self._selection = classes, centre, selection
         self._metrics, self._counts, self._passes = StandardMetrics(classes), 0, 0
         self._parts: dict[Any, list[np.ndarray]] = defaultdict(list)
-        self._bands = {
-            target: EfficiencyBands(cut, selection.edges, centre)
-            for target, cut in (selection.cuts.items() if selection else ())
-            if selection
-        }
+        self._bands: dict[float, EfficiencyBands] = {}
+        if selection:
+            for target, cut in selection.cuts.items():
+                self._bands[target] = EfficiencyBands(cut, selection.edges, centre)
 
     def add(self, samples: np.ndarray, label: np.ndarray, variable: np.ndarray) -> None:
         """Add the probabilities `[passes, items, classes]` of labelled items."""
@@ -89,9 +88,7 @@ class SignificanceSummary:
             for centre in CENTRES:
                 found = significance(samples[:count], label, centre)
                 middle = interval(own[:count], centre).centre
-                self._parts[centre, count].append(
-                    np.column_stack([found.z, found.observed, middle])
-                )
+                self._parts[centre, count].append(np.c_[found.z, found.observed, middle])
         if selection := self._selection:
             scores = discriminant(samples, selection.signal, selection.fractions)
             spread = vars(interval(scores, self._centre))
@@ -161,30 +158,23 @@ class SignificanceSummary:
             return
         is_signal = self._column("label") == selection.signal
         for target, cut in selection.cuts.items():
-            shares = {
-                name: np.mean(self._column(f"discriminant_{end}")[rows] > cut)
-                if rows.any()
-                else np.nan
-                for name, end, rows in (
-                    ("efficiency", "centre", is_signal),
-                    ("correlated_low", "low", is_signal),
-                    ("correlated_high", "high", is_signal),
-                    ("background_efficiency", "centre", ~is_signal),
-                )
-            }
-            widths = {
-                f"residual_width_{c}": self._significance("cut", c, target).closure()[
-                    "residual_width"
-                ]
-                for c in CENTRES
-            }
+            shares = {}
+            for name, end, rows in (
+                ("efficiency", "centre", is_signal),
+                ("correlated_low", "low", is_signal),
+                ("correlated_high", "high", is_signal),
+                ("background_efficiency", "centre", ~is_signal),
+            ):
+                passes_cut = self._column(f"discriminant_{end}")[rows] > cut
+                shares[name] = passes_cut.mean() if rows.any() else np.nan
+            closures = {c: self._significance("cut", c, target).closure() for c in CENTRES}
             yield (
                 {"signal": self._classes[selection.signal], "target": target, "cut": cut}
                 | {"validation_items": selection.items, "test_items": is_signal.sum()}
                 | shares
                 | {"efficiency_error": binomial_error(shares["efficiency"], is_signal.sum())}
-                | self._significance("cut", self._centre, target).closure()
-                | widths
+                | closures[self._centre]
+                | {f"residual_width_{c}": each["residual_width"] for c, each in closures.items()}
             )
 
     def _pass_counts(self) -> list[int]:

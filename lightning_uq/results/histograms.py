@@ -76,6 +76,6 @@ class Histogram:
         totals = self._totals
         if skip_empty:
             totals = totals.compress(self.is_occupied, axis=len(self._shape))
-        return Cells(
-            *torch.from_numpy(totals if self._weights is None else np.moveaxis(totals, -1, 1))
-        )
+        if self._weights is not None:
+            totals = np.moveaxis(totals, -1, 1)
+        return Cells(*torch.from_numpy(totals))

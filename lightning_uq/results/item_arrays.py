@@ -8,9 +8,8 @@ from typing import Self
 import numpy as np
 import torch
 from scipy.special import entr
-from torch import Tensor
 
-from lightning_uq.metrics.functional import negative_log_likelihoods, squared_errors
+from lightning_uq.metrics.functional import negative_log_likelihoods
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,7 @@ class ItemArrays:
 
     @cached_property
     def nll(self) -> np.ndarray:
-        return negative_log_likelihoods(*self._tensors()).numpy()
-
-    @property
-    def brier(self) -> np.ndarray:
-        return squared_errors(*self._tensors()).sum(dim=1).numpy()
+        return negative_log_likelihoods(*map(torch.tensor, (self.probs, self.label))).numpy()
 
     def labelled(self) -> Self:
         return self.where(self.label >= 0)
@@ -68,9 +63,6 @@ class ItemArrays:
         columns = [part._columns() for part in parts]
         joined = {name: np.concatenate([each[name] for each in columns]) for name in columns[0]}
         return cls(**joined, earlier={})
-
-    def _tensors(self) -> tuple[Tensor, Tensor]:
-        return torch.tensor(self.probs), torch.tensor(self.label).long()
 
     def _columns(self) -> dict[str, np.ndarray]:
         values = {each.name: getattr(self, each.name) for each in fields(self)}

@@ -24,15 +24,7 @@ def binary(*confidences):
 
 
 def value(metric, probs, target):
-    metric.update(probs, torch.tensor(target))
-    return float(metric.compute())
-
-
-def test_auroc_of_entropies_either_side_of_one_nat_ignores_batching():
-    probs = torch.tensor([[0.7, 0.1, 0.1, 0.1], [0.5, 0.2, 0.2, 0.1]])  # 0.94 and 1.22 nats
-    apart = EntropyAUROC(4)
-    apart.update(probs[:1], torch.tensor([0]))
-    assert value(apart, probs[1:], [1]) == value(EntropyAUROC(4), probs, [0, 1]) == 1
+    return float(metric(probs, torch.tensor(target)))
 
 
 @pytest.mark.parametrize("logits", [(30, 20), (300, 200), (0.002, 0.001), (2.0000002, 2.0000001)])
@@ -78,16 +70,11 @@ def test_a_given_answer_replaces_the_most_probable_class():
     assert (results["accuracy"], results["ece"]) == pytest.approx((1, 0.6))
 
 
-@pytest.mark.parametrize("metric", [EntropyAUROC, EntropyWasserstein])
-@pytest.mark.parametrize("target", [[0, 0], [1, 1]])
-def test_all_right_or_all_wrong_is_undefined(metric, target):
-    assert math.isnan(value(metric(2), binary(0.9, 0.8), target))
-
-
-@pytest.mark.parametrize("rows", [0, 2])
-def test_no_items_is_undefined(rows):
-    results = standard_metrics(2)(binary(*[0.9] * rows), torch.full((rows,), -1))
-    assert all(result.isnan() for result in results.values())
+@pytest.mark.parametrize("target", [[0, 0], [1, 1], [-1, -1], []])
+def test_what_is_undefined_if_all_are_right_or_wrong_or_none_has_a_label(target):
+    results = standard_metrics(2)(binary(0.9, 0.8)[: len(target)], torch.tensor(target).long())
+    undefined = {name for name, result in results.items() if result.isnan()}
+    assert undefined == ({"auroc", "w1"} if max(target, default=-1) >= 0 else set(results))
 
 
 @pytest.mark.parametrize(

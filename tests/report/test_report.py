@@ -22,6 +22,7 @@ from tests.factories import read_predictions
 from tests.report.synthetic import draw, entry_of, records, run_of
 
 METHODS = ["deterministic", "naive_ensemble", "mc_dropout", "edl_mll"]
+ENSEMBLE = {"method": "naive_ensemble"}
 
 
 @pytest.fixture
@@ -62,52 +63,44 @@ def test_the_tables_give_the_mean_and_spread_of_the_saved_metrics(swept, method)
 
 
 def test_the_curves_integrate_to_the_saved_metrics(swept):
-    method = {"method": "naive_ensemble"}
-    (run,) = swept.glob("mpv-naive_ensemble-*")
-    metrics = read_json(run / "metrics.json")
-    roc = records(swept, "roc_rejection", curve="roc", **method)
+    metrics = read_json(next(swept.glob("mpv-naive_ensemble-*/metrics.json")))
+    roc = records(swept, "roc_rejection", curve="roc", **ENSEMBLE)
     area = np.trapezoid(column(roc, "y"), column(roc, "x"))
     assert area == pytest.approx(metrics["auroc"], abs=3e-3)
-    kept = column(records(swept, "roc_rejection", curve="rejection", **method), "y")
+    kept = column(records(swept, "roc_rejection", curve="rejection", **ENSEMBLE), "y")
     assert kept[0] == pytest.approx(metrics["accuracy"], abs=1e-6)
-    bins = records(swept, "reliability", **method)
+    bins = records(swept, "reliability", **ENSEMBLE)
     gaps = column(bins, "accuracy") - column(bins, "confidence")
     # A figure's histogram can tie a hit with a miss at a bin's edge, and so move half an item.
     tie = 1 / metrics["items"]
     assert np.abs(gaps).mean() == pytest.approx(metrics["ace"], abs=tie)
-    marginal = column(records(swept, "ace_by_class", **method), "ace_marginal")
+    marginal = column(records(swept, "ace_by_class", **ENSEMBLE), "ace_marginal")
     assert marginal.mean() == pytest.approx(metrics["ace_marginal"], abs=tie)
-    counts = records(swept, "entropy", **method)
-    right, wrong = column(counts, "right").sum(), column(counts, "wrong").sum()
-    assert right + wrong == metrics["items"]
-    assert right / metrics["items"] == pytest.approx(metrics["accuracy"])
 
 
 def test_the_counts_are_those_of_the_predictions(swept):
-    method = {"method": "naive_ensemble"}
     columns = read_predictions(next(swept.glob("mpv-naive_ensemble-*/predictions.h5")))
     rows = {name: each[columns["label"] >= 0] for name, each in columns.items() if name != "files"}
     expected = confusion_matrix(rows["label"], rows["predicted"], labels=range(5))
-    assert column(records(swept, "confusion", **method), "items").tolist() == [*expected.ravel()]
+    assert column(records(swept, "confusion", **ENSEMBLE), "items").tolist() == [*expected.ravel()]
     is_right = rows["label"] == rows["predicted"]
-    (counts,) = records(swept, "categories", **method)
+    bins = records(swept, "entropy", **ENSEMBLE)
+    assert [column(bins, n).sum() for n in ("right", "wrong")] == [sum(is_right), sum(~is_right)]
+    (counts,) = records(swept, "categories", **ENSEMBLE)
     assert float(counts["confident_right"]) == np.sum(is_right & (rows["entropy"] < 0.325))
     assert float(counts["uncertain_wrong"]) == np.sum(~is_right & (rows["entropy"] >= 0.325))
-    bins = records(swept, "energy", **method)
+    bins = records(swept, "energy", **ENSEMBLE)
     assert bins
     for each in bins:
         inside = (rows["energy"] >= float(each["low"])) & (rows["energy"] < float(each["high"]))
         assert float(each["accuracy"]) == pytest.approx(is_right[inside].mean(), abs=1e-6)
 
 
-def test_an_ensembles_first_member_is_the_deterministic_run(swept):
+def test_an_ensemble_starts_with_the_deterministic_run_and_costs_what_its_members_do(swept):
     curve = records(swept, "sample_count", method="naive_ensemble", metric="nll")
     alone = read_json(next(swept.glob("mpv-deterministic-seed0-*/metrics.json")))["nll"]
     assert column(curve, "samples").tolist() == [1, 2]
     assert column(curve, "value") == pytest.approx([alone, *saved(swept, "naive_ensemble", "nll")])
-
-
-def test_an_ensemble_costs_what_its_members_do(swept):
     times = records(swept, "table2")
     single, ensemble, *_ = column(times, "training_seconds")
     assert ensemble == pytest.approx(2 * single)
@@ -129,10 +122,7 @@ def test_the_lines_that_are_drawn_are_the_numbers_that_are_saved(swept, comparis
         assert line.get_color() == curve.get_color() == method_colour(method)
 
 
-OF_EVERY_SWEEP = [figure for figure in FIGURES if not isgeneratorfunction(figure)]
-
-
-@pytest.mark.parametrize("figure", OF_EVERY_SWEEP, ids=lambda figure: figure.__name__)
+@pytest.mark.parametrize("figure", [each for each in FIGURES if not isgeneratorfunction(each)])
 def test_every_panel_has_content_and_labels_and_is_saved_three_ways(swept, comparison, figure):
     plot = figure(comparison)
     for axes in plot.axes:

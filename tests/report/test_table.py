@@ -4,13 +4,9 @@ from lightning_uq.metrics.collection import METRIC_KEYS
 from lightning_uq.report.tables.results_table import ResultsTable, Row
 
 
-def run(value, **changes):
-    facts = {"task": "mpv", "method": "deterministic", "members": 1, "items": 1200}
-    return facts | dict.fromkeys(METRIC_KEYS, value) | changes
-
-
 def test_mean_spread_and_undefined_values(tmp_path):
-    runs = [run(0.1), run(0.2), run(0.3, auroc=None)]
+    runs = [dict.fromkeys(METRIC_KEYS, x) | {"members": 1, "items": 1200} for x in (0.1, 0.2, 0.3)]
+    runs[2]["auroc"] = None
     row = Row("mpv", "deterministic", "Deterministic", {"data.path": "=cmd()"}, runs)
     table = ResultsTable([row], ["mine"], tmp_path / "results.csv")
     printed = " ".join(str(table).splitlines()[2].split())

@@ -1,7 +1,6 @@
 """The end of a sweep: its table and its report."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from lightning_uq.data.loading.fingerprint import digest_of
@@ -38,7 +37,10 @@ def conclude(plan: Plan, failures: Failures) -> ResultsTable:
         table.save()
         plan.save(failures)
         if plan.config.report.enabled:
-            table = replace(table, report=_report(plan))
+            found = find_runs(plan.output, only_planned=True)
+            target = plan.config.report.target_accuracy
+            page = write_report(plan.output, compare(found.runs), found.missing, target)
+            table = replace(table, report=page)
     except (InputError, OSError) as error:
         raise SweepError(f"the table or the report could not be written: {error}", table) from error
     log_table(plan.config, table)
@@ -63,8 +65,3 @@ def log_table(config: Config, table: ResultsTable) -> None:
             return {charts.RESULTS_KEY: charts.table(records)}
 
         tracker.log(content)
-
-
-def _report(plan: Plan) -> Path:
-    found, target = find_runs(plan.output, only_planned=True), plan.config.report.target_accuracy
-    return write_report(plan.output, compare(found.runs), found.missing, target_accuracy=target)

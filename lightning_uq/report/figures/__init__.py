@@ -1,13 +1,6 @@
 """The figures. Each makes a `Plot` of a comparison, several, or None where it has no data."""
 
-from lightning_uq.report.figures import (
-    calibration,
-    dropout,
-    dropout_studies,
-    entropy,
-    outcomes,
-    shifts,
-)
+from lightning_uq.report.figures import calibration, dropout, entropy, outcomes, shifts
 
 FIGURES = (
     outcomes.overview,
@@ -25,6 +18,6 @@ FIGURES = (
     dropout.closure,
     dropout.convergence,
     dropout.efficiency,
-    dropout_studies.sweeps,
-    dropout_studies.class_counts,
+    dropout.sweeps,
+    dropout.class_counts,
 )

@@ -32,9 +32,8 @@ def reliability(comparison: Comparison) -> Plot:
     diagram.axline((1, 1), slope=1, **GUIDE)
     diagram.set(xlabel="Confidence", ylabel="Accuracy")
     gaps.axhline(0, **GUIDE)
-    gaps.set(
-        xlabel="Bin, by rising confidence", ylabel="Accuracy − confidence (%)", xticks=bins[::2]
-    )
+    gaps.set(xlabel="Bin, by rising confidence", ylabel="Accuracy − confidence (%)")
+    gaps.set_xticks(bins[::2])
     plot.method_legend(comparison.entries)
     return plot
 
@@ -74,18 +73,18 @@ def by_class(comparison: Comparison) -> Plot:
         errors = entry.mean("ace_by_class"), np.abs(observed - stated).mean(axis=(0, 2))
         hatch = _HATCHES[entry.variant % len(_HATCHES)]
         style: dict[str, Any] = {"fc": method_colour(entry.method), "ec": "white", "hatch": hatch}
+        x = np.arange(len(classes)) - 0.4 + (place + 0.5) * width
         for axes, error in zip(plot.axes, errors, strict=True):
-            axes.bar(
-                np.arange(len(classes)) - 0.4 + (place + 0.5) * width, 100 * error, width, **style
-            )
+            axes.bar(x, 100 * error, width, **style)
         handles.append(Patch(**style))
         plot.record(entry, true_class=classes, ace=errors[0], ace_marginal=errors[1])
     is_absent = np.isnan(entries[0].mean("ace_by_class"))
     for label in np.flatnonzero(is_absent).tolist():
         plot.axes[0].text(label, 0, "no items", ha="center", va="bottom", color="0.4")
-    for axes, x, y in zip(plot.axes, ("True class", "Class"), ("ace", "ace_marginal"), strict=True):
+    labels = {"ace": "True class", "ace_marginal": "Class"}
+    for axes, (metric, xlabel) in zip(plot.axes, labels.items(), strict=True):
         name_classes(axes.xaxis, classes, rotation=30 if len(classes) > 8 else 0)
-        axes.set(xlabel=x, ylabel=QUANTITIES[y].heading, xlim=(-0.5, len(classes) - 0.5))
+        axes.set(xlabel=xlabel, ylabel=QUANTITIES[metric].heading, xlim=(-0.5, len(classes) - 0.5))
     plot.legend(handles, [entry.title for entry in entries])
     return plot
 

@@ -30,7 +30,6 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
 }
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "linestyle": ":", "zorder": 0}
-SLANTED = {"ha": "right", "rotation_mode": "anchor"}
 
 _WIDTH, _NARROWEST_PANEL, _WIDEST_PANEL = 10.0, 2.5, 4.6
 _DASHES = ("-", "--", "-.", ":")
@@ -88,6 +87,10 @@ class Plot:
             axes.set_ylim(len(entries) - 0.4, -0.6)
             axes.locator_params(axis="x", nbins=4)
 
+    @staticmethod
+    def mark_empty(axes: Axes, reason: str) -> None:
+        axes.text(0.5, 0.5, reason, transform=axes.transAxes, ha="center", va="center", color="0.4")
+
 
 def line_style(entry: Entry, **changes: Any) -> dict[str, Any]:
     style = {"color": method_colour(entry.method), "marker": method_marker(entry.method)}
@@ -99,9 +102,7 @@ def escape_label(text: str, width: int = 28) -> str:
     return textwrap.fill(text, width, max_lines=3, placeholder="…").replace("$", r"\$")
 
 
-def name_classes(axis: Any, classes: Sequence[str], **style: Any) -> None:
+def name_classes(axis: Any, classes: Sequence[str], slant: float = 0, **style: Any) -> None:
+    if slant:
+        style |= {"rotation": slant, "ha": "right", "rotation_mode": "anchor"}
     axis.set_ticks(range(len(classes)), [escape_label(name[:16]) for name in classes], **style)
-
-
-def mark_empty(axes: Axes, reason: str) -> None:
-    axes.text(0.5, 0.5, reason, transform=axes.transAxes, ha="center", va="center", color="0.4")

@@ -1,4 +1,4 @@
-"""The dropout significance of a run: its closure, its convergence and its efficiency bands."""
+"""The figures of the dropout significance, from the studies that `duq` saves."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,17 +8,30 @@ import numpy as np
 from lightning_uq.metrics.dropout import CENTRES
 from lightning_uq.metrics.working_point import binomial_error
 from lightning_uq.report.comparison import Comparison, Entry
-from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label
+from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, name_classes
 
-BLUE, RED, GREEN = "#0072B2", "#D55E00", "#009E73"
+_BLUE, _RED, _GREEN = "#0072B2", "#D55E00", "#009E73"
 
-_CENTRE_COLOURS = dict(zip(CENTRES, (BLUE, RED, GREEN), strict=True))
+_CENTRE_COLOURS = dict(zip(CENTRES, (_BLUE, _RED, _GREEN), strict=True))
 _WIDE: dict[str, Any] = {"color": "#A6CEE8", "linewidth": 11, "zorder": 1}
 _NARROW: dict[str, Any] = {"color": "#E69F00", "linewidth": 5, "zorder": 1.5}
 _RESIDUAL_EDGES = np.linspace(-0.205, 0.205, 42).tolist()
+# Each study's title, the key of its points, and their axis.
+_SWEEPS = {
+    "dropout": ("dropout rates", "rate", "Dropout rate"),
+    "architecture": ("architectures and activations", "network", ""),
+    "rotation": ("rotated test images", "degrees", "Rotation (degrees)"),
+    "variational": ("a variational network", "network", ""),
+}
+_KEYS = (
+    *("calculated", "observed", "accuracy", "residual_width", "ace"),
+    *("true_class_centre", "true_class_low", "true_class_high"),
+)
+# The colour and the sideways offset of the dropout network, and of the variational one.
+_NETWORK_STYLES = (_BLUE, 0), (_RED, 0.2)
 
 
-def study_plot(
+def _study_plot(
     entry: Entry, study: Mapping[str, Any], name: str, title: str, caption: str, **layout: Any
 ) -> Plot:
     """An empty plot that is named after the method, and whose caption says what was studied."""
@@ -28,7 +41,7 @@ def study_plot(
     return Plot(name, f"{title}, {entry.title}", f"{caption} From {source}.", **layout)
 
 
-def column(rows: Sequence[Mapping[str, Any]], key: str) -> np.ndarray:
+def _column(rows: Sequence[Mapping[str, Any]], key: str) -> np.ndarray:
     return np.array([row[key] for row in rows], float)
 
 
@@ -41,12 +54,12 @@ def closure(comparison: Comparison) -> Iterator[Plot]:
     )
     for entry, study in comparison.studies("duq"):
         title = "Dropout significance: closure and calibration"
-        plot = study_plot(entry, study, "duq_closure", title, caption, panels=3, height=3.5)
+        plot = _study_plot(entry, study, "duq_closure", title, caption, panels=3, height=3.5)
         scatter, residuals, truth = plot.axes
-        forms = {"": ("True class against its rival", BLUE, study)}
+        forms = {"": ("True class against its rival", _BLUE, study)}
         for point in study["working_points"][len(study["working_points"]) // 3 :][:1]:
             name = f"{point['signal']} at {point['target']:.0%}"
-            forms[f"_{point['target']:g}"] = (name, RED, point)
+            forms[f"_{point['target']:g}"] = (name, _RED, point)
         handles: list[Any] = []
         for key, (name, colour, figures) in forms.items():
             x, y = (np.array(study["points"][kind + key]) for kind in ("observed", "calculated"))
@@ -58,10 +71,10 @@ def closure(comparison: Comparison) -> Iterator[Plot]:
         names = [name for name, *_ in forms.values()]
         for key, name, colour in (
             ("confidence", "Mean probability", "black"),
-            ("stability", "Label-free Φ(Z)", GREEN),
+            ("stability", "Label-free Φ(Z)", _GREEN),
         ):
             stated, right, items = (
-                column(study["reliability"][key], each) for each in ("stated", "accuracy", "items")
+                _column(study["reliability"][key], each) for each in ("stated", "accuracy", "items")
             )
             error = binomial_error(right, items)
             handles.append(truth.errorbar(stated, right, error, color=colour, marker="o", lw=0.9))
@@ -93,11 +106,11 @@ def convergence(comparison: Comparison) -> Iterator[Plot]:
     }
     for entry, study in comparison.studies("duq"):
         title = "Dropout significance: passes, and median against mean"
-        plot = study_plot(entry, study, "duq_passes", title, caption, panels=3, height=3.0)
+        plot = _study_plot(entry, study, "duq_passes", title, caption, panels=3, height=3.0)
         handles = []
         for centre, colour in _CENTRE_COLOURS.items():
             rows = [row for row in study["convergence"] if row["centre"] == centre]
-            values = {key: column(rows, key) for key in ("passes", "observed", *panels)}
+            values = {key: _column(rows, key) for key in ("passes", "observed", *panels)}
             for axes, (key, label) in zip(plot.axes, panels.items(), strict=True):
                 # The last distance is 0 by its definition.
                 shown = slice(-1 if key == "drift" else None)
@@ -126,7 +139,7 @@ def efficiency(comparison: Comparison) -> Iterator[Plot]:
         if not points or not any(next(iter(study["bands"].values()))["items"]):
             continue
         title = f"Efficiency for {points[0]['signal']}"
-        plot = study_plot(
+        plot = _study_plot(
             entry,
             study,
             "duq_efficiency",
@@ -153,4 +166,69 @@ def efficiency(comparison: Comparison) -> Iterator[Plot]:
             axes.set(title=f"{point['target']:.0%}: D > {point['cut']:.2f}")
         plot.axes[0].set_ylabel("Efficiency")
         plot.legend(handles, ["Efficiency", "Fully correlated band", "Per-pass band"])
+        yield plot
+
+
+def sweeps(comparison: Comparison) -> Iterator[Plot]:
+    caption = (
+        "Left: the sample's calculated accuracy, the share of passes that are right, and the "
+        "accuracy of their mean. Centre: the closure's width, beside the true calibration error. "
+        "The first needs the labels and can stay small while the second grows. Right: the "
+        "probability of the true class with its 68% interval, as means over items."
+    )
+    for name, (subject, key, axis) in _SWEEPS.items():
+        for entry, study in comparison.studies(f"duq_{name}"):
+            title = f"Dropout significance against {subject}"
+            plot = _study_plot(entry, study, f"duq_{name}", title, caption, panels=3, height=3.4)
+            points = [row[key] for row in study["rows"]]
+            y = {k: _column(study["rows"], k) for k in _KEYS}
+            x, line = (points, "-") if axis else (np.arange(len(points)), "")
+            accuracy, errors, spread = plot.axes
+            handles = [
+                *accuracy.plot(x, y["calculated"], f"o{line}", color=_BLUE),
+                *accuracy.plot(x, y["observed"], f"x{line}", color=_RED),
+                *accuracy.plot(x, y["accuracy"], f"_{line}", color="black", lw=0.7, markersize=8),
+                *errors.plot(x, 100 * y["residual_width"], f"s{line}", color=_GREEN),
+                *errors.plot(x, 100 * y["ace"], f"^{line}", color="0.4"),
+            ]
+            spread.vlines(x, y["true_class_low"], y["true_class_high"], color="black", lw=1)
+            spread.plot(x, y["true_class_centre"], "o", color="black")
+            labels = ("Sample accuracy", "%", "Probability of the true class")
+            for axes, label in zip(plot.axes, labels, strict=True):
+                axes.set(xlabel=axis, ylabel=label)
+                if not axis:
+                    name_classes(axes.xaxis, points, slant=40)
+                    axes.set_xlim(-0.6, len(points) - 0.4)
+            errors.set_ylim(bottom=0)
+            plot.record(entry, **{key: points}, **y)
+            names = ["Calculated", "Observed", "Accuracy of the mean", "Residual width", "ACE"]
+            plot.legend(handles, names)
+            yield plot
+
+
+def class_counts(comparison: Comparison) -> Iterator[Plot]:
+    caption = (
+        "How many items one pass gives to each class, as the median and 68% interval over passes, "
+        "against the true count with its Poisson error. Both networks have the same architecture, "
+        "data and schedule."
+    )
+    for entry, study in comparison.studies("duq_variational"):
+        title = "Class counts by dropout and by a variational network"
+        plot = _study_plot(entry, study, "duq_counts", title, caption, panels=2, height=3.4)
+        classes, true = comparison.classes, _column(study["class_counts"][0], "true")
+        x = np.arange(len(classes))
+        handles: list[Any]
+        for axes, base in zip(plot.axes, (0, true), strict=True):
+            handles = [axes.errorbar(x - 0.2, true - base, np.sqrt(true), fmt="_", color="black")]
+            for rows, (colour, step) in zip(study["class_counts"], _NETWORK_STYLES, strict=True):
+                low, middle, high = (_column(rows, k) - base for k in ("low", "predicted", "high"))
+                axes.vlines(x + step, low, high, color=colour)
+                handles += axes.plot(x + step, middle, "o", color=colour)
+            name_classes(axes.xaxis, classes)
+        plot.axes[0].set(ylabel="Items")
+        plot.axes[1].set(ylabel="Items − true count")
+        for point, rows in zip(study["rows"], study["class_counts"], strict=True):
+            values = {key: _column(rows, key) for key in ("true", "predicted", "low", "high")}
+            plot.record(entry, network=point["network"], true_class=classes, **values)
+        plot.legend(handles, ["Truth", "Dropout", "Variational"])
         yield plot

@@ -5,7 +5,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.patches import Patch
 
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, line_style, mark_empty
+from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, line_style
 from lightning_uq.report.palette import method_colour
 
 
@@ -46,7 +46,7 @@ def roc_and_rejection(comparison: Comparison) -> Plot:
         plot.record(entry, curve="roc", x=shares, y=kept)
         plot.record(entry, curve="rejection", x=shares, y=accuracy)
     if not any(np.isfinite(entry.mean("roc")).any() for entry in comparison.entries):
-        mark_empty(roc, "Undefined without both\nright and wrong answers")
+        plot.mark_empty(roc, "Undefined without both\nright and wrong answers")
     roc.plot([0, 1], [0, 1], **GUIDE)
     roc.set(xlabel="Share of wrong answers kept", ylabel="Share of right answers kept")
     rejection.set(xlabel="Answers rejected (%)", ylabel="Accuracy of those kept")

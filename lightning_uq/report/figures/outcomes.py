@@ -6,15 +6,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from lightning_uq.report.comparison import Comparison, Entry
-from lightning_uq.report.figures.canvas import (
-    GUIDE,
-    SLANTED,
-    Plot,
-    escape_label,
-    line_style,
-    mark_empty,
-    name_classes,
-)
+from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, line_style, name_classes
 from lightning_uq.report.intervals import estimate
 from lightning_uq.report.quantities import HEADLINE, QUANTITIES
 
@@ -32,7 +24,7 @@ def overview(comparison: Comparison) -> Plot:
             if len(seeds := QUANTITIES[metric].scale * entry.values(metric)) > 1:
                 axes.plot(seeds, np.full(len(seeds), line + 0.3), "|", color="0.5")
         if all(np.isnan(entry.values(metric).mean()) for entry in entries):
-            mark_empty(axes, "Undefined")
+            plot.mark_empty(axes, "Undefined")
         axes.set(xlabel=QUANTITIES[metric].heading)
     plot.name_rows(entries)
     handles = [Line2D([], [], color="0.3", marker="o"), Line2D([], [], c="0.5", marker="|", ls="")]
@@ -64,7 +56,7 @@ def confusion(comparison: Comparison) -> Plot:
                 colour = "white" if value > 55 else "black"
                 axes.text(answer, true, text, ha="center", va="center", color=colour, size=8)
         size = 8 if len(classes) <= _MOST_CLASSES_WITH_TEXT else 4.5
-        name_classes(axes.xaxis, classes, rotation=45, size=size, **SLANTED)
+        name_classes(axes.xaxis, classes, slant=45, size=size)
         name_classes(axes.yaxis, classes, size=size)
         axes.set(title=escape_label(entry.title), xlabel="Answer", ylabel="True class")
         names = np.array(classes)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.report.comparison import Comparison, Entry
-from lightning_uq.report.figures.canvas import GUIDE, Plot, line_style, mark_empty
+from lightning_uq.report.figures.canvas import GUIDE, Plot, line_style
 
 _AXES = {
     "energy_scale": "Energy scale",
@@ -65,7 +65,7 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
         }
         plot.caption += f" Test events: {' or '.join(f'{n:,}' for n in sorted(counts))}."
         if all(np.isnan(record["coverage"]) for record in plot.records):
-            mark_empty(plot.axes[len(_PANELS) - 1], "No current scan of the sets")
+            plot.mark_empty(plot.axes[len(_PANELS) - 1], "No current scan of the sets")
         plot.method_legend([e for e in entries if any(found[name][e] for name in shown)])
         yield plot
 

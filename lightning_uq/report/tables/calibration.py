@@ -6,8 +6,7 @@ from dataclasses import replace
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.intervals import Estimate, difference, estimate
 from lightning_uq.report.quantities import QUANTITIES
-from lightning_uq.report.tables.report_table import Cell, ReportTable, number
-from lightning_uq.report.tables.simple_table import means, simple_table
+from lightning_uq.report.tables.report_table import Cell, ReportTable, means, number, simple_table
 
 _KINDS = {
     "lac": "LAC",

@@ -2,11 +2,14 @@
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
+from lightning_uq.report.comparison import Entry
 from lightning_uq.report.intervals import Estimate
 from lightning_uq.report.quantities import Quantity
 
@@ -89,6 +92,36 @@ class ReportTable:
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"
+
+
+def simple_table(
+    name: str,
+    title: str,
+    caption: str,
+    columns: Mapping[str, tuple[str, str]],
+    values: Sequence[tuple[Entry, Mapping[str, Any]]],
+) -> ReportTable:
+    """A table without intervals. `columns` gives a heading and a format for each key of a row."""
+    headings = ["Method", *(heading for heading, _ in columns.values())]
+    rows, records = [], []
+    for entry, found in values:
+        shown = {key: math.nan if found.get(key) is None else found[key] for key in columns}
+        rows.append([Cell(entry.title), *(_plain_cell(shown[k], columns[k][1]) for k in columns)])
+        records.append(entry.names | shown)
+    return ReportTable(name, title, caption, headings, rows, records)
+
+
+def _plain_cell(value: Any, style: str) -> Cell:
+    return Cell("–" if not isinstance(value, str) and math.isnan(value) else format(value, style))
+
+
+def means(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Average records key by key. One None makes a mean NaN, and text is taken from the first."""
+    found = dict(records[0]) if records else {}
+    for key, first in found.items():
+        if not isinstance(first, str):
+            found[key] = float(np.array([each[key] for each in records], float).mean())
+    return found
 
 
 def latex(text: str) -> str:

@@ -29,7 +29,6 @@ _CALIBRATED = {
     "conformal_coverage": Quantity("Coverage", 1),
     "conformal_size": Quantity("Size", -1, decimals=2),
 }
-_MORE_CALIBRATED = ("temperature_nll", "vector_nll")
 
 
 @dataclass(frozen=True)
@@ -149,13 +148,12 @@ def _cell(row: Row, metric: str, shown: Quantity) -> str:
 
 def _record(row: Row) -> dict[str, Any]:
     first = row.runs[0] if row.runs else {}
-    record: dict[str, Any] = {"task": row.task, "method": row.method}
-    record |= row.settings
+    record: dict[str, Any] = {"task": row.task, "method": row.method, **row.settings}
     record |= {"runs": len(row.runs), "failed": row.failed}
     record |= {"members": first.get("members"), "items": first.get("items")}
     for metric in (*QUANTITIES, *row.class_scores(*CLASS_SCORES)):
         record[metric], record[f"{metric}_std"] = row.summary(metric)
     record["folders"] = " ".join(row.folders)
-    for metric in (*_CALIBRATED, *_MORE_CALIBRATED):
+    for metric in (*_CALIBRATED, "temperature_nll", "vector_nll"):
         record[metric], record[f"{metric}_std"] = row.summary(metric)
     return record

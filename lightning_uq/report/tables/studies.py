@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.tables.report_table import ReportTable
-from lightning_uq.report.tables.simple_table import means, simple_table
+from lightning_uq.report.tables.report_table import ReportTable, means, simple_table
 
 _SCORES = {
     "entropy": "entropy",

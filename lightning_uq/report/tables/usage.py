@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.tables.report_table import ReportTable
-from lightning_uq.report.tables.simple_table import means, simple_table
+from lightning_uq.report.tables.report_table import ReportTable, means, simple_table
 from lightning_uq.results.run_folder import RunResults
 
 # A cut that keeps a handful of items reaches any accuracy by luck.
