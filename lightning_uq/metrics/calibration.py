@@ -6,13 +6,9 @@ import torch
 from torch import Tensor
 
 from lightning_uq.errors import InputError
+from lightning_uq.metrics import functional
 from lightning_uq.metrics.base import ProbabilityMetric, ScoredItems
-from lightning_uq.metrics.functional import (
-    BINS,
-    adaptive_calibration_error,
-    calibration_error,
-    equal_width_bin,
-)
+from lightning_uq.metrics.functional import BINS
 from lightning_uq.metrics.rank_histogram import RankMetric
 
 _MAX_BINS = 10_000
@@ -58,8 +54,8 @@ class AdaptiveCalibrationError(RankMetric):
         errors = []
         for curve in range(len(self.counts)):
             counts, sums = self._groups(curve)
-            excess = counts[1] - sums.sum(dim=0)
-            errors.append(adaptive_calibration_error(counts.sum(dim=0), excess, self.bins))
+            items, excess = counts.sum(dim=0), counts[1] - sums.sum(dim=0)
+            errors.append(functional.adaptive_calibration_error(items, excess, self.bins))
         return torch.stack(errors).mean()
 
 
@@ -87,13 +83,13 @@ class ExpectedCalibrationError(ProbabilityMetric):
         self._add_sum("sums", bins)
 
     def _accumulate(self, rows: ScoredItems) -> None:
-        index = equal_width_bin(rows.confidence, self.bins)
+        index = functional.equal_width_bin(rows.confidence, self.bins)
         self.counts.index_add_(0, index, torch.ones_like(index))
         self.hits.index_add_(0, index, rows.correct.long())
         self.sums.index_add_(0, index, rows.confidence)
 
     def compute(self) -> Tensor:
-        return calibration_error(self.counts, self.hits - self.sums)
+        return functional.calibration_error(self.counts, self.hits - self.sums)
 
 
 def _checked(bins: int) -> int:

@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.errors import InputError
-from lightning_uq.metrics.dropout import (
-    Significance,
-    as_array,
-    as_samples,
-    in_widths,
-    interval,
-)
+from lightning_uq.metrics.dropout import Significance, as_array, as_samples, in_widths, interval
 
 _SMALLEST = np.finfo(np.float64).tiny
 

@@ -93,9 +93,8 @@ def write_report(
 
 def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
     if sections:
-        yield from _formats(
-            "table1", [(each.tables[0], each.comparison.title) for each in sections]
-        )
+        main_tables = [(each.tables[0], each.comparison.title) for each in sections]
+        yield from _formats("table1", main_tables)
     for section in sections:
         for table in section.tables:
             yield from _formats(f"{section.slug}/{table.name}", [(table, section.comparison.title)])

@@ -35,9 +35,8 @@ class Section:
 
 def render(sections: Sequence[Section], missing: Sequence[str], notes: Sequence[str]) -> str:
     drawn = [section for section in sections if section.figures]
-    displays = {
-        each.slug: _displays(each.comparison, _DISPLAY_BYTES // len(drawn)) for each in drawn
-    }
+    room = _DISPLAY_BYTES // max(len(drawn), 1)
+    displays = {each.slug: _displays(each.comparison, room) for each in drawn}
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,

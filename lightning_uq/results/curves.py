@@ -90,6 +90,7 @@ class Curves:
     def result(self) -> dict[str, Any]:
         by_class, parts = self._by_class.cells(skip_empty=True), self._parts.cells()
         ace_by_class = functional.adaptive_calibration_error(by_class.counts, by_class.excess)
+        part_counts = {"edges": self._part_edges, "items": parts.counts.long().numpy()}
         categories = _right_and_wrong(self._categories)
         return {
             "entropy": {"edges": self._entropy_edges, **_right_and_wrong(self._entropy)},
@@ -103,9 +104,7 @@ class Curves:
                 for place, certainty in enumerate(("confident", "uncertain"))
                 for outcome, counts in categories.items()
             },
-            "parts": {"edges": self._part_edges, "items": parts.counts.long().numpy()}
-            if parts.sums.any()
-            else None,
+            "parts": part_counts if parts.sums.any() else None,
             "earlier": {str(count): each.metrics() for count, each in self._earlier.items()},
             "cuts": self._cuts.result(),
         }

@@ -9,14 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_uq.metrics import working_point
 from lightning_uq.metrics.collection import StandardMetrics
 from lightning_uq.metrics.dropout import CENTRES, Significance, interval, significance
-from lightning_uq.metrics.working_point import (
-    EfficiencyBands,
-    binomial_error,
-    cut_significance,
-    discriminant,
-)
+from lightning_uq.metrics.working_point import EfficiencyBands, binomial_error
 from lightning_uq.runtime.settings import at_least, between, choice, validated_field
 
 _FEWER_PASSES = (10, 30, 100, 300, 1000, 3000, 10_000, 30_000)
@@ -90,12 +86,12 @@ class SignificanceSummary:
                 middle = interval(own[:count], centre).centre
                 self._parts[centre, count].append(np.c_[found.z, found.observed, middle])
         if selection := self._selection:
-            scores = discriminant(samples, selection.signal, selection.fractions)
+            scores = working_point.discriminant(samples, selection.signal, selection.fractions)
             spread = vars(interval(scores, self._centre))
             self._keep(**{f"discriminant_{name}": values for name, values in spread.items()})
             for target, cut in selection.cuts.items():
                 for centre in CENTRES:
-                    found = cut_significance(scores, cut, centre)
+                    found = working_point.cut_significance(scores, cut, centre)
                     self._parts["cut", centre, target].append(np.c_[found.z, found.observed])
                 is_signal = (label == selection.signal) & np.isfinite(variable)
                 self._bands[target].update(scores[:, is_signal], variable[is_signal])

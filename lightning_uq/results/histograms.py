@@ -41,16 +41,12 @@ class Histogram:
         self.is_occupied = np.zeros(shape[-1], bool)
 
     def add(
-        self,
-        cell: np.ndarray,
-        hits: np.ndarray,
-        values: np.ndarray,
-        group: np.ndarray | None = None,
+        self, cell: np.ndarray, hit: np.ndarray, value: np.ndarray, group: np.ndarray | None = None
     ) -> None:
         """Add items. `cell` is a flat index into the grid, and `group` a row of the weights."""
         self.is_occupied[cell % self._shape[-1]] = True
         size = int(np.prod(self._shape))
-        amounts = np.ones(len(cell)), hits, values
+        amounts = np.ones(len(cell)), hit, value
         for totals, amount in zip(self._totals.reshape(3, size, -1), amounts, strict=True):
             if self._weights is None:
                 totals[:, 0] += np.bincount(cell, amount, size)

@@ -39,9 +39,8 @@ class Summariser:
         self._flush()
         # What is undefined, such as the AUROC of a resample with no mistake, becomes NaN.
         with np.errstate(invalid="ignore", divide="ignore"):
-            return to_jsonable(
-                {"classes": self._classes} | self._bootstrap.result() | self._curves.result()
-            )
+            results = self._bootstrap.result() | self._curves.result()
+            return to_jsonable({"classes": self._classes} | results)
 
     def _flush(self) -> None:
         if self._waiting:

@@ -72,9 +72,8 @@ def check_class_count(count: int) -> None:
 
 
 def _fault(row: np.ndarray, classes: Sequence[str]) -> str:
-    shown = ", ".join(
-        f"{name}: {value:.4g}" for name, value in zip(classes[:12], row, strict=False)
-    )
+    first = zip(classes[:12], row, strict=False)
+    shown = ", ".join(f"{name}: {value:.4g}" for name, value in first)
     if not np.isfinite(row).all():
         return f"the probabilities ({shown}) hold NaN or infinity"
     if row.min() >= 0 and abs(row.sum() - 100) <= 100 * SUM_TOLERANCE:

@@ -63,9 +63,8 @@ _SINGLE_MARGIN = 0.25
 def multi(rng: np.random.Generator, width: float) -> list[Primary]:
     """Draw 2–6 particles from one vertex (MPV), and 3–6 from points of their own (MPR)."""
     vertex = _point(rng, width, _MULTI_MARGIN)
-    primaries = [
-        _generate(rng, kind, vertex, 0) for kind in _pick(rng, _VERTEX, rng.integers(2, 7))
-    ]
+    at_vertex = _pick(rng, _VERTEX, rng.integers(2, 7))
+    primaries = [_generate(rng, kind, vertex, 0) for kind in at_vertex]
     for interaction, kind in enumerate(_pick(rng, _RAIN, rng.integers(3, 7)), start=1):
         primaries.append(_generate(rng, kind, _point(rng, width, _MULTI_MARGIN), interaction))
     return primaries

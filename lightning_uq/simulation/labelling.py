@@ -93,9 +93,8 @@ def _merge_pair(event: Event, pair: np.ndarray) -> Event:
     columns["kinetic_energy"][larger] += columns["kinetic_energy"][lesser]
     particle = np.where(event.particle == lesser, larger, event.particle)
     truth = Particles(**{name: np.delete(each, lesser, axis=0) for name, each in columns.items()})
-    return replace(
-        event, particle=(particle - (particle > lesser)).astype(np.int32), particles=truth
-    )
+    renumbered = np.where(particle > lesser, particle - 1, particle)
+    return replace(event, particle=renumbered.astype(np.int32), particles=truth)
 
 
 def _classify(

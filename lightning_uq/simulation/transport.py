@@ -74,10 +74,9 @@ class _Source(g4.G4VUserPrimaryGeneratorAction):
 
     def GeneratePrimaries(self, event: Any) -> None:
         gun = g4.G4ParticleGun(1)
+        table = g4.G4ParticleTable.GetParticleTable()
         for primary in self.primaries:
-            gun.SetParticleDefinition(
-                g4.G4ParticleTable.GetParticleTable().FindParticle(primary.pdg)
-            )
+            gun.SetParticleDefinition(table.FindParticle(primary.pdg))
             gun.SetParticleEnergy(primary.kinetic_energy)
             gun.SetParticlePosition(g4.G4ThreeVector(*(primary.position - self._half_width)))
             gun.SetParticleMomentumDirection(g4.G4ThreeVector(*primary.direction))

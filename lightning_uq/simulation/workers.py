@@ -71,11 +71,10 @@ def simulate(
     made = _in_parallel(kind, species, seed, events, min(workers or cpu_count(), events))
     provenance: dict[str, str | int] = {"generator": kind, "seed": seed}
     provenance["geant4_pybind"] = version("geant4_pybind")
-    write_events(
-        output,
-        progress(made, label=f"simulating {kind}", unit="event", total=events),
-        provenance=provenance | ({"species": species} if species else {}),
-    )
+    if species:
+        provenance["species"] = species
+    with_bar = progress(made, label=f"simulating {kind}", unit="event", total=events)
+    write_events(output, with_bar, provenance=provenance)
 
 
 def _in_parallel(

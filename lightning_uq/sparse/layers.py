@@ -75,16 +75,8 @@ class NormActivation(nn.Module):
         bn = self.bn
         # One site has no statistics of its own. MC dropout sets the mode of `bn` alone.
         learning = bn.training and len(features) > 1
-        normed = nn.functional.batch_norm(
-            features,
-            bn.running_mean,
-            bn.running_var,
-            bn.weight,
-            bn.bias,
-            learning,
-            bn.momentum or 0,
-            bn.eps,
-        )
+        state = bn.running_mean, bn.running_var, bn.weight, bn.bias
+        normed = nn.functional.batch_norm(features, *state, learning, bn.momentum or 0, bn.eps)
         return self.activation(normed)
 
 

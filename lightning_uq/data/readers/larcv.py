@@ -195,22 +195,19 @@ def _particles(
     image: Voxels, semantic: np.ndarray | None, hits: _Hits | None, truth: Truth, notes: Notes
 ) -> tuple[np.ndarray | None, Particles]:
     count = len(truth["pdg"])
-    own, sizes = np.arange(count), np.zeros(count, int)
+    group = own = np.arange(count)
     shape = _shapes(image, semantic, hits, truth)
-    group = own
     if "group_id" in truth:
         group = _ids(truth["group_id"])
         # A cluster without a group is a particle of its own, under an id that no group has.
         spare = np.where(np.isin(own, group), own + group.max(initial=0) + 1, own)
         group = np.where(group >= 0, group, spare)
-    if hits is not None:
-        sizes = np.bincount(hits.cluster, minlength=count)
+    sizes = np.zeros(count, int) if hits is None else np.bincount(hits.cluster, minlength=count)
     row_of_cluster, leaders = group_rows(group, group == own, sizes)
-    particle = None
+    particle = interaction = None
     if hits is not None:
         owner = _owners(image, semantic, hits, shape, notes)
         particle = np.append(row_of_cluster, np.int32(UNKNOWN))[owner]
-    interaction = None
     if "interaction_id" in truth:
         interaction = _ids(truth["interaction_id"])[leaders].astype(np.int32)
     return particle, Particles(

@@ -42,7 +42,6 @@ class PilarnetMFile(EventFile):
         file = self._open()
         # A row's length can fit both widths, but only revision 1 lacks `cluster_extra`.
         self._has_classes = "cluster_extra" in file
-        self._has_primaries = False
         names = [name for name in ("point", "cluster", "cluster_extra") if name in file]
         for name in names:
             rows = file[name]
@@ -51,8 +50,7 @@ class PilarnetMFile(EventFile):
         lengths = {name: len(file[name]) for name in names}
         if len(set(lengths.values())) > 1:
             raise InputError(f"its datasets disagree on the number of events: {lengths}")
-        if self._has_classes:
-            self._has_primaries = _extra_width(file) > _PRIMARY
+        self._has_primaries = self._has_classes and _extra_width(file) > _PRIMARY
         return lengths["point"]
 
     def _read(self, handle: dict[str, h5py.Dataset], entry: int, notes: Notes) -> Event:

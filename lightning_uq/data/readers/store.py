@@ -92,42 +92,36 @@ def write_events(
     count = 0
     with atomic(Path(path)) as draft, h5py.File(draft, "w", locking=False) as file:
         file.attrs.update({**(provenance or {}), "format": _FORMAT, "format_version": _VERSION})
-        writers: dict[str, _TableWriter] = {}
         for event in events:
             tables = _tables(event)
             layout = {name: rows.dtype for name, rows in tables.items()}
             if not count:
                 first_layout = layout
-                for name, dtype in (layout | {"events": _INDEX_TYPE}).items():
-                    writers[name] = _TableWriter(file, name, dtype)
+                dtypes = layout | {"events": _INDEX_TYPE}
+                datasets = {name: _new_table(file, name, dtype) for name, dtype in dtypes.items()}
             if layout != first_layout:
                 raise InputError(f"event {count} does not carry the same labels as event 0")
             index = np.zeros(1, _INDEX_TYPE)
             index["grid"] = event.grid
             for name, rows in tables.items():
-                index[name] = writers[name].append(rows)
-            writers["events"].append(index)
+                index[name] = _append(datasets[name], rows)
+            _append(datasets["events"], index)
             count += 1
     return count
 
 
-class _TableWriter:
-    def __init__(self, file: h5py.File, name: str, dtype: np.dtype) -> None:
-        self._dataset = file.create_dataset(
-            name,
-            shape=(0,),
-            maxshape=(None,),
-            dtype=dtype,
-            chunks=(_CHUNK_ROWS[name],),
-            shuffle=True,
-            compression="gzip",
-        )
+def _new_table(file: h5py.File, name: str, dtype: np.dtype) -> h5py.Dataset:
+    chunks = (_CHUNK_ROWS[name],)
+    return file.create_dataset(
+        name, (0,), dtype, maxshape=(None,), chunks=chunks, shuffle=True, compression="gzip"
+    )
 
-    def append(self, rows: np.ndarray) -> tuple[int, int]:
-        first = len(self._dataset)
-        self._dataset.resize((first + len(rows),))
-        self._dataset[first:] = rows
-        return first, first + len(rows)
+
+def _append(table: h5py.Dataset, rows: np.ndarray) -> tuple[int, int]:
+    first = len(table)
+    table.resize((first + len(rows),))
+    table[first:] = rows
+    return first, first + len(rows)
 
 
 def _tables(event: Event) -> dict[str, np.ndarray]:

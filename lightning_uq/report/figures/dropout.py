@@ -139,16 +139,8 @@ def efficiency(comparison: Comparison) -> Iterator[Plot]:
         if not points or not any(next(iter(study["bands"].values()))["items"]):
             continue
         title = f"Efficiency for {points[0]['signal']}"
-        plot = _study_plot(
-            entry,
-            study,
-            "duq_efficiency",
-            title,
-            caption,
-            panels=len(points),
-            height=3.0,
-            sharey=True,
-        )
+        layout = {"panels": len(points), "height": 3.0, "sharey": True}
+        plot = _study_plot(entry, study, "duq_efficiency", title, caption, **layout)
         for axes, point in zip(plot.axes, points, strict=True):
             band = study["bands"][f"{point['target']:g}"]
             bins = {key: np.array(values, float) for key, values in band.items()}

@@ -34,27 +34,20 @@ class MinkowskiSites(Sites):
         return MinkowskiSites(self._manager, self._manager.stride(self._key, 2))
 
     def convolve(self, features: Tensor, kernel: Tensor) -> Tensor:
-        return self._apply(_SAME, features, kernel, self, self)
+        return self._apply(_SAME, features, kernel, self._key, self._key)
 
     def down(self, features: Tensor, kernel: Tensor) -> Tensor:
-        return self._apply(_DOWN, features, kernel, self, self.coarser)
+        return self._apply(_DOWN, features, kernel, self._key, self.coarser._key)
 
     def up(self, features: Tensor, kernel: Tensor) -> Tensor:
-        return self._apply(_UP, features, kernel, self.coarser, self)
+        return self._apply(_UP, features, kernel, self.coarser._key, self._key)
 
     def _apply(
-        self,
-        kind: tuple[Any, Any],
-        features: Tensor,
-        kernel: Tensor,
-        source: "MinkowskiSites",
-        target: "MinkowskiSites",
+        self, kind: tuple[Any, Any], features: Tensor, kernel: Tensor, source: Any, target: Any
     ) -> Tensor:
         function, generator = kind
         features = features.to(kernel.dtype)
-        return function.apply(
-            features, kernel, generator, _MODE, source._key, target._key, self._manager
-        )
+        return function.apply(features, kernel, generator, _MODE, source, target, self._manager)
 
 
 def _generator(size: int, stride: int) -> Any:
