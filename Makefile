@@ -15,6 +15,8 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 # Idle threads would spin, on the cores that the other test processes need.
 PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+# The tests start many interpreters, which would each compile the same files again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: sweep study test test-slow test-install test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
 

@@ -24,7 +24,17 @@ def build(kind, **settings):
     return kind(5, config).eval()
 
 
+@pytest.fixture
+def two_threads():
+    """On one thread, torch's float32 sums are longer, and their rounding nears the bound."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
 @needs("MinkowskiEngine")
+@pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize("engine", OURS)
 @pytest.mark.parametrize("kind", [ResNet, UResNet])
 def test_whole_networks_agree_with_minkowski_engine(multi_events, engine, kind):

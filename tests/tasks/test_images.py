@@ -25,7 +25,8 @@ def module_and_batch(task, method, settings, members=1):
 
 @pytest.mark.parametrize("task", ["single", "segmentation"])
 def test_every_method_works_on_the_task(quick_cnn, task):
-    table = sweep(task, [*quick_cnn, "seed=[0,1]", f"method=[{','.join(STRATEGIES)}]"])
+    settings = ["seed=0", "ensemble.size=2", f"method=[{','.join(STRATEGIES)}]"]
+    table = sweep(task, [*quick_cnn, *settings])
     assert [row.runs[0]["method"] for row in table.rows] == list(STRATEGIES)
     assert len({row.runs[0]["nll"] for row in table.rows}) == 8
     by_class = task == "segmentation"

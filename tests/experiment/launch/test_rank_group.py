@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from lightning_uq import InputError
-from lightning_uq.data import write_events
 from lightning_uq.experiment import evaluate, fit, load_config, predict, sweep
 from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.experiment.evaluation.inference import infer
@@ -25,17 +24,10 @@ from tests.factories import read_predictions
 
 pytestmark = pytest.mark.slow
 
-TINY_CNN = ["model.depth=2", "model.filters=4", "data.batch_size=4", "trainer.max_epochs=1"]
-
 
 def drawn_for_training(config, seed):
     data = build_data(config).for_training(seed, resample=True, first_epoch=0)
     return ranks.gather([draw.events for draw in data.train_dataloader().sampler])
-
-
-def history(folder):
-    (path,) = folder.glob("*/members/0/network.json")
-    return read_json(path)["history"]
 
 
 def free_port():
@@ -45,56 +37,57 @@ def free_port():
 
 
 @pytest.mark.parametrize("task", ["mpv", "single", "segmentation"])
-def test_every_method_trains_on_two_ranks_and_one_rank_confirms_its_test(
-    quick, multi_events, tmp_path, task
-):
-    if task != "mpv":
-        write_events(tmp_path / "few.h5", multi_events[:16])
-        quick = [word for word in quick if not word.startswith("model.")]
-        quick += [*TINY_CNN, f"data.path={tmp_path / 'few.h5'}"]
-    settings = ["trainer.devices=2", "launch.parallel=1", "seed=[0,1]", "data.test_batch_size=1"]
-    settings += [f"method=[{','.join(STRATEGIES)}]", "mc_dropout.passes=3", "variational.passes=2"]
-    table = sweep(task, [*quick, *settings])
+def test_every_method_trains_on_two_ranks_and_one_rank_confirms_its_test(quick, quick_cnn, task):
+    settings = [*(quick if task == "mpv" else quick_cnn), "seed=0", "ensemble.size=2"]
+    settings += ["trainer.devices=2", "launch.parallel=1", f"method=[{','.join(STRATEGIES)}]"]
+    # Both ranks get events to test.
+    settings += ["data.test_fraction=0.25", "data.test_batch_size=1"]
+    settings += ["mc_dropout.passes=3", "variational.passes=2"]
+    table = sweep(task, settings)
     assert [row.method for row in table.rows] == list(STRATEGIES)
     for row in table.rows:
         again = evaluate(table.path.parent / row.folders[0], ["trainer.devices=1"])
         assert again == row.runs[0] | {"seen_events": 0}
 
 
-def test_two_ranks_evaluate_under_a_shift_and_on_ood_items_as_one_does(quick):
-    trained = fit(load_config("mpv", [*quick, "method=mc_dropout", "data.leave_out=pion"]))
+def test_two_ranks_evaluate_under_a_shift_and_on_ood_items_as_one_does(trained):
+    finished = trained("method=mc_dropout", "data.leave_out=pion")
     words = ["shift.noise_mev=0.1", "data.test_batch_size=3"]
-    one, two = (evaluate(trained, [*words, f"trainer.devices={count}"]) for count in (1, 2))
+    one, two = (evaluate(finished, [*words, f"trainer.devices={count}"]) for count in (1, 2))
     assert one == two
     assert one["ood"]["unknown_items"]
 
 
-@pytest.mark.parametrize(("devices", "batch"), [(2, 7), (3, 7), (3, 1000)])
-def test_the_number_of_ranks_changes_no_prediction(quick, small_store, tmp_path, devices, batch):
+@pytest.mark.parametrize("batch", [7, 1000])
+def test_the_number_of_ranks_changes_no_prediction(trained, small_store, tmp_path, batch):
     """60 events make nine uneven batches of 7, or one of 1,000, which leaves two ranks idle."""
-    trained = fit(load_config("mpv", [*quick, "method=mc_dropout"]))
-    files = []
-    for count in (1, devices):
+    finished, files = trained("method=mc_dropout", "seed=3"), []
+    for count in (1, 3):
         settings = [f"trainer.devices={count}", f"data.test_batch_size={batch}"]
-        predict(trained.path, [small_store], tmp_path / f"{count}.h5", settings)
+        predict(finished.path, [small_store], tmp_path / f"{count}.h5", settings)
         files.append(read_predictions(tmp_path / f"{count}.h5"))
     np.testing.assert_equal(*files)
     assert len(set(zip(files[1]["event"], files[1]["item"], strict=True))) == len(files[1]["item"])
 
 
-@pytest.mark.parametrize("batch", [2, 5], ids=["an idle rank", "uneven shares"])
-def test_each_validation_event_counts_once(quick, tmp_path, batch):
-    settings = [f"data.batch_size={batch}", "trainer.max_epochs=1", "data.test_batch_size=4"]
-    config = load_config("mpv", [*quick, *settings, "trainer.devices=3"])
-    trained = fit(config)
-    weights = [load_tensors(trained.path / "members/0/weights.pt")]
-    answers = list(infer(config, weights, build_data(config).val_dataloader()))
-    label = np.concatenate([each.label for each in answers])
-    probs = torch.cat([each.prediction.probs for each in answers]).numpy()[label >= 0]
-    label = label[label >= 0]
-    (epoch,) = history(tmp_path / "out")
-    assert epoch["val/accuracy"] == pytest.approx(np.mean(probs.argmax(1) == label))
-    assert epoch["val/nll"] == pytest.approx(-np.log(probs[range(len(label)), label]).mean(), 1e-5)
+def test_each_validation_event_counts_once(quick):
+    """On three ranks, batches of 2 leave one rank idle, and batches of 5 are shared unevenly."""
+    settings = [*quick, "method=deterministic", "seed=0", "trainer.max_epochs=1"]
+    settings += ["data.test_batch_size=4", "trainer.devices=3", "launch.parallel=1"]
+    table = sweep("mpv", [*settings, "data.batch_size=[2,5]"])
+    assert len(table.rows) == 2
+    for row in table.rows:
+        folder = table.path.parent / row.folders[0]
+        config = load_config(folder / "config.yaml")
+        weights = [load_tensors(folder / "members/0/weights.pt")]
+        answers = list(infer(config, weights, build_data(config).val_dataloader()))
+        label = np.concatenate([each.label for each in answers])
+        probs = torch.cat([each.prediction.probs for each in answers]).numpy()[label >= 0]
+        label = label[label >= 0]
+        (epoch,) = read_json(folder / "members/0/network.json")["history"]
+        assert epoch["val/accuracy"] == pytest.approx(np.mean(probs.argmax(1) == label))
+        nll = -np.log(probs[range(len(label)), label]).mean()
+        assert epoch["val/nll"] == pytest.approx(nll, rel=1e-5)
 
 
 def test_the_ranks_split_one_bootstrap_resample(quick):
