@@ -73,6 +73,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.passes
+	$(BIN)/python -m benchmarks.fine_tuning
 	$(BIN)/python -m benchmarks.metric_error
 
 $(VENV)/.installed: pyproject.toml constraints.txt

@@ -1,11 +1,11 @@
-"""The LightningDataModule."""
+"""The LightningDataModule of all tasks."""
 
 import hashlib
 import logging
 from collections.abc import Mapping
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,39 +15,49 @@ from torch.utils.data import DataLoader
 
 from lightning_uq.data.event import UNKNOWN
 from lightning_uq.data.inputs.converter import format_notes
-from lightning_uq.data.loading.config import DataConfig
-from lightning_uq.data.loading.dataset import DataSource, ItemDataset
+from lightning_uq.data.loading.dataset import ItemDataset
 from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.data.loading.samplers import BatchSpec, EvalSampler, TrainSampler, loader
 from lightning_uq.data.loading.splits import Split, bootstrap, folder_roles, split_events
 from lightning_uq.data.shifts import Shift
 from lightning_uq.errors import InputError
 from lightning_uq.runtime import ranks
+from lightning_uq.tasks import TASKS
+from lightning_uq.tasks.config import TaskConfig, cache_folder, calibration_fraction
+
+__all__ = ["EventDataModule"]
 
 _log = logging.getLogger(__name__)
 
 
 class EventDataModule(LightningDataModule):
-    """Splits events, and serves them in batches for any task.
+    """Opens the files of `data.path`, splits their events, and serves batches for `config.task`.
+
+    The samplers share the batches among the ranks of the Trainer, whatever its
+    `use_distributed_sampler` says. For an ensemble, there is a training loader for each member.
 
     Args:
-        config: The `data` settings.
-        source: The task's way to its files and inputs.
+        config: What `load_config` returns.
         testing: Whether nothing will be trained, so that a `test` folder is all that is needed.
         ood_labels: Whether labels only say if an item is of no class that was trained.
+
+    Attributes:
+        split: The indices of the `train`, `val`, `calibration` and `test` events.
+        seen_before: The hashes of the events that trained the run which is being fine-tuned.
     """
 
     def __init__(
-        self,
-        config: DataConfig,
-        source: DataSource,
-        *,
-        testing: bool = False,
-        ood_labels: bool = False,
+        self, config: TaskConfig, *, testing: bool = False, ood_labels: bool = False
     ) -> None:
         super().__init__()
-        self.config, self.is_sample, self._example = config, config.path is None, source.example
-        paths = source.find(config.path)
+        if not isinstance(config, TaskConfig):
+            raise InputError(f"config must be what `load_config` returns, not {config!r:.60}")
+        source = TASKS[config.task].source(config, cache_folder(config))
+        settings = self.config = deepcopy(config.data)
+        self.is_sample, self._example = settings.path is None, source.example
+        self._seed, self._shift, self._is_checked = config.seed, copy(config.shift), False
+        self.seen_before = np.zeros(0, np.int64)
+        paths = source.find(settings.path)
         self.roles = folder_roles(paths)
         if testing and "test" in self.roles:
             paths = [path for path, role in zip(paths, self.roles, strict=True) if role == "test"]
@@ -60,18 +70,72 @@ class EventDataModule(LightningDataModule):
         self.dataset = source.dataset(self.files, ood_labels=ood_labels)
         self.split = split_events(
             np.repeat([role or "train" for role in self.roles], [f.events for f in self.files]),
-            val_fraction=config.val_fraction,
-            test_fraction=config.test_fraction,
-            calibration_fraction=config.calibration_fraction or 0,
-            min_val=config.min_val_events,
-            seed=config.split_seed,
-            max_train=config.max_train_events,
+            val_fraction=settings.val_fraction,
+            test_fraction=settings.test_fraction,
+            calibration_fraction=calibration_fraction(config),
+            min_val=settings.min_val_events,
+            seed=settings.split_seed,
+            max_train=settings.max_train_events,
         )
-        self._seed = self._first_epoch = 0
+
+    def setup(self, stage: str) -> None:
+        ranks.follow(self.trainer)
+        if stage == "fit" and not self._is_checked:
+            self.check_trainable()
+        elif stage in ("test", "predict"):
+            self.check_testable()
+
+    def teardown(self, stage: str) -> None:
+        ranks.follow(None)
+
+    def train_dataloader(self) -> DataLoader | dict[str, DataLoader]:
+        """Return one loader, or while an ensemble trains, one for each member by its name."""
+        trainer = self.trainer
+        if not trainer or trainer.state.stopped:
+            return self.member_dataloader(self._seed)
+        module: Any = trainer.lightning_module
+        if not (members := getattr(module, "member_specs", None)):
+            return self.member_dataloader(self._seed)
+        # Workers start to load before Lightning tells the sampler which epoch it resumes at.
+        epoch = max(trainer.current_epoch, module.resumed_epoch)
+        loaders = [self.member_dataloader(each.seed, each.resample, epoch) for each in members]
+        if len(members) == 1 and not members[0].resample:
+            return loaders[0]
+        return {f"member_{number}": each for number, each in enumerate(loaders)}
+
+    def member_dataloader(self, seed: int, resample: bool = False, epoch: int = 0) -> DataLoader:
+        """Return one network's training loader. A resample is drawn once, for all its epochs."""
+        events, config = self._scored(self.split.train), self.config
+        events = bootstrap(events, seed) if resample else events
+        sampler = TrainSampler(events, config.batch_size, seed, config.augment)
+        sampler.set_epoch(epoch)
+        items = int(self.dataset.scored[events].sum())
+        return loader(sampler, partial(_batch, self.dataset), config.num_workers, items)
+
+    def val_dataloader(self) -> DataLoader:
+        return self.in_order(self.split.val)
+
+    def test_dataloader(self) -> DataLoader:
+        """Return the test split's loader, under the config's `shift`."""
+        return self.shifted(self._shift).in_order(self.split.test)
+
+    def predict_dataloader(self) -> DataLoader:
+        return self.test_dataloader()
+
+    def in_order(self, events: np.ndarray, size: int | None = None) -> DataLoader:
+        """Return a loader of these events, without shuffling or augmentation."""
+        size = size or self.config.test_batch_size or self.config.batch_size
+        sampler = EvalSampler(self._scored(events), size)
+        return loader(sampler, partial(_batch, self.dataset), self.config.num_workers)
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """The hashes of the files and of their split, which a checkpoint stores."""
+        return {"fingerprint": self.fingerprint, "split": self.split_digest()}
 
     @property
     def fingerprint(self) -> str:
-        """Names the files' content, order and folder roles, wherever they are."""
+        """A hash of the files' content, order and folder roles, but not of their paths."""
         return digest_of([[file.identity for file in self.files], self.roles])
 
     def describe(self) -> str:
@@ -79,11 +143,11 @@ class EventDataModule(LightningDataModule):
         sizes = {part: len(events) for part, events in vars(self.split).items()}
         parts = ", ".join(f"{size:,} {part}" for part, size in sizes.items() if size)
         how = ", split by name" if any(self.roles) else ", split at random"
-        events = f"events{how * bool(sizes['train'])}: {parts}"
+        events = f"events{how if sizes['train'] else ''}: {parts}"
         return f"{self._example if self.is_sample else source} ({events})"
 
     def notes(self) -> list[str]:
-        """What was left out, and why."""
+        """Return what was left out of the inputs, and why."""
         idle = {
             "events have nothing to score, and are skipped": int((self.dataset.scored == 0).sum())
         }
@@ -105,7 +169,7 @@ class EventDataModule(LightningDataModule):
                 f"data.max_train_events is {most:,}, but there are only "
                 f"{len(self.split.train):,} training events."
             )
-        trained = self.training_profile()
+        trained, self._is_checked = self.training_profile(), True
         self.dataset.warn_if_unlike(trained, self._scored(self.split.train))
         self.compare_with(trained)
         if repeated := self.count_seen(self.seen_event_hashes()):
@@ -122,26 +186,17 @@ class EventDataModule(LightningDataModule):
         self.dataset.warn_if_unlike(trained, self._scored(self.split.test))
 
     def seen_event_hashes(self) -> np.ndarray:
-        """The digests of the images that train a network or choose its weights."""
-        return np.unique(
-            self.dataset.event_hashes[np.concatenate([self.split.train, self.split.val])]
-        )
+        """Return the hashes of the events that train a network or choose its weights."""
+        own = self.dataset.event_hashes[np.concatenate([self.split.train, self.split.val])]
+        return np.union1d(own, self.seen_before)
 
-    def count_seen(self, images: np.ndarray) -> int:
-        """How many scored test events are among `images`."""
-        return int(np.isin(self.dataset.event_hashes[self._scored(self.split.test)], images).sum())
-
-    def for_training(self, seed: int, *, resample: bool, first_epoch: int = 0) -> Self:
-        """This data for one network. A resample is drawn here, once for its whole training."""
-        member = copy(self)
-        member._seed, member._first_epoch = seed, first_epoch
-        if resample:
-            events = bootstrap(self._scored(self.split.train), seed)
-            member.split = replace(self.split, train=events)
-        return member
+    def count_seen(self, hashes: np.ndarray, part: str = "test") -> int:
+        """Return how many labelled events of a part of the split have one of these hashes."""
+        events = self._scored(getattr(self.split, part))
+        return int(np.isin(self.dataset.event_hashes[events], hashes).sum())
 
     def for_testing_only(self) -> Self:
-        """This data for a network trained elsewhere: its `test` folder, or else all of it."""
+        """Return a copy that tests its `test` folder, or if it has none, all its events."""
         if "test" in self.roles:
             return self
         whole = copy(self)
@@ -155,39 +210,16 @@ class EventDataModule(LightningDataModule):
         return other
 
     def shifted(self, shift: Shift, cache: Path | None = None) -> Self:
-        """The test events alone, under a shift."""
-        if not shift.strengths():
-            return self
+        """Return a copy that has only the test events, under this shift and not the config's."""
         other = copy(self)
+        other._shift = Shift()
+        if not shift.strengths():
+            return other
         other.dataset = self.dataset.shifted(shift, self.split.test, cache)
         if not other.dataset.scored[self.split.test].any():
             words = ", ".join(f"shift.{key}={value:g}" for key, value in shift.strengths().items())
             raise InputError(f"{words} leaves nothing to score. Choose a weaker shift.")
         return other
-
-    @cached_property
-    def training_items(self) -> int:
-        return int(self.dataset.scored[self.split.train].sum())
-
-    def train_dataloader(self) -> DataLoader:
-        events, config = self._scored(self.split.train), self.config
-        sampler = TrainSampler(
-            events, config.batch_size, self._seed, config.augment, *ranks.rank_and_world_size()
-        )
-        # Workers start to load before Lightning says which epoch it resumes at.
-        sampler.set_epoch(self._first_epoch)
-        return loader(sampler, partial(_batch, self.dataset), config.num_workers)
-
-    def val_dataloader(self) -> DataLoader:
-        return self.in_order(self.split.val)
-
-    def test_dataloader(self) -> DataLoader:
-        return self.in_order(self.split.test)
-
-    def in_order(self, events: np.ndarray, size: int | None = None) -> DataLoader:
-        size = size or self.config.test_batch_size or self.config.batch_size
-        sampler = EvalSampler(self._scored(events), size, *ranks.rank_and_world_size())
-        return loader(sampler, partial(_batch, self.dataset), self.config.num_workers)
 
     def _check_scored(self, part: str) -> None:
         events = getattr(self.split, part)

@@ -1,7 +1,7 @@
 """The errors that end a command with a message and no traceback."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 
 
 class InputError(ValueError):
@@ -18,4 +18,4 @@ class DivergedError(TrialError, ArithmeticError):
 
 def nearest(name: str, valid: Iterable[str]) -> str:
     """Return the valid name that is most like `name`, for a "did you mean" hint."""
-    return get_close_matches(name, list(valid), n=1, cutoff=0)[0]
+    return max(valid, key=lambda each: SequenceMatcher(None, each, name).ratio())

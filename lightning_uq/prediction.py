@@ -1,28 +1,25 @@
-"""`Prediction`, the output of every method, and the HDF5 file that stores it."""
+"""`Prediction`, the output of every method."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Self
 
-import h5py
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_uq.errors import InputError
-from lightning_uq.runtime.files import atomic
+if TYPE_CHECKING:
+    import pandas
 
-__all__ = ["Prediction"]
+__all__ = ["BatchPrediction", "Prediction"]
 
-FORMAT = "lightning_uq.predictions"
-_VERSION = 1
-_CHUNK_ROWS = 4096
 MOST_KEPT_VALUES = 2**22
 _SAMPLE_COUNTS = (1, 2, 3, 4, 5, 10, 20, 50)
-_FLOATS = ("probs", "entropy", "aleatoric", "epistemic", "energy")
-_INTEGERS = ("predicted", "label", "file", "event", "item")
+_TABLE_COLUMNS = (
+    *("event", "item", "label", "energy"),
+    *("predicted", "probs", "entropy", "aleatoric", "epistemic"),
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,11 +98,54 @@ class Prediction:
             cls._build(probs, aleatoric, probs.argmax(dim=1)), extras={"vacuity": vacuity}
         )
 
+    def to(self, device: torch.device | str, **options: Any) -> Self:
+        def move(values: Mapping[Any, Any]) -> dict[Any, Any]:
+            return {key: each.to(device, **options) for key, each in values.items()}
+
+        moved = move({name: each for name, each in vars(self).items() if isinstance(each, Tensor)})
+        return replace(self, **moved, earlier=move(self.earlier), extras=move(self.extras))
+
     def cpu(self) -> Self:
-        moved = {name: each.cpu() for name, each in vars(self).items() if isinstance(each, Tensor)}
-        earlier = {count: each.cpu() for count, each in self.earlier.items()}
-        extras = {name: each.cpu() for name, each in self.extras.items()}
-        return type(self)(**moved, earlier=earlier, extras=extras)
+        return self.to("cpu")
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        """Join the predictions of several batches, such as those that `Trainer.predict` returns."""
+        parts = [part for part in parts if len(part.probs)] or parts[:1]
+        first = parts[0]
+        joined: dict[str, Any] = {
+            name: torch.cat([getattr(part, name) for part in parts])
+            for name, each in vars(first).items()
+            if isinstance(each, Tensor) and name != "samples"
+        }
+        samples = [part.samples for part in parts if part.samples is not None]
+        return replace(
+            first,
+            **joined,
+            samples=torch.cat(samples, dim=1) if len(samples) == len(parts) else None,
+            earlier={n: Prediction.concat([p.earlier[n] for p in parts]) for n in first.earlier},
+            extras={name: torch.cat([p.extras[name] for p in parts]) for name in first.extras},
+        )
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """Return a table by its columns. Values for each class get a column for each class."""
+        classes = getattr(self, "classes", None) or range(self.probs.shape[1])
+        names = [name for name in _TABLE_COLUMNS if hasattr(self, name)]
+        table = {}
+        for name, values in ({name: getattr(self, name) for name in names} | self.extras).items():
+            values = values.detach().cpu().numpy()
+            if values.ndim == 1:
+                table[name] = values
+            else:
+                labels = classes if values.shape[1] == len(classes) else range(values.shape[1])
+                table |= {f"{name}_{label}": values[:, n] for n, label in enumerate(labels)}
+        return table
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return `to_dict` as a DataFrame, with one row for each item."""
+        import pandas
+
+        return pandas.DataFrame(self.to_dict())
 
     @classmethod
     def _build(cls, probs: Tensor, aleatoric: Tensor, predicted: Tensor) -> Self:
@@ -119,58 +159,37 @@ class Prediction:
         )
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BatchPrediction(Prediction):
+    """A `Prediction` that also says which items its rows are for. A module returns one.
+
+    Attributes:
+        classes: The names of the classes.
+        label: The true class, or −1.
+        event: The item's event. An `EventDataModule` numbers the events through all its files.
+        item: Its row among the event's particles, or for segmentation among its voxels.
+        energy: What it deposits in MeV, or the `variable` of a user's task.
+    """
+
+    classes: tuple[str, ...]
+    label: Tensor
+    event: Tensor
+    item: Tensor
+    energy: Tensor
+
+    @classmethod
+    def for_batch(cls, prediction: Prediction, batch: Any, classes: Sequence[str]) -> Self:
+        values = {each.name: getattr(prediction, each.name) for each in fields(Prediction)}
+        values |= {name: getattr(batch, name) for name in ("label", "event", "item", "energy")}
+        return cls(**values, classes=tuple(classes))
+
+    @classmethod
+    def empty(cls, classes: Sequence[str]) -> Self:
+        prediction = Prediction.from_probs(torch.zeros(0, len(classes), dtype=torch.float64))
+        ids = prediction.predicted
+        batch = SimpleNamespace(label=ids, event=ids, item=ids, energy=prediction.entropy)
+        return cls.for_batch(prediction, batch, classes)
+
+
 def _entropy(probs: Tensor) -> Tensor:
     return torch.special.entr(probs).sum(dim=-1)
-
-
-class PredictionWriter:
-    """Appends rows to an open predictions file. docs/formats.md gives the layout."""
-
-    def __init__(self, file: h5py.File, classes: int) -> None:
-        self.file, self.rows = file, 0
-        self._columns: dict[str, h5py.Dataset] = {}
-        for name in (*_FLOATS, *_INTEGERS):
-            row = (classes,) if name == "probs" else ()
-            self._create(name, row, np.dtype("<i8" if name in _INTEGERS else "<f8"))
-
-    def append(self, prediction: Prediction, **given: np.ndarray) -> None:
-        """Add the rows of `prediction`, with the columns that say which they are, and any more."""
-        given = {name: each.numpy() for name, each in prediction.extras.items()} | given
-        for name in sorted(given.keys() - self._columns.keys()):
-            self._create(name, given[name].shape[1:], given[name].dtype)
-        first, self.rows = self.rows, self.rows + len(prediction.probs)
-        for name, dataset in self._columns.items():
-            dataset.resize(self.rows, axis=0)
-            dataset[first:] = given[name] if name in given else getattr(prediction, name).numpy()
-
-    def _create(self, name: str, row: tuple[int, ...], dtype: np.dtype) -> None:
-        # Floats are nearly random bits, which take long to compress and hardly shrink.
-        packed = {"shuffle": True, "compression": "gzip", "compression_opts": 1}
-        self._columns[name] = self.file.create_dataset(
-            name,
-            shape=(0, *row),
-            dtype=dtype,
-            maxshape=(None, *row),
-            chunks=(_CHUNK_ROWS, *row),
-            **({} if dtype.kind == "f" else packed),
-        )
-
-
-@contextmanager
-def write_predictions(
-    path: Path, *, classes: Sequence[str], files: Sequence[Path]
-) -> Iterator[PredictionWriter]:
-    with atomic(path) as draft, h5py.File(draft, "w", locking=False) as file:
-        file.attrs.update(format=FORMAT, format_version=_VERSION, classes=list(classes))
-        file.create_dataset(
-            "files", data=[bytes(name) for name in files], dtype=h5py.string_dtype()
-        )
-        yield PredictionWriter(file, len(classes))
-
-
-def check_version(file: h5py.File) -> bool:
-    """Whether this is a predictions file of this project. One that is too new is refused."""
-    is_ours = str(file.attrs.get("format")) == FORMAT
-    if is_ours and (version := file.attrs["format_version"]) > _VERSION:
-        raise InputError(f"predictions format {version} is newer than this release; upgrade")
-    return is_ours

@@ -2,6 +2,7 @@ import gc
 import hashlib
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,8 @@ settings.load_profile("quick")
 # Triton reads this when it is imported, which importing Lightning can bring about.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+SHORT_SWAG = ["swag.epochs=1", "swag.snapshots=2", "swag.passes=2", "swag.norm_batches=1"]
 
 
 def pytest_collection_finish():
@@ -107,6 +110,7 @@ def quick(quiet, small_store):
         "data.batch_size=16",
         "model.node_width=16",
         "model.edge_width=8",
+        *SHORT_SWAG,
     ]
 
 
@@ -123,6 +127,8 @@ def quick_cnn(quiet, multi_events, made_once):
         "model.filters=4",
         "mc_dropout.passes=3",
         "variational.passes=2",
+        "laplace.passes=3",
+        *SHORT_SWAG,
     ]
 
 
@@ -153,13 +159,17 @@ def trained(quick, quick_cnn, made_once, tmp_path):
 
 @pytest.fixture
 def own_tasks(monkeypatch, tmp_path):
-    """Work in an empty folder, and forget the tasks that the test registers."""
+    """Work in an empty folder, and forget the tasks and methods that the test registers."""
     # Imported late, so that Triton's interpreter is chosen first.
+    from lightning_uq.runtime.user_code.registry import USER_FILES
+    from lightning_uq.strategies import STRATEGIES
     from lightning_uq.tasks import TASKS
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(TASKS, "known", dict(TASKS.known))
-    monkeypatch.setattr(TASKS, "files", set())
+    for registry in (TASKS, STRATEGIES):
+        monkeypatch.setattr(registry, "known", dict(registry.known))
+    monkeypatch.setattr(USER_FILES, "imported", set())
+    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("LIGHTNING_UQ_TASKS", "")
 
 

@@ -34,9 +34,9 @@ def test_the_split_ignores_the_training_seed(quick):
 
 def test_a_member_keeps_one_resample_for_all_epochs(quick):
     data = _data(*quick, "data.batch_size=1")
-    loader = data.for_training(0, resample=True).train_dataloader()
+    loader = data.member_dataloader(0, resample=True)
     first, second = _events(loader), _events(loader)
-    other = _events(data.for_training(1, resample=True).train_dataloader())
+    other = _events(data.member_dataloader(1, resample=True))
     assert first != second
     assert Counter(first) == Counter(second) != Counter(other)
     assert set(first) < set(data.split.train)

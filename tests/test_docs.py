@@ -14,7 +14,7 @@ from lightning_uq.data import write_events
 from lightning_uq.experiment import fit, load_config
 from lightning_uq.experiment.config.loader import build_config, flat_settings
 from lightning_uq.experiment.config.parsing import parse_overrides
-from lightning_uq.tasks.registry import BUILT_IN
+from lightning_uq.tasks import TASKS
 from tests.commands import run
 from tests.extras import needs
 
@@ -61,7 +61,7 @@ def test_every_setting_is_listed_with_its_default():
         re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", PAGES["configuration.md"], re.MULTILINE)
     )
     defaults = {}
-    for task in reversed(BUILT_IN):
+    for task in reversed(TASKS.built_in):
         defaults |= flat_settings(build_config({"task": task}))
     assert listed == {
         key: str(value).lower().replace("none", "null") for key, value in defaults.items()
@@ -89,7 +89,8 @@ def test_python_snippets_run_and_print(page, own_tasks, monkeypatch, capsys):
         monkeypatch.setattr(experiment, name, small(getattr(experiment, name)))
     monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
     for snippet in blocks(page, "python"):
-        exec(snippet, {"__name__": "__main__"})
+        # As in a notebook, a page's later snippets may use what its earlier ones defined.
+        exec(snippet, vars(sys.modules["__main__"]))
         assert capsys.readouterr().out
 
 

@@ -16,7 +16,8 @@ from sklearn.datasets import load_digits
 
 from lightning_uq import InputError
 from lightning_uq.experiment import duq, evaluate, fit, load_config, ood, predict, scan
-from lightning_uq.tasks import TASKS, ArrayTask, register_task, registry
+from lightning_uq.runtime.user_code import registry
+from lightning_uq.tasks import TASKS, ArrayTask, register_task
 from tests.commands import run as command
 from tests.factories import read_predictions
 

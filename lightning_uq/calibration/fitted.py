@@ -7,6 +7,7 @@ import numpy as np
 
 from lightning_uq.calibration.conformal import SCORES, PredictionSets
 from lightning_uq.calibration.scaling import Scaling
+from lightning_uq.prediction import BatchPrediction
 from lightning_uq.runtime.settings import choice, optional, share
 
 KINDS = {
@@ -55,6 +56,13 @@ class Calibration:
     def without_guarantee(self, reason: str) -> Self:
         note = f"The sets' coverage is not guaranteed, since {reason}"
         return replace(self, guaranteed=False, notes=[*self.notes, note])
+
+    def apply(
+        self, prediction: BatchPrediction, scaling: str, kind: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scaled probabilities, and the prediction sets as a mask of the same shape."""
+        probs, event = prediction.probs.cpu().numpy(), prediction.event.cpu().numpy()
+        return self.scalings[scaling](probs), self.sets[kind](probs, event_noise(event))
 
     def record(self) -> dict[str, Any]:
         return asdict(self)

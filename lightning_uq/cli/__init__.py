@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 
 from lightning_uq.cli.parser import build_parser
@@ -36,7 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module("lightning_uq.cli.file_commands")
             if not hasattr(module, arguments.command):
                 module = import_module("lightning_uq.cli.commands")
-            print(getattr(module, arguments.command)(arguments))
+            # A user's task or callback may print, and must not spoil the JSON.
+            with redirect_stdout(sys.stderr if getattr(arguments, "json", False) else sys.stdout):
+                text = getattr(module, arguments.command)(arguments)
+            print(text)
     except (InputError, OSError, TrialError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrialError) else 2

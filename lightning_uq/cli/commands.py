@@ -5,10 +5,15 @@ from argparse import Namespace
 from lightning_uq import experiment
 from lightning_uq.cli.parser import files_and_settings, split_arguments
 from lightning_uq.cli.printing import format_metrics, listing, table
+from lightning_uq.experiment.config.loader import fine_tuning_config
 
 
 def fit(arguments: Namespace) -> str:
-    run = experiment.fit(experiment.load_config(arguments.config, arguments.words))
+    if arguments.config is None:
+        config = fine_tuning_config(arguments.words)
+    else:
+        config = experiment.load_config(arguments.config, arguments.words)
+    run = experiment.fit(config)
     return format_metrics(run.metrics | {"run": str(run.path)})
 
 

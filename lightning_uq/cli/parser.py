@@ -45,8 +45,8 @@ def build_parser() -> ArgumentParser:
     fit = add("fit", "Train and test one method on one task.")
     fit.add_argument(
         "--config",
-        required=True,
-        help="a YAML file, or a packaged one: mpv, single or segmentation",
+        help="a YAML file, or a packaged one: mpv, single or segmentation "
+        "(default with init_from=RUN: that run's settings)",
     )
     add_overrides(fit, "method=mc_dropout or data.path=events.h5")
 
@@ -72,7 +72,9 @@ def build_parser() -> ArgumentParser:
     predict.add_argument("--output", required=True, help="the predictions file to write")
 
     duq = add("duq", "Give dropout significances, their closure, and efficiencies with bands.")
-    duq.add_argument("run", metavar="RUN", help="a deterministic, mc_dropout or variational run")
+    duq.add_argument(
+        "run", metavar="RUN", help="a deterministic, mc_dropout, variational or laplace run"
+    )
     add_overrides(duq, "duq.passes=10000 or duq.signal=photon")
     duq.add_argument(
         "--study",

@@ -2,6 +2,7 @@
 
 from lightning_uq.experiment.config.loader import load_config
 from lightning_uq.experiment.evaluation.evaluate import evaluate
+from lightning_uq.experiment.evaluation.models import load_run
 from lightning_uq.experiment.evaluation.predict import predict
 from lightning_uq.experiment.runs import Run
 from lightning_uq.experiment.studies.calibrate import calibrate
@@ -25,6 +26,7 @@ __all__ = [
     "evaluate",
     "fit",
     "load_config",
+    "load_run",
     "ood",
     "predict",
     "scan",

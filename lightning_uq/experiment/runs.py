@@ -16,6 +16,9 @@ from lightning_uq.experiment.config.schema import Config
 from lightning_uq.results.run_folder import RunResults
 from lightning_uq.runtime.tensor_files import load_tensors
 
+# What a strategy fits after training travels with a member's weights, under this prefix.
+FITTED = "_fitted."
+
 Weights = Sequence[dict[str, Tensor]]
 
 
@@ -75,7 +78,12 @@ def data_record(run: Run) -> dict[str, Any]:
 
 def load_members(run: Run) -> list[dict[str, Tensor]]:
     members = range(len(record_of(run)["networks"]))
-    return [load_tensors(run.path / "members" / str(member) / "weights.pt") for member in members]
+    return [load_member(run.path / "members" / str(member)) for member in members]
+
+
+def load_member(folder: Path) -> dict[str, Tensor]:
+    fitted = load_tensors(folder / "fitted.pt") if (folder / "fitted.pt").exists() else {}
+    return load_tensors(folder / "weights.pt") | {FITTED + k: v for k, v in fitted.items()}
 
 
 def load_model(run: Run) -> Model:

@@ -1,27 +1,34 @@
-"""`fit`: one method on one task."""
+"""`fit`: trains and tests one method on one task."""
 
 import logging
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
+from torch import Tensor
+
 from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import InputError
-from lightning_uq.experiment.config.builders import build_data, calibration_fraction, output_folder
+from lightning_uq.experiment.config.builders import build_data
+from lightning_uq.experiment.config.class_paths import find_class
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.run_record import conditions_of, save_run
+from lightning_uq.experiment.evaluation.models import build_module
+from lightning_uq.experiment.evaluation.run_record import conditions_of, method_settings, save_run
 from lightning_uq.experiment.evaluation.test_loop import save_results
-from lightning_uq.experiment.launch.devices import check_machine, rank_count
+from lightning_uq.experiment.launch.devices import check_machine, rank_count, this_device
 from lightning_uq.experiment.launch.rank_group import on_devices
-from lightning_uq.experiment.runs import Run
+from lightning_uq.experiment.runs import FITTED, Run, Weights, load_member
 from lightning_uq.experiment.tracking.tracker import Tracker, is_under_agent
+from lightning_uq.experiment.training.fine_tuning import data_for_fine_tuning, warn_of_fine_tuning
+from lightning_uq.experiment.training.loggers import build_loggers, log_rows
 from lightning_uq.experiment.training.networks import Network
 from lightning_uq.runtime import ranks
-from lightning_uq.runtime.files import RESUME
-from lightning_uq.runtime.settings import settings_at
-from lightning_uq.runtime.tensor_files import load_tensors
+from lightning_uq.runtime.files import RESUME, read_json
+from lightning_uq.runtime.tensor_files import save_tensors
 from lightning_uq.strategies import STRATEGIES
+from lightning_uq.tasks.config import calibration_fraction, output_folder
+from lightning_uq.tasks.module.test_metrics import logged_values
 
 _log = logging.getLogger(__name__)
 
@@ -62,7 +69,10 @@ class Trial:
     """A run, planned or finished: the networks it needs and the folder it gets."""
 
     def __init__(self, config: Config, data: EventDataModule) -> None:
+        data = data_for_fine_tuning(config, data)
         self.config, self.data = deepcopy(config), data
+        for entry in config.trainer.logger or ():
+            find_class("trainer.logger", entry)
         strategy = STRATEGIES[config.method]
         members = strategy.members(config)
         self.networks = [Network(config, member, data) for member in members]
@@ -72,19 +82,23 @@ class Trial:
             self.config.ensemble.seeds = [member.seed for member in members]
         else:
             self.name += f"-seed{config.seed}"
+        if config.init_from:
+            self.config.init_from = str(Path(config.init_from).expanduser().absolute())
         if config.data.path is not None:
             self.config.data.path = [str(file.path) for file in data.files]
         self.config.data.calibration_fraction = calibration_fraction(config)
-        testing = [*settings_at(config, strategy.testing_settings).values()]
+        testing = [*method_settings(config).values()]
         testing += filter(None, [conditions_of(config)])
         key = digest_of([config.method, [network.key for network in self.networks], testing])
         self.folder = output_folder(config) / f"{self.name}-{key[:10]}"
 
     def run(self) -> Run:
-        """Every rank of the trial calls this."""
+        """Train, test and save the run, unless it exists. Call it on every rank."""
         with ranks.building_together(self.folder) as draft:
             if draft:
                 self._build(draft)
+        if not draft and self.config.trainer.logger and ranks.is_global_zero():
+            _log.info(f"Note: {self.folder} is finished already, so trainer.logger gets nothing.")
         if not draft and is_under_agent():
             # The agent's server waits for this run's results, old as they are.
             with self._tracker(None) as tracker:
@@ -92,19 +106,51 @@ class Trial:
         return ranks.broadcast(Run(self.folder) if ranks.is_global_zero() else None)
 
     def _tracker(self, resume: Path | None) -> Tracker:
-        facts = {"data_fingerprint": self.data.fingerprint, "run_folder": self.folder.name}
-        return Tracker(self.config, self.name, self.config.method, facts, resume)
+        config = self.config
+        extra = {"data_fingerprint": self.data.fingerprint, "run_folder": self.folder.name}
+        axis = "epoch" if config.trainer.validates_each_epoch else "step"
+        steps = {"train/*": axis, "val/*": axis}
+        return Tracker(config, self.name, config.method, extra, resume, steps)
 
     def _build(self, folder: Path) -> None:
-        config, data, is_first = self.config, self.data, ranks.is_global_zero()
-        if is_first and STRATEGIES[config.method].is_ensemble and len(self.networks) == 1:
-            _log.warning("This ensemble has one member. Sweep more seeds, or set ensemble.size.")
+        config, data, is_zero = self.config, self.data, ranks.is_global_zero()
+        if is_zero:
+            self._warn()
+        loggers = build_loggers(config, self.folder.name)
+        run_logs = (self.folder.name, loggers) if len(self.networks) == 1 else None
         with self._tracker(folder / RESUME) as tracker:
             for member, network in enumerate(self.networks):
-                network.train_if_missing(partial(tracker.log_epoch, member))
-            saved = [network.folder / "weights.pt" for network in self.networks]
-            weights = ranks.broadcast(list(map(load_tensors, saved)) if is_first else None)
+                network.train_if_missing(partial(tracker.log_epoch, member), run_logs)
+            saved = [network.folder for network in self.networks]
+            weights = ranks.broadcast(list(map(load_member, saved)) if is_zero else None)
+            fitted = fit_after_training(config, weights, data)
+            weights[0] |= {FITTED + name: value for name, value in fitted.items()}
             cost = save_results(folder, config, weights, data)
-            if is_first:
-                save_run(folder, config, data, self.networks, cost)
-                tracker.log_run(folder)
+            if not is_zero:
+                return
+            save_run(folder, config, data, self.networks, cost)
+            if fitted:
+                save_tensors(fitted, folder / "members" / "0" / "fitted.pt")
+            tracker.log_run(folder)
+            metrics = read_json(folder / "metrics.json")
+            log_rows(loggers, [logged_values({k: v for k, v in metrics.items() if k != "seed"})])
+
+    def _warn(self) -> None:
+        if STRATEGIES[self.config.method].is_ensemble and len(self.networks) == 1:
+            _log.warning("This ensemble has one member. Sweep more seeds, or set ensemble.size.")
+        if self.config.trainer.fast_dev_run:
+            _log.warning("With trainer.fast_dev_run, the results show only that the code runs.")
+        warn_of_fine_tuning(self.config, self.data)
+
+
+def fit_after_training(
+    config: Config, weights: Weights, data: EventDataModule
+) -> dict[str, Tensor]:
+    """Return what the method fits to its trained networks, on every rank."""
+    if not STRATEGIES[config.method].fits_after_training():
+        return {}
+    module = build_module(config, weights).to(this_device(config))
+    loader, limit = data.member_dataloader(config.seed), config.trainer.limit_train_batches
+    batches = max(1, int(limit * len(loader))) if isinstance(limit, float) else limit
+    module.fit_after_training(loader, config.trainer.fast_dev_run or batches or len(loader))
+    return module.cpu().fitted

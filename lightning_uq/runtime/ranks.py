@@ -43,10 +43,13 @@ class RankInfo:
 _current = RankInfo()
 # Python objects travel in a process group on the CPU, apart from the gradients.
 _cpu_group: Any = None
+# Set once the ranks have come from a user's Trainer: its process group, and ours beside it.
+_trainer_groups: tuple[Any, Any] | None = None
 
 
 def init_process_group(info: RankInfo, init_method: str, *, on_gpus: bool) -> None:
-    global _current, _cpu_group
+    global _current, _cpu_group, _trainer_groups
+    _trainer_groups = None
     if info.rank:
         hide_progress()
     if on_gpus:
@@ -55,6 +58,34 @@ def init_process_group(info: RankInfo, init_method: str, *, on_gpus: bool) -> No
         "nccl" if on_gpus else "gloo", init_method, rank=info.rank, world_size=info.world_size
     )
     _current, _cpu_group = info, distributed.new_group(backend="gloo", timeout=_TIMEOUT)
+
+
+def follow(trainer: Any) -> None:
+    """Take the ranks of a user's Trainer, or with None go back to a single process.
+
+    It does nothing in the ranks that our own launcher has started.
+    """
+    global _current, _cpu_group, _trainer_groups
+    if _cpu_group and not _trainer_groups:
+        return
+    if trainer is None or trainer.world_size == 1:
+        _current, _cpu_group = RankInfo(), None
+        return
+    if not _trainer_groups or _trainer_groups[0] is not distributed.group.WORLD:
+        ours = distributed.new_group(backend="gloo", timeout=_TIMEOUT)
+        _trainer_groups = distributed.group.WORLD, ours
+    _current, _cpu_group = RankInfo(trainer.global_rank, trainer.world_size), _trainer_groups[1]
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Let this rank work as if it were the only process."""
+    global _current, _cpu_group
+    before, _current, _cpu_group = (_current, _cpu_group), RankInfo(), None
+    try:
+        yield
+    finally:
+        _current, _cpu_group = before
 
 
 def current() -> RankInfo:

@@ -1,8 +1,8 @@
 """Fields for the typed config, each with the rule that its value must satisfy."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import Field, dataclass, field, fields, is_dataclass
-from functools import reduce
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from lightning_uq.errors import InputError, nearest
@@ -23,7 +23,7 @@ def validated_field(default: Any, accepts: Callable[[Any], bool], wording: str) 
     return field(default=default, metadata={"rule": Rule(accepts, wording)})
 
 
-def choice(default: str, *choices: str) -> Any:
+def choice(default: str | None, *choices: str) -> Any:
     rule = Rule(choices.__contains__, f"one of {', '.join(choices)}", choices)
     return field(default=default, metadata={"rule": rule})
 
@@ -49,7 +49,7 @@ def share(default: float | None) -> Any:
 
 
 def optional(setting: Any) -> Any:
-    """A setting that does nothing at its default, and is then no part of any name.
+    """Mark a setting that is left out of the hashes of networks and runs while at its default.
 
     So it can be added without renaming the networks and runs that users have already made.
     """
@@ -83,6 +83,16 @@ def check(section: Any, prefix: str) -> None:
 
 
 def settings_at(config: object, keys: Iterable[str]) -> dict[str, Any]:
-    """The values of some sections or dotted keys."""
-    settings = in_effect(config)
-    return {key: reduce(dict.__getitem__, key.split("."), settings) for key in keys}
+    """Return the values of some sections or dotted keys."""
+    values = {key: attrgetter(key)(config) for key in keys}
+    return {key: in_effect(each) if is_dataclass(each) else each for key, each in values.items()}
+
+
+def from_dict(schema: Any, values: Mapping[str, Any]) -> Any:
+    """Rebuild a config dataclass from what `asdict` made of it. Missing keys get their defaults."""
+    default = schema()
+    known = {each.name: values[each.name] for each in fields(default) if each.name in values}
+    for name, value in known.items():
+        if is_dataclass(section := getattr(default, name)):
+            known[name] = from_dict(type(section), value)
+    return replace(default, **known)

@@ -11,7 +11,7 @@ import numpy as np
 
 from lightning_uq.data.readers.containers import npy_header
 from lightning_uq.errors import InputError
-from lightning_uq.prediction import check_version
+from lightning_uq.results.prediction_file import check_version
 from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, PredictionFile, check_class_count
 
 _NAMES = {"probs": "probs", "label": "label", "labels": "label", "event": "event"}

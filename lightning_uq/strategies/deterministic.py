@@ -1,14 +1,20 @@
 """One network, trained on cross-entropy and read through softmax."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
 from lightning_uq.prediction import Prediction
 from lightning_uq.strategies.base import Strategy
 
 
 class Deterministic(Strategy):
+    """The baseline, and the base class of the methods that train on cross-entropy."""
+
     method = "deterministic"
     title = "Deterministic"
 
@@ -18,6 +24,24 @@ class Deterministic(Strategy):
     def predict(self, batch: Any) -> Prediction:
         return Prediction.from_probs(self.softmax(self.networks[0], batch))
 
-    def softmax(self, network: nn.Module, batch: Any) -> Tensor:
-        # In float32, confident answers all round to 1 and lose their order.
-        return self.logits(network, batch).double().softmax(dim=1)
+    def passes(self, batch: Any, count: int, rows: Tensor) -> Tensor:
+        """Return sampled probabilities `[count, rows, classes]` for `duq`, here by dropout."""
+        with dropout_on(self.networks[0]) as network:
+            blocks = [block[:, rows] for block in self.pass_logits(network, batch, count)]
+        return torch.cat(blocks).double().softmax(dim=2)
+
+
+@contextmanager
+def dropout_on(network: nn.Module) -> Iterator[nn.Module]:
+    """Training mode everywhere but in batch norm, which keeps its learned statistics.
+
+    Switching only the dropout layers on would miss dropout that is called as a function.
+    """
+    modes = {module: module.training for module in network.modules()}
+    for module in modes:
+        module.training = not isinstance(module, _NormBase)
+    try:
+        yield network
+    finally:
+        for module, training in modes.items():
+            module.training = training

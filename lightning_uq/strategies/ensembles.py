@@ -10,7 +10,7 @@ _PAPER_SIZE = 5
 
 
 def member_seeds(config: MethodConfig) -> list[int]:
-    """`ensemble.seeds`, or else the block of consecutive seeds that holds `seed`.
+    """Return `ensemble.seeds`, or else the block of consecutive seeds that holds `seed`.
 
     Seeds 0 to 4 thus all name the same ensemble of five, and seeds 5 to 9 an independent one.
     """
@@ -22,24 +22,25 @@ def member_seeds(config: MethodConfig) -> list[int]:
 
 
 class NaiveEnsemble(Deterministic):
-    """Members differ in their seed alone."""
+    """An ensemble whose members differ only in their seed."""
 
     method = "naive_ensemble"
     title = "Naive ensemble"
     testing_settings = ("aggregate",)
+    reuses = Deterministic
     is_ensemble = True
     resample = False
 
     @classmethod
     def members(cls, config: MethodConfig) -> list[Member]:
-        return [Member(Deterministic, seed, cls.resample) for seed in member_seeds(config)]
+        return [Member(cls.trained_as(), seed, cls.resample) for seed in member_seeds(config)]
 
     def predict(self, batch: Any) -> Prediction:
         return self.pooled(self.softmax(network, batch) for network in self.networks)
 
 
 class BootstrapEnsemble(NaiveEnsemble):
-    """Each member also trains on its own fixed resample of the events."""
+    """An ensemble in which each member also trains on its own fixed resample of the events."""
 
     method = "bootstrap_ensemble"
     title = "Bootstrap ensemble"

@@ -5,13 +5,22 @@ The concentrations are α = softplus(scale × logits) + 1, their sum is S, and c
 
 import math
 from abc import abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from lightning_uq.prediction import Prediction
+from lightning_uq.runtime.settings import at_least, positive
 from lightning_uq.strategies.base import Strategy
+
+
+@dataclass
+class EvidentialConfig:
+    kl_weight: float = at_least(1.0, 0)
+    anneal_fraction: float = at_least(1.0, 0)
+    logit_scale: float = positive(10.0)
 
 
 def kl_from_uniform(alpha: Tensor) -> Tensor:
@@ -24,7 +33,7 @@ def kl_from_uniform(alpha: Tensor) -> Tensor:
 class Evidential(Strategy):
     """A risk, plus an annealed penalty on evidence for the wrong classes (Sensoy et al.)."""
 
-    training_settings = ("evidential",)
+    sections: ClassVar = {"evidential": EvidentialConfig}
 
     @staticmethod
     @abstractmethod

@@ -6,9 +6,9 @@ under one draw of the weights, plus KL(posterior ‖ prior) / N.
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
@@ -16,12 +16,22 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.utils import parametrize
 
 from lightning_uq.prediction import Prediction
-from lightning_uq.strategies.base import MethodConfig
+from lightning_uq.runtime.seeding import derive_seed
+from lightning_uq.runtime.settings import at_least, between, positive
+from lightning_uq.strategies.base import MAX_PASSES, MethodConfig
 from lightning_uq.strategies.deterministic import Deterministic
 
 _VALIDATION_PASSES = 4
 # A prior about 0 makes no sense for a scale that starts at 1.
 _NORMS = (_NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+
+
+@dataclass
+class VariationalConfig:
+    prior_std: float = positive(1.0)
+    initial_std: float = positive(0.003)
+    kl_weight: float = at_least(1.0, 0)
+    passes: int = between(20, 1, MAX_PASSES)
 
 
 class _Gaussian(nn.Module):
@@ -44,13 +54,11 @@ def _posteriors(network: nn.Module) -> Iterator[tuple[Tensor, _Gaussian]]:
 
 
 class Variational(Deterministic):
+    """Trains a mean and a width for each weight, and averages over draws of the weights."""
+
     method = "variational"
     title = "Variational"
-    training_settings = (
-        "variational.prior_std",
-        "variational.initial_std",
-        "variational.kl_weight",
-    )
+    sections: ClassVar = {"variational": VariationalConfig}
     testing_settings = ("aggregate", "variational.passes")
     has_fixed_weights = False
 
@@ -67,7 +75,7 @@ class Variational(Deterministic):
         return network
 
     def penalty(self) -> Tensor:
-        settings, posteriors = self.config.variational, list(_posteriors(self.networks[0]))
+        settings, posteriors = self.config.variational, list(_posteriors(self.networks))
         mean = torch.cat([mean.flatten() for mean, _ in posteriors])
         std = torch.cat([each.log_std.flatten() for _, each in posteriors]).exp()
         # Weights that have diverged are reported by the task, in better words.
@@ -82,7 +90,6 @@ class Variational(Deterministic):
         return Prediction.from_samples(self._draws(batch, _VALIDATION_PASSES))
 
     def passes(self, batch: Any, count: int, rows: Tensor) -> Tensor:
-        """Probabilities `[count, rows, classes]` of some of the items."""
         return torch.stack([draw[rows] for draw in self._draws(batch, count)])
 
     def _draws(self, batch: Any, count: int) -> Iterator[Tensor]:
@@ -90,8 +97,8 @@ class Variational(Deterministic):
         posteriors = list(_posteriors(self.networks[0]))
         sizes = [mean.numel() for mean, _ in posteriors]
         for number in range(count):
-            seed = np.random.SeedSequence([self.config.seed, number]).generate_state(1)[0]
-            noise = torch.randn(sum(sizes), generator=torch.Generator().manual_seed(int(seed)))
+            generator = torch.Generator().manual_seed(derive_seed(self.config.seed, number))
+            noise = torch.randn(sum(sizes), generator=generator)
             parts = noise.to(posteriors[0][0]).split(sizes)
             for (mean, gaussian), part in zip(posteriors, parts, strict=True):
                 gaussian.noise = part.view_as(mean)

@@ -4,12 +4,20 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from lightning_uq.data.loading.array_dataset import ArrayBatch, ArraySource, Items
+from lightning_uq.data.event import UNKNOWN
+from lightning_uq.data.loading.array_dataset import (
+    ArrayBatch,
+    ArraySource,
+    Items,
+    checked_columns,
+    row_hashes,
+)
 from lightning_uq.errors import InputError
 from lightning_uq.tasks.base import Task
 from lightning_uq.tasks.config import TaskConfig
@@ -59,10 +67,25 @@ class ArrayTask(Task):
             cls.example_name,
         )
 
+    def as_batch(self, data: Any) -> Any:
+        """Also take a tensor of inputs, or the `(inputs, label)` of a plain DataLoader."""
+        parts = [data] if isinstance(data, Tensor | np.ndarray) else data
+        if not (isinstance(parts, list | tuple) and 1 <= len(parts) <= 2):
+            return super().as_batch(data)
+        arrays: Any = [torch.as_tensor(each).detach().cpu().numpy() for each in parts]
+        inputs, label, variable = checked_columns(Items(*arrays), len(self.classes))
+        label[np.isin(label, self.left_out(self.config))] = UNKNOWN
+        # A row's number is unknown here, so its content tells it from the others.
+        event = np.abs(row_hashes(inputs) >> 1)
+        return ArrayBatch(*map(torch.from_numpy, (inputs, label, event, 0 * event, variable)))
+
     def logits(self, network: nn.Module, batch: ArrayBatch) -> Tensor:
         return self._checked(network, batch.inputs)
 
     def pass_logits(self, network: nn.Module, batch: ArrayBatch, count: int) -> Iterator[Tensor]:
+        if type(self).logits is not ArrayTask.logits:
+            yield from super().pass_logits(network, batch, count)
+            return
         step = max(1, _VALUES_AT_A_TIME // batch.inputs.numel())
         for first in range(0, count, step):
             copies = batch.inputs.expand(min(step, count - first), *batch.inputs.shape)

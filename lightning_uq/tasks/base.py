@@ -1,65 +1,43 @@
-"""The training and testing steps that all tasks share."""
+"""The base LightningModule of all tasks."""
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from lightning import LightningModule
 from torch import Tensor, nn
 
 from lightning_uq.data.loading.dataset import DataSource
-from lightning_uq.errors import DivergedError
-from lightning_uq.metrics import Accuracy, NegativeLogLikelihood
-from lightning_uq.networks.muon import Muon
-from lightning_uq.prediction import Prediction
-from lightning_uq.runtime import ranks
-from lightning_uq.sparse.layers import kernels_of
-from lightning_uq.tasks.config import OptimConfig, TaskConfig
+from lightning_uq.errors import InputError
+from lightning_uq.strategies.base import Strategy
+from lightning_uq.tasks.config import TaskConfig
+from lightning_uq.tasks.module.inference import InferenceModule
 
 DEPOSITED_ENERGY = "Deposited energy (MeV)"
 
 
-class Task(LightningModule, ABC):
-    """From a batch, through a network, to labelled items.
+class Task(InferenceModule):
+    """A subclass supplies the data and the network. A strategy mixin adds the loss and prediction.
 
-    A batch has the tensors `label` (−1 where unscored), `event`, `item` and `energy`, one row for
-    each item.
+    A batch has the tensors `label` (−1 where unscored), `event`, `item` and `energy`, with one row
+    for each item. An item is whatever gets a label, such as a particle or a voxel.
 
     Attributes:
         task: The value of the `task` setting.
         classes: The names of the classes.
-        sections: The config sections that are its own, with their dataclasses.
+        sections: Its own config sections, as dataclasses by name.
         reports_each_class: Whether its results include each class's recall and IoU.
         variable: What a batch's `energy` holds, as the label of an axis.
-        defaults: Settings whose default is another for this task, by their dotted keys.
+        defaults: Other defaults for any settings, by their dotted keys.
         architectures: By name, the settings of each network that the DUQ study compares.
     """
 
-    task: ClassVar[str]
-    classes: ClassVar[tuple[str, ...]]
     sections: ClassVar[Mapping[str, type]] = {}
-    reports_each_class: ClassVar[bool] = False
     variable: ClassVar[str] = DEPOSITED_ENERGY
     defaults: ClassVar[Mapping[str, Any]] = {}
     architectures: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-
-    # The strategy provides these.
-    item_losses: Callable[[Tensor, Tensor, float], Tensor]
-    predict: Callable[[Any], Prediction]
-    validate: Callable[[Any], Prediction]
-    adapt: Callable[[nn.Module], nn.Module]
-    penalty: Callable[[], Tensor | float]
-    has_fixed_weights: ClassVar[bool]
-
-    def __init__(self, config: TaskConfig, members: int = 1) -> None:
-        super().__init__()
-        self.config = config
-        self.networks = nn.ModuleList(self.adapt(self.build_network()) for _ in range(members))
-        self.val_accuracy = Accuracy(len(self.classes))
-        self.val_nll = NegativeLogLikelihood(len(self.classes))
 
     @classmethod
     def check_runnable(cls, config: TaskConfig, device: torch.device) -> None:
@@ -73,72 +51,55 @@ class Task(LightningModule, ABC):
     def left_out(cls, config: TaskConfig) -> list[int]:
         return [cls.classes.index(name) for name in config.data.leave_out or ()]
 
-    @abstractmethod
-    def build_network(self) -> nn.Module: ...
-
-    @abstractmethod
     def logits(self, network: nn.Module, batch: Any) -> Tensor:
-        """`[items, classes]`."""
+        """Return one network's logits `[items, classes]`."""
+        return network(batch.inputs)
+
+    def repeated_logits(self, network: nn.Module, batch: Any, count: int) -> Iterator[Tensor]:
+        """Yield the logits of `count` passes with dropout, perhaps sharing work between them."""
+        return (self.logits(network, batch) for _ in range(count))
 
     def pass_logits(self, network: nn.Module, batch: Any, count: int) -> Iterator[Tensor]:
-        """`count` passes of a network that drops units, as blocks `[passes, items, classes]`."""
-        return (self.logits(network, batch)[None] for _ in range(count))
+        """As `repeated_logits`, for thousands of passes, in blocks `[passes, items, classes]`."""
+        return (logits[None] for logits in self.repeated_logits(network, batch, count))
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        """The mean loss over the scored items of all ranks, however few this one has."""
-        scored = batch.label >= 0
-        logits = self.logits(self.networks[0], batch)[scored]
-        progress = self.global_step / self.trainer.estimated_stepping_batches
-        loss = self.item_losses(logits, batch.label[scored], progress).sum()
-        total, items = ranks.all_reduce_sum(loss.item(), len(logits))
-        penalty = self.penalty() / self.trainer.datamodule.training_items  # type: ignore[attr-defined]
-        mean = total / items + torch.as_tensor(penalty).item()
-        self._check_finite(torch.tensor(mean))
-        self.log("train/loss", mean, on_step=False, on_epoch=True, batch_size=int(items))
-        # DDP divides the summed gradients by the number of ranks.
-        return loss * (ranks.current().world_size / items) + penalty
+    def last_layer(self, network: nn.Module) -> nn.Linear:
+        """Return the linear layer that gives the logits."""
+        for layer in reversed(list(network.modules())):
+            if isinstance(layer, nn.Linear) and layer.out_features == len(self.classes):
+                return layer
+        raise InputError(f"{self.config.method} needs a network that ends in an nn.Linear")
 
-    def on_validation_start(self) -> None:
-        ranks.broadcast_buffers(self.networks)
-
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        probs = self.validate(batch).probs
-        self._check_finite(probs)
-        for name, metric in (("val/accuracy", self.val_accuracy), ("val/nll", self.val_nll)):
-            metric.update(probs, batch.label)
-            self.log(name, metric, batch_size=len(probs))
-
-    def predict_step(self, batch: Any, batch_idx: int = 0) -> Prediction:
-        prediction = self.predict(batch)
-        self._check_finite(prediction.probs)
-        return prediction
-
-    def configure_optimizers(self) -> Any:
-        """With a linear warm-up and then a cosine decay over the planned steps."""
-        settings, steps = self.config.optim, self.trainer.estimated_stepping_batches
-        warmup = settings.warmup_fraction * steps
-
-        def scale(step: int) -> float:
-            return min(1, (step + 1) / (warmup + 1)) * (1 + math.cos(math.pi * step / steps)) / 2
-
-        optimizer = self._optimizer(settings)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, scale)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def _optimizer(self, settings: OptimConfig) -> torch.optim.Optimizer:
-        # A distribution over weights has its prior instead.
-        decay = settings.weight_decay * self.has_fixed_weights
-        if settings.algorithm == "muon":
-            kernels = kernels_of(self)
-            others = [each for each in self.parameters() if all(each is not k for k in kernels)]
-            return Muon(kernels, others, lr=settings.lr, weight_decay=decay, foreach=True)
-        # Lightning cannot clip a fused optimiser's gradients in mixed precision.
-        fused = not self.trainer.gradient_clip_val
-        return torch.optim.AdamW(self.parameters(), lr=settings.lr, weight_decay=decay, fused=fused)
-
-    def _check_finite(self, values: Tensor) -> None:
-        if not values.isfinite().all():
-            raise DivergedError(
-                f"the network's output became NaN or infinite at step {self.global_step}. "
-                "Lower optim.lr, or use trainer.precision=32-true."
+    def features(self, network: nn.Module, batch: Any) -> Tensor:
+        """Return the input of `last_layer`, as `[items, width]`."""
+        calls: list[tuple[Tensor, Tensor]] = []
+        layer = self.last_layer(network)
+        with layer.register_forward_hook(lambda _, inputs, out: calls.append((inputs[0], out))):
+            logits = self.logits(network, batch)
+        found = [self.rows_of_items(each, batch) for each in calls[-1]] if calls else []
+        if not found or found[1].shape != logits.shape or not found[1].allclose(logits, 0, 0, True):
+            raise InputError(
+                f"{self.config.method} reads the network's features, but the logits are not the "
+                "output of its last nn.Linear. Define the task's `last_layer` and `features`."
             )
+        return found[0]
+
+    def rows_of_items(self, values: Tensor, batch: Any) -> Tensor:
+        """Return the rows that the last layer saw, in the order of the batch's items."""
+        return values
+
+
+@cache
+def module_class(task: type[Task], strategy: type[Strategy]) -> type[Task]:
+    """Return the class that `class Model(strategy, task): ...` would define."""
+
+    def reduce(module: Task) -> tuple[Any, ...]:
+        # The class has no name in any module, so pickle must make it again.
+        return _empty_module, (task, strategy), module.__getstate__()
+
+    name = f"{strategy.__name__}{task.__name__}"
+    return type(name, (strategy, task), {"__reduce__": reduce, "__module__": __name__})
+
+
+def _empty_module(task: type[Task], strategy: type[Strategy]) -> Task:
+    return object.__new__(module_class(task, strategy))

@@ -1,6 +1,7 @@
 """The two tasks on sparse images: a class for the image, or for each of its voxels."""
 
-from typing import ClassVar, cast
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,11 +19,10 @@ from lightning_uq.data.inputs.images.converters import (
 )
 from lightning_uq.data.loading.dataset import Collate
 from lightning_uq.networks.activations import ACTIVATIONS
-from lightning_uq.networks.blocks import SparseNetwork
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
 from lightning_uq.networks.uresnet import UResNet, UResNetConfig
 from lightning_uq.sparse.engines import engine_for
-from lightning_uq.sparse.tensor import sparse_tensor
+from lightning_uq.sparse.tensor import SparseTensor, sparse_tensor
 from lightning_uq.tasks.config import TaskConfig
 from lightning_uq.tasks.events import EventTask
 
@@ -40,30 +40,36 @@ class _ImageTask(EventTask):
         engine_for(config.model.engine, device)
 
     @property
-    def inputs(self) -> int:
-        return 1 + CONTEXT_WIDTH * self.config.image.context
+    def input_channels(self) -> int:
+        """The width of a batch's `values`."""
+        image = self.config.image
+        context = CONTEXT_WIDTH if image.context else 0
+        return 1 + context + (AXIS_WIDTH if getattr(image, "axis", False) else 0)
 
     def logits(self, network: nn.Module, batch: ImageBatch) -> Tensor:
+        return network(self._images(batch))
+
+    def repeated_logits(self, network: Any, batch: ImageBatch, count: int) -> Iterator[Tensor]:
+        if type(network) not in (ResNet, UResNet) or type(self).logits is not _ImageTask.logits:
+            return super().repeated_logits(network, batch, count)
+        # The levels that have no dropout are the same in every pass.
+        images = self._images(batch)
+        encoding = network.before_dropout(images)
+        return (network.from_dropout(encoding, images) for _ in range(count))
+
+    def _images(self, batch: ImageBatch) -> SparseTensor:
         # All passes and all members share the sites, and so their kernel maps.
-        if "images" not in batch.memo:
+        if (engine := self.config.model.engine) not in batch.memo:
             image = torch.repeat_interleave(batch.sizes, output_size=len(batch.values))
-            batch.memo["images"] = sparse_tensor(
-                batch.coords,
-                image,
-                batch.values,
-                images=len(batch.sizes),
-                engine=self.config.model.engine,
+            batch.memo[engine] = sparse_tensor(
+                batch.coords, image, batch.values, images=len(batch.sizes), engine=engine
             )
-        images, sparse = batch.memo["images"], cast(SparseNetwork, network)
-        if torch.is_grad_enabled() or not self.has_fixed_weights:
-            return sparse(images)
-        # Passes of one network also share the levels that have no dropout.
-        if batch.memo.get("network") is not network:
-            batch.memo.update(network=network, encoding=sparse.before_dropout(images))
-        return sparse.from_dropout(batch.memo["encoding"], images)
+        return batch.memo[engine]
 
 
 class SingleParticle(_ImageTask):
+    """Classifies the sparse image of one particle with a ResNet."""
+
     task = "single"
     classes = PARTICLE_CLASSES
     sample = "single"
@@ -75,14 +81,14 @@ class SingleParticle(_ImageTask):
         return ParticleConverter(config.image), collate_images
 
     def build_network(self) -> nn.Module:
-        inputs = self.inputs + AXIS_WIDTH * self.config.image.axis
-        return ResNet(len(self.classes), self.config.model, inputs)
+        return ResNet(len(self.classes), self.config.model, self.input_channels)
 
 
 class Segmentation(_ImageTask):
+    """Gives each voxel of an event its semantic class with a UResNet."""
+
     task = "segmentation"
     classes = SEMANTIC_CLASSES
-    sample = "multi"
     sections: ClassVar[dict[str, type]] = {"image": ImageConfig, "model": UResNetConfig}
     reports_each_class = True
     defaults: ClassVar = {
@@ -97,4 +103,9 @@ class Segmentation(_ImageTask):
         return VoxelConverter(config.image), collate_images
 
     def build_network(self) -> nn.Module:
-        return UResNet(len(self.classes), self.config.model, self.inputs)
+        return UResNet(len(self.classes), self.config.model, self.input_channels)
+
+    def rows_of_items(self, values: Tensor, batch: ImageBatch) -> Tensor:
+        if not isinstance(self.networks[0], UResNet):
+            return values
+        return values.index_select(0, self._images(batch).site_of_voxel)

@@ -25,9 +25,10 @@ _ROWS_AT_A_TIME = 2**15
 
 
 class MultiParticle(EventTask):
+    """Classifies the particles of an event with a GNN, on the complete graph of them."""
+
     task = "mpv"
     classes = PARTICLE_CLASSES
-    sample = "multi"
     sections: ClassVar[dict[str, type]] = {"graph": GraphConfig, "model": GNNConfig}
     defaults: ClassVar = {"duq.signal": "electron"}
     architectures: ClassVar = {
@@ -41,19 +42,29 @@ class MultiParticle(EventTask):
     def build_inputs(cls, config: TaskConfig) -> tuple[Converter, Collate]:
         return GraphConverter(config.graph), GraphCollator(config.graph)
 
+    @property
+    def node_channels(self) -> int:
+        """The width of `nodes` in the call `network(nodes, edge_index, edges)`."""
+        return NODE_LAYOUTS[self.config.graph.features].width + len(SEMANTIC_CLASSES)
+
+    @property
+    def edge_channels(self) -> int:
+        return EDGE_LAYOUTS[self.config.graph.features].width
+
     def build_network(self) -> nn.Module:
-        features = self.config.graph.features
-        nodes, edges = NODE_LAYOUTS[features].width, EDGE_LAYOUTS[features].width
-        if self.config.model.architecture == "paper":
-            return MetaGNN(nodes, edges, len(self.classes), self.config.model)
-        return ParticleGNN(
-            nodes + len(SEMANTIC_CLASSES), edges, len(self.classes), self.config.model
-        )
+        model, classes = self.config.model, len(self.classes)
+        if model.architecture == "paper":
+            raw = NODE_LAYOUTS[self.config.graph.features].width
+            return MetaGNN(raw, self.edge_channels, classes, model)
+        return ParticleGNN(self.node_channels, self.edge_channels, classes, model)
 
     def logits(self, network: nn.Module, batch: Any) -> Tensor:
         return network(*self._inputs(network, batch))
 
     def pass_logits(self, network: Any, batch: Any, count: int) -> Iterator[Tensor]:
+        is_ours = type(network) in (ParticleGNN, MetaGNN)
+        if not is_ours or type(self).logits is not MultiParticle.logits:
+            return super().pass_logits(network, batch, count)
         nodes, edge_index, edges = self._inputs(network, batch)
         step = max(1, _ROWS_AT_A_TIME // (len(nodes) + len(edges))) if nodes.is_cpu else 64
         passes = network.sampler(nodes, edge_index, edges)

@@ -6,11 +6,11 @@ from torch import nn
 
 from lightning_uq import InputError
 from lightning_uq.experiment import load_config
-from lightning_uq.experiment.config.builders import module_class
 from lightning_uq.networks.muon import Muon, orthogonalised
 from lightning_uq.sparse.layers import kernels_of
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.tasks import TASKS
+from lightning_uq.tasks.base import module_class
 
 
 @given(st.integers(1, 300), st.integers(1, 64), st.integers(1, 64), st.integers(-8, 4))

@@ -7,16 +7,9 @@ from torch import nn
 from torch.distributions import Dirichlet, kl_divergence
 
 from lightning_uq.strategies import STRATEGIES
-from lightning_uq.strategies.base import EnsembleConfig, EvidentialConfig, MethodConfig
+from lightning_uq.strategies.base import EnsembleConfig, MethodConfig
 from lightning_uq.strategies.evidential import kl_from_uniform
-
-
-def strategy(method, *networks, **settings):
-    """The mixin on the plainest possible task, whose batch is the network's input."""
-    instance = STRATEGIES[method]()
-    instance.config, instance.networks = MethodConfig(**settings), nn.ModuleList(networks).eval()
-    instance.logits = lambda network, batch: network(batch)
-    return instance
+from tests.strategies.plain import strategy
 
 
 @pytest.mark.parametrize("alpha", [[1.0, 1.0, 1.0], [9.0, 2.0, 1.2], [1.5, 30.0, 4.0]])
@@ -42,7 +35,7 @@ def test_the_kl_term_matches_torch_distributions():
     ("anneal", "progress", "weight"), [(0.5, 0, 0), (0.5, 0.25, 1), (0.5, 0.9, 2), (0, 0, 2)]
 )
 def test_the_kl_term_ramps_up_and_spares_the_true_class(anneal, progress, weight):
-    settings = EvidentialConfig(kl_weight=2, anneal_fraction=anneal, logit_scale=1)
+    settings = {"kl_weight": 2, "anneal_fraction": anneal, "logit_scale": 1}
     logits = torch.tensor([[5.0, 1.0]]).expm1().log()  # α = (6, 2)
     loss = strategy("edl_mll", evidential=settings).item_losses(logits, torch.tensor([0]), progress)
     # KL(Beta(1, 2) ‖ uniform) is ln 2 − 1/2.

@@ -13,19 +13,17 @@ from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.experiment.runs import load_members
 from lightning_uq.networks.uresnet import UResNet, UResNetConfig
 from lightning_uq.runtime.files import read_json
-from lightning_uq.strategies.base import MethodConfig, VariationalConfig
-from lightning_uq.strategies.variational import Variational, _posteriors
+from lightning_uq.strategies.variational import _posteriors
 from tests.sparse.engines import ALL, assert_close_in_scale, scattered, tensor_on
+from tests.strategies import plain
 
 ITEMS, PRIOR = 60, 0.7
 
 
 def bayesian(network, **settings):
-    strategy = Variational()
-    strategy.config = MethodConfig(variational=VariationalConfig(prior_std=PRIOR, **settings))
-    strategy.networks = nn.ModuleList([strategy.adapt(network)])
-    strategy.logits = lambda network, batch: network(batch)
-    return strategy
+    made = plain.strategy("variational", network, variational={"prior_std": PRIOR, **settings})
+    made.networks.train()
+    return made
 
 
 @pytest.fixture

@@ -7,13 +7,14 @@ from sklearn.metrics import jaccard_score, recall_score
 from lightning_uq import InputError
 from lightning_uq.data import SEMANTIC_CLASSES, Event, open_events, sample_path, write_events
 from lightning_uq.experiment import evaluate, fit, load_config, sweep
-from lightning_uq.experiment.config.builders import build_data, module_class
+from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.experiment.runs import load_members
 from lightning_uq.prediction import Prediction
 from lightning_uq.sparse.engines.numba import NumbaSites
 from lightning_uq.strategies import STRATEGIES
-from lightning_uq.strategies.mc_dropout import dropout_on
+from lightning_uq.strategies.deterministic import dropout_on
 from lightning_uq.tasks import TASKS
+from lightning_uq.tasks.base import module_class
 from tests.factories import read_predictions, write_pilarnet_m
 
 
@@ -28,7 +29,7 @@ def test_every_method_works_on_the_task(quick_cnn, task):
     settings = ["seed=0", "ensemble.size=2", f"method=[{','.join(STRATEGIES)}]"]
     table = sweep(task, [*quick_cnn, *settings])
     assert [row.runs[0]["method"] for row in table.rows] == list(STRATEGIES)
-    assert len({row.runs[0]["nll"] for row in table.rows}) == 8
+    assert len({row.runs[0]["nll"] for row in table.rows}) == len(STRATEGIES)
     by_class = task == "segmentation"
     assert ("michel" in str(table), "iou_michel" in table.path.read_text()) == (by_class, by_class)
 

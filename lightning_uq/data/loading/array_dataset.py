@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """The inputs and labels that an `ArrayTask` reads from one file.
+    """The inputs and labels of a user's task, from one file or from one event.
 
     Attributes:
         inputs: `[items, …]`, which the network gets as float32.
@@ -44,6 +44,34 @@ class Items:
     label: np.ndarray | None = None
     variable: np.ndarray | None = None
     part: str | None = None
+
+
+def checked_columns(items: Items, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the inputs, labels and variable, with −1 and NaN for those that are None."""
+    inputs = np.ascontiguousarray(items.inputs, np.float32)
+    if inputs.ndim < 2:
+        raise InputError(f"inputs must be [items, …] with two or more axes, not {inputs.shape}")
+    label = np.full(len(inputs), UNKNOWN) if items.label is None else np.asarray(items.label)
+    given = np.full(len(inputs), np.nan) if items.variable is None else items.variable
+    variable = np.asarray(given, np.float64)
+    if not label.shape == variable.shape == (len(inputs),):
+        raise InputError(
+            f"there are {len(inputs):,} inputs, but labels of shape {label.shape} and a "
+            f"variable of shape {variable.shape}"
+        )
+    if not (finite := np.isfinite(inputs).all(axis=tuple(range(1, inputs.ndim)))).all():
+        raise InputError(f"the inputs of item {finite.argmin()} hold NaN or infinity")
+    if not (valid := np.isin(label, range(UNKNOWN, classes))).all():
+        raise InputError(
+            f"item {valid.argmin()} has the label {label[valid.argmin()]}, but labels are "
+            f"from -1 to {classes - 1}"
+        )
+    return inputs, label.astype(np.int64), variable
+
+
+def row_hashes(inputs: np.ndarray) -> np.ndarray:
+    digests = (hashlib.blake2b(row, digest_size=8).digest() for row in inputs)
+    return np.frombuffer(b"".join(digests), "<i8")
 
 
 @dataclass(frozen=True)
@@ -112,27 +140,12 @@ class ArraySource:
         return ArrayDataset(files, label, self.rotate, ["arrays", *self.left_out])
 
     def _checked(self, path: Path, items: Items) -> DataFile:
-        inputs = np.ascontiguousarray(items.inputs, np.float32)
-        if inputs.ndim < 2 or not inputs.size:
+        inputs, label, variable = checked_columns(items, self.classes)
+        if not inputs.size:
             raise InputError(f"inputs must be [items, …] and not empty, but are {inputs.shape}")
-        label = np.full(len(inputs), UNKNOWN) if items.label is None else np.asarray(items.label)
-        given = np.full(len(inputs), np.nan) if items.variable is None else items.variable
-        variable = np.asarray(given, np.float64)
-        if not label.shape == variable.shape == (len(inputs),):
-            raise InputError(
-                f"there are {len(inputs):,} inputs, but labels of shape {label.shape} and a "
-                f"variable of shape {variable.shape}"
-            )
-        if not (finite := np.isfinite(inputs).reshape(len(inputs), -1).all(axis=1)).all():
-            raise InputError(f"the inputs of item {finite.argmin()} hold NaN or infinity")
-        if not (valid := np.isin(label, range(UNKNOWN, self.classes))).all():
-            raise InputError(
-                f"item {valid.argmin()} has the label {label[valid.argmin()]}, but labels are "
-                f"from -1 to {self.classes - 1}"
-            )
         if items.part not in (None, "train", "val", "test"):
             raise InputError(f"part must be train, val, test or None, not {items.part!r}")
-        file = _ArrayFile(path, inputs, label.astype(np.int64), variable)
+        file = _ArrayFile(path, inputs, label, variable)
         # Hash the arrays and not the file, so that a change of the task's `read` counts too.
         digest = hashlib.sha256(str(inputs.shape).encode())
         for values in (file.inputs, file.label):
@@ -149,8 +162,7 @@ class ArrayDataset(ItemDataset):
         self._variable = np.concatenate([file.reader.variable for file in files])
         self._label, self._rotate = label, rotate
         self.identity, self.notes, self.scored = identity, {}, (label >= 0).astype(np.int32)
-        digests = (hashlib.blake2b(row, digest_size=8).digest() for row in self._inputs)
-        self.event_hashes = np.frombuffer(b"".join(digests), "<i8")
+        self.event_hashes = row_hashes(self._inputs)
 
     def batch(
         self, events: Sequence[int], augment_seeds: Sequence[int] | None = None

@@ -1,4 +1,4 @@
-"""Which events make up each batch, on each of the ranks that share the work."""
+"""Samplers that choose the events of each batch, for each of the ranks that share the work."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from lightning_uq.runtime import ranks
 
 
 @dataclass(frozen=True)
 class BatchSpec:
-    """One batch.
+    """The events of one batch.
 
     Attributes:
-        events: Their numbers.
+        events: Their indices in the dataset.
         augment_seeds: A random integer for each, which decides its augmentation.
-        is_filler: Whether it counts for nothing, and only keeps a rank in step with the others.
+        is_filler: Whether the batch is ignored, and only keeps a rank in step with the others.
     """
 
     events: list[int]
@@ -24,69 +26,86 @@ class BatchSpec:
     is_filler: bool = False
 
 
-class TrainSampler(Sampler[BatchSpec]):
-    """Shuffled batches, fixed by the seed and the epoch alone. The ranks split each of them."""
+class _BatchSpecSampler(DistributedSampler):
+    """Lightning leaves a DistributedSampler in place. Its own would repeat events on some ranks.
 
-    def __init__(
-        self, events: np.ndarray, size: int, seed: int, augment: bool, rank: int, ranks: int
-    ) -> None:
-        self._events, self._size, self._seed, self._augment = events, size, seed, augment
-        self._share, self._epoch = slice(rank, None, ranks), 0
+    The rank is looked up at each use, since a loader may be made before the processes start.
+    """
 
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
+    def __init__(self, events: np.ndarray, size: int) -> None:
+        self._events, self._size, self.epoch = events, size, 0
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        return ranks.current().world_size
+
+    @property
+    def rank(self) -> int:  # type: ignore[override]
+        return ranks.current().rank
+
+
+class TrainSampler(_BatchSpecSampler):
+    """Shuffled batches that depend only on the seed and the epoch. The ranks split each batch."""
+
+    def __init__(self, events: np.ndarray, size: int, seed: int, augment: bool) -> None:
+        super().__init__(events, size)
+        self.seed, self._augment = seed, augment
 
     def __len__(self) -> int:
         # A short last batch would make a noisy step, and upset batch norm.
         return max(1, len(self._events) // self._size)
 
     def __iter__(self) -> Iterator[BatchSpec]:
-        rng = np.random.default_rng([self._seed, self._epoch])
-        self._epoch += 1
+        rng = np.random.default_rng([self.seed, self.epoch])
+        self.epoch += 1
         augment_seeds = rng.integers(2**31, size=len(self._events))
         drawn = np.stack([rng.permutation(self._events), augment_seeds])
+        share = slice(self.rank, None, self.num_replicas)
         for first in range(0, len(self) * self._size, self._size):
-            events, varied = drawn[:, first : first + self._size][:, self._share].tolist()
+            events, seeds = drawn[:, first : first + self._size][:, share].tolist()
             filler = BatchSpec([int(drawn[0, first])], is_filler=True)
-            yield BatchSpec(events, varied if self._augment else None) if events else filler
+            yield BatchSpec(events, seeds if self._augment else None) if events else filler
 
 
-class EvalSampler(Sampler[BatchSpec]):
-    """Every event once. The ranks take whole batches in turn, so any count sees the same ones."""
-
-    def __init__(self, events: np.ndarray, size: int, rank: int = 0, ranks: int = 1) -> None:
-        self._events, self._size, self._rank, self._ranks = events, size, rank, ranks
+class EvalSampler(_BatchSpecSampler):
+    """Every event once. The ranks take whole batches in turn, so their number changes no batch."""
 
     def __len__(self) -> int:
-        return -(-len(self._events) // (self._size * self._ranks))
+        return -(-len(self._events) // (self._size * self.num_replicas))
 
     def __iter__(self) -> Iterator[BatchSpec]:
-        for turn in range(len(self)):
-            first = (turn * self._ranks + self._rank) * self._size
+        for step in range(len(self)):
+            first = (step * self.num_replicas + self.rank) * self._size
             events = self._events[first : first + self._size].tolist()
             yield BatchSpec(events) if events else BatchSpec([int(self._events[0])], is_filler=True)
 
 
-class _Built(Dataset):
-    def __init__(self, build: Callable[[BatchSpec], Any]) -> None:
-        self._build = build
+class Batches(Dataset):
+    """A dataset whose index is a `BatchSpec`. `items` is how many labelled items an epoch has."""
+
+    def __init__(self, build: Callable[[BatchSpec], Any], items: int | None) -> None:
+        self._build, self.items = build, items
 
     def __getitem__(self, spec: BatchSpec) -> Any:
         return self._build(spec)
 
 
-def _as_it_is(batch: Any) -> Any:
-    return batch
+def _only(batches: list[Any]) -> Any:
+    return batches[0]
 
 
 def loader(
-    sampler: Sampler[BatchSpec], build: Callable[[BatchSpec], Any], workers: int
+    sampler: _BatchSpecSampler,
+    build: Callable[[BatchSpec], Any],
+    workers: int,
+    items: int | None = None,
 ) -> DataLoader:
     return DataLoader(
-        _Built(build),
-        batch_size=None,
+        Batches(build, items),
+        # Each index is a whole batch already. Lightning's predict loop needs a batch sampler.
+        batch_size=1,
         sampler=sampler,
-        collate_fn=_as_it_is,
+        collate_fn=_only,
         num_workers=workers,
         # Its own generator, so that starting an epoch does not disturb dropout's.
         generator=torch.Generator(),

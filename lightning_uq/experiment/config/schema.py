@@ -1,55 +1,28 @@
 """Every setting, with its type, default and rule. Most sections live beside their code."""
 
 import re
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, make_dataclass
+from dataclasses import asdict, dataclass, field, fields, make_dataclass
 from functools import cache
 from typing import Any
 
-from lightning_uq.calibration.fitted import CalibrationConfig, ConformalConfig
 from lightning_uq.errors import InputError, nearest
+from lightning_uq.experiment.config.trainer import TrainerConfig
 from lightning_uq.metrics.working_point import background_weights
 from lightning_uq.results.curves import TARGET_ACCURACY
 from lightning_uq.results.dropout import DuqConfig
-from lightning_uq.runtime.settings import at_least, between, choice, positive, validated_field
+from lightning_uq.runtime.settings import (
+    at_least,
+    between,
+    choice,
+    from_dict,
+    positive,
+    validated_field,
+)
 from lightning_uq.strategies import STRATEGIES
+from lightning_uq.strategies.base import Strategy, sections_of
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.base import Task
-from lightning_uq.tasks.config import TaskConfig
-
-ALL_DEVICES = ("auto", "-1")
-_MAX_DEVICES = 64
-
-
-def _are_devices(text: str) -> bool:
-    if re.fullmatch(r"\[[0-9]{1,3}(,[0-9]{1,3})*\]", text):
-        indices = text[1:-1].split(",")
-        return len(set(map(int, indices))) == len(indices)
-    is_count = re.fullmatch(r"[0-9]{1,3}", text) and 1 <= int(text) <= _MAX_DEVICES
-    return bool(is_count) or text in ALL_DEVICES
-
-
-@dataclass
-class TrainerConfig:
-    """Arguments of Lightning's Trainer."""
-
-    accelerator: str = choice("auto", "auto", "cpu", "gpu", "cuda")
-    devices: str = validated_field(
-        "1",
-        _are_devices,
-        f"a count from 1 to {_MAX_DEVICES}, auto, or a list of different GPUs such as [0,2]",
-    )
-    num_nodes: int = between(1, 1, 4096)
-    # Several devices always mean DDP. Lightning's names for it are accepted.
-    strategy: str = choice("auto", "auto", "ddp", "ddp_spawn", "ddp_find_unused_parameters_true")
-    precision: str = choice("32-true", "32-true", "32", "bf16-mixed", "16-mixed")
-    max_epochs: int = at_least(25, 1)
-    max_steps: int = validated_field(
-        -1, lambda steps: steps == -1 or steps > 0, "above 0, or -1 for no limit"
-    )
-    limit_train_batches: int | None = at_least(None, 1)
-    accumulate_grad_batches: int = at_least(1, 1)
-    gradient_clip_val: float | None = positive(None)
-    deterministic: bool = True
+from lightning_uq.tasks.config import TaskConfig, dropout_rate
 
 
 @dataclass
@@ -103,11 +76,9 @@ class OodConfig:
 
 @dataclass
 class Config(TaskConfig):
-    """The settings that all tasks share. `schema_for` adds a task's own sections."""
+    """The settings that all tasks share. `schema_for` adds those of a task and the methods."""
 
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
-    calibration: CalibrationConfig = field(default_factory=CalibrationConfig)
-    conformal: ConformalConfig = field(default_factory=ConformalConfig)
     ood: OodConfig = field(default_factory=OodConfig)
     duq: DuqConfig = field(default_factory=DuqConfig)
     launch: LaunchConfig = field(default_factory=LaunchConfig)
@@ -120,31 +91,41 @@ class Config(TaskConfig):
         return _restored, (self.task, asdict(self))
 
 
-def _restored(task: str, values: dict[str, Any], schema: Any = None) -> Any:
-    default = (schema or schema_for(task))()
-    for name, value in values.items():
-        section = getattr(default, name)
-        setattr(
-            default, name, _restored(task, value, type(section)) if is_dataclass(section) else value
-        )
-    return default
+def _restored(task: str, values: dict[str, Any]) -> Config:
+    if values["method"] not in STRATEGIES:
+        raise _not_in_this_process("method", values["method"])
+    return from_dict(schema_for(task), values)
 
 
 def schema_for(task: str) -> type[Config]:
     if task not in TASKS:
-        raise InputError(
-            f"the task {task} is not known in this process. If it is defined in a notebook, move "
-            "it to a file, or use launch.parallel=0 and one device."
-        )
-    return _schema(TASKS[task])
+        raise _not_in_this_process("task", task)
+    return _schema(TASKS[task], tuple(STRATEGIES.values()))
+
+
+def _not_in_this_process(kind: str, name: str) -> InputError:
+    return InputError(
+        f"the {kind} {name} is not known in this process. If it is defined in a notebook, move it "
+        "to a file, or use launch.parallel=0 and one device."
+    )
 
 
 @cache
-def _schema(task: type[Task]) -> type[Config]:
-    if taken := task.sections.keys() & {each.name for each in fields(Config)}:
+def _schema(task: type[Task], strategies: tuple[type[Strategy], ...]) -> type[Config]:
+    shared, sections = {each.name for each in fields(Config)}, dict(task.sections)
+    if taken := sections.keys() & shared:
         raise InputError(f"{task.__name__}.sections has '{min(taken)}', which all tasks have")
-    sections = [(name, kind, field(default_factory=kind)) for name, kind in task.sections.items()]
-    return make_dataclass("Config", sections, bases=(Config,))
+    for strategy in strategies:
+        own = sections_of(strategy)
+        if taken := own.keys() & (shared | task.sections.keys()):
+            raise InputError(
+                f"{strategy.__name__}.sections has '{min(taken)}', which is already a setting of "
+                f"the task {task.task}. Rename it."
+            )
+        sections |= own
+    method = choice("deterministic", *(strategy.method for strategy in strategies))
+    added = [(name, kind, field(default_factory=kind)) for name, kind in sections.items()]
+    return make_dataclass("Config", [("method", str, method), *added], bases=(Config,))
 
 
 def check_together(config: Config) -> None:
@@ -165,13 +146,10 @@ def check_together(config: Config) -> None:
             f"optim.algorithm=muon is for sparse convolutions, and {config.task} has none. "
             "Use adamw."
         )
+    if config.freeze and not config.init_from:
+        raise InputError("freeze needs init_from=RUN. Without it, the frozen weights stay random.")
     config.shift.check()
     _settle_classes(config)
-
-
-def dropout_rate(config: Config) -> float | None:
-    """None for a user's task with no such setting."""
-    return getattr(vars(config).get("model"), "dropout", None)
 
 
 def _settle_classes(config: Config) -> None:

@@ -1,7 +1,6 @@
-"""Fit a model's scalings and conformal sets, on events that are not tested."""
+"""Fits a model's scalings and conformal sets, on events that are not tested."""
 
 import logging
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -14,9 +13,11 @@ from lightning_uq.calibration.conformal import Calibrator, events_needed
 from lightning_uq.calibration.fitted import KINDS, Calibration, event_noise
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.inference import BatchPrediction, infer
+from lightning_uq.experiment.evaluation.inference import file_columns, predict_batches
+from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.runs import Model
-from lightning_uq.prediction import PredictionWriter, write_predictions
+from lightning_uq.prediction import BatchPrediction
+from lightning_uq.results.prediction_file import PredictionWriter, write_predictions
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS
@@ -36,7 +37,7 @@ def fit_calibration(
     scratch: Path,
     *,
     is_new_data: bool = False,
-    on_validation: Callable[[BatchPrediction], None] = lambda answers: None,
+    on_validation: Callable[[BatchPrediction], None] = lambda batch: None,
 ) -> Calibration:
     """Scale on the validation events, and fit the sets on the calibration events.
 
@@ -46,22 +47,27 @@ def fit_calibration(
     classes, split = TASKS[config.task].classes, data.split
     calibrator = Calibrator(len(classes))
     has_own = not is_new_data and bool(data.dataset.scored[split.calibration].any())
+    module = build_module(config, model)
 
-    def answers(events: np.ndarray, *, for_sets: bool) -> Iterator[BatchPrediction]:
+    def run(events: np.ndarray, listener: Callable[[BatchPrediction], None]) -> None:
         batches = progress(data.in_order(events), label="calibrating", unit="batch")
-        for each in infer(config, model, batches):
-            if for_sets:
-                probs = each.prediction.probs.numpy()
-                calibrator.add(probs, each.label, each.event, event_noise(each.event))
-            yield each
+        predict_batches(config, module, batches, listener)
 
-    held_out = answers(split.test if is_new_data else split.val, for_sets=not has_own)
+    def add_to_sets(batch: BatchPrediction) -> None:
+        event = batch.event.numpy()
+        calibrator.add(batch.probs.numpy(), batch.label.numpy(), event, event_noise(event))
+
+    def add_to_scalings(batch: BatchPrediction) -> None:
+        assert spool
+        on_validation(batch)
+        spool.append(batch, **file_columns(batch, data.dataset.locate))
+        if not has_own:
+            add_to_sets(batch)
+
     with _spool(scratch, classes) if ranks.is_global_zero() else nullcontext() as spool:
-        for each in held_out:
-            on_validation(each)
-            assert spool
-            spool.append(each.prediction, **each.columns(data.dataset.locate))
-        deque(answers(split.calibration, for_sets=True) if has_own else (), maxlen=0)
+        run(split.test if is_new_data else split.val, add_to_scalings)
+        if has_own:
+            run(split.calibration, add_to_sets)
         if not spool:
             return ranks.broadcast(None)
         probs, label = spool.file["probs"], spool.file["label"]
@@ -83,11 +89,13 @@ def fit_calibration(
         fitted.new_images.extend(data.dataset.event_hashes[split.test].tolist())
     elif not has_own:
         fitted = fitted.without_guarantee(_CHOSE_THE_WEIGHTS)
+    elif seen := data.count_seen(data.seen_before, "calibration"):
+        fitted = fitted.without_guarantee(f"{seen:,} of their events trained the run of init_from")
     return ranks.broadcast(fitted)
 
 
 def _sets(config: Config, calibrator: Calibrator) -> tuple[dict[str, PredictionSets], list[str]]:
-    """Each kind, and what to say of too few events."""
+    """Return the sets of each kind, and warnings if there were too few events."""
     task, level = TASKS[config.task], config.conformal.level
     left_out, sets = task.left_out(config), {}
     for kind, (score, per_class) in KINDS.items():
@@ -113,14 +121,14 @@ def _sets(config: Config, calibrator: Calibrator) -> tuple[dict[str, PredictionS
 
 
 def warn_of(calibration: Calibration, config: Config) -> None:
-    """Say what weakens the kind of set that is in use."""
+    """Warn if the kind of set that is in use has no guarantee, or too few events."""
     if not calibration.guaranteed or None in calibration.sets[config.conformal.kind].thresholds:
         _log.warning(" ".join(f"{note}." for note in calibration.notes))
 
 
 @contextmanager
 def _spool(scratch: Path, classes: Sequence[str]) -> Iterator[PredictionWriter]:
-    """On disk, since voxels are many, and a fit reads them several times."""
+    """Keep predictions on disk, since voxels are many and a fit reads them several times."""
     with (
         TemporaryDirectory(dir=scratch, prefix=".partial-") as folder,
         write_predictions(Path(folder) / "held_out.h5", classes=classes, files=[]) as writer,

@@ -153,6 +153,8 @@ def own_data(config: Config, run: Run) -> EventDataModule:
             f"this needs the data that {run.path} was trained on, and {config.data.path} differs "
             f"from it. {_PATH_HINT}."
         )
+    if config.init_from:
+        data.seen_before = load_seen_event_hashes(run)
     return data
 
 

@@ -1,116 +1,94 @@
-"""Trained weights, applied with one method to a stream of batches."""
+"""Runs `Trainer.predict` on every rank, and hands the outputs to rank 0 in order."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+import signal
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from lightning import Callback, LightningModule, Trainer
 
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.models import build_module
-from lightning_uq.experiment.launch.devices import this_device
-from lightning_uq.experiment.runs import Model
 from lightning_uq.experiment.training.costs import Cost, Meter
-from lightning_uq.experiment.training.trainer import reseed
-from lightning_uq.metrics import significance
-from lightning_uq.prediction import Prediction
+from lightning_uq.experiment.training.trainer import quiet_trainer, set_signal_handler
+from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime import ranks
+from lightning_uq.tasks.module.inference import is_empty
 
-Result = TypeVar("Result")
-
-_MOST_VALUES_FOR_SIGNIFICANCE = 2**25
-_HALF_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+Listener = Callable[[Any], None]
 
 
-@dataclass(frozen=True)
-class BatchPrediction:
-    """One batch's prediction, and which items it is for. Events are numbered through all files."""
-
-    prediction: Prediction
-    label: np.ndarray
-    event: np.ndarray
-    item: np.ndarray
-    energy: np.ndarray
-
-    def columns(self, locate: Callable[[np.ndarray], Any]) -> dict[str, np.ndarray]:
-        """For the predictions file. `locate` gives each event's file and entry."""
-        file, entry = locate(self.event)
-        known = {"label": self.label, "item": self.item, "energy": self.energy}
-        return known | {"file": file, "event": entry}
-
-    def rows(self, *, with_energy: bool = True) -> ItemArrays:
-        prediction = self.prediction
-        return ItemArrays(
-            prediction.probs.numpy(),
-            self.label,
-            prediction.predicted.numpy(),
-            self.event,
-            prediction.aleatoric.numpy(),
-            prediction.epistemic.numpy(),
-            self.energy if with_energy else None,
-            {
-                n: (e.probs.numpy(), e.predicted.numpy())
-                for n, e in prediction.by_sample_count.items()
-            },
-        )
-
-
-def infer(
+def predict_batches(
     config: Config,
-    model: Model,
+    module: LightningModule,
     batches: Iterable[Any],
+    *listeners: Listener,
     cost: Cost | None = None,
-    *,
-    with_significance: bool = False,
-) -> Iterator[BatchPrediction]:
-    """The answers to all ranks' batches, in order, on the first rank alone."""
-    module = build_module(config, model)
-    if with_significance:
-        module.most_kept_values = _MOST_VALUES_FOR_SIGNIFICANCE
-    size, meter = config.data.test_batch_size or config.data.batch_size, Meter(module, cost)
+    reduce: Callable[[Any], Any] | None = None,
+) -> None:
+    """Call the listeners on rank 0 with the output of each batch that has any. Call on every rank.
 
-    def answer(batch: Any, device: torch.device) -> BatchPrediction:
-        known = [getattr(batch, name).numpy() for name in ("label", "event", "item", "energy")]
-        with meter.step(len(batch.event.unique_consecutive()) / size):
-            prediction = module.predict_step(batch.to(device))
-        prediction = prediction.cpu()
-        if with_significance and prediction.by_sample_count:
-            prediction.extras["significance"] = _significance(prediction, config.duq.centre)
-        return BatchPrediction(replace(prediction, samples=None), *known)
-
-    return on_batches(config, module, batches, answer)
-
-
-def on_batches(
-    config: Config,
-    module: nn.Module,
-    batches: Iterable[Any],
-    work: Callable[[Any, torch.device], Result | None],
-) -> Iterator[Result]:
-    """What `work` makes of all ranks' batches, in order, on the first rank alone.
-
-    Each rank gives its `EvalSampler` batches, or None for one with no item. Dropout is seeded by a
-    batch's place among them all, so the number of ranks changes nothing.
+    Args:
+        config: The devices and precision to use.
+        module: Its `predict_step` gives the outputs.
+        batches: This rank's, in the order of an `EvalSampler`.
+        listeners: What to do with each output.
+        cost: Where to add the time and memory of the steps.
+        reduce: What each rank makes of an output before sending it. By default, `without_samples`.
     """
-    device, (rank, count) = this_device(config), ranks.rank_and_world_size()
-    module.to(device).eval()
-    half = _HALF_TYPES.get(config.trainer.precision)
-    # As in Lightning, a CPU takes bfloat16 for float16.
-    half = torch.bfloat16 if half and device.type == "cpu" else half
-    for turn, batch in enumerate(batches):
-        result = None
-        if batch is not None and batch.event[0] >= 0:
-            reseed(config.seed, turn * count + rank)
-            with torch.inference_mode(), torch.autocast(device.type, half, enabled=bool(half)):
-                result = work(batch, device)
-        yield from (each for each in ranks.gather(result) if each is not None)
+    size = config.data.test_batch_size or config.data.batch_size
+    gather = _GatherOutputs(listeners, reduce or without_samples, Meter(module, cost), size)
+    with (
+        quiet_trainer(config, callbacks=[gather], enable_checkpointing=False) as trainer,
+        gather.step,
+    ):
+        trainer.predict(module, iter(batches), return_predictions=False)
 
 
-def _significance(prediction: Prediction, centre: str) -> Tensor:
-    """Of each item's own answer. It is NaN where the samples were too many to keep."""
-    if prediction.samples is None:
-        return torch.full_like(prediction.entropy, torch.nan)
-    return torch.from_numpy(significance(prediction.samples, prediction.predicted, centre).z)
+class _GatherOutputs(Callback):
+    def __init__(
+        self, listeners: Iterable[Listener], reduce: Callable[[Any], Any], meter: Meter, size: int
+    ) -> None:
+        self._listeners, self._reduce, self._meter, self._size = listeners, reduce, meter, size
+        self.step, self._on_sigterm = ExitStack(), signal.getsignal(signal.SIGTERM)
+
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning's handler only sets a flag, which its predict loop never reads.
+        set_signal_handler(signal.SIGTERM, self._on_sigterm)
+
+    def on_predict_batch_start(self, trainer: Trainer, module: Any, batch: Any, *_: Any) -> None:
+        if not is_empty(batch):
+            events = len(batch.event.unique_consecutive())
+            self.step.enter_context(self._meter.step(events / self._size))
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, *_: Any
+    ) -> None:
+        self.step.close()
+        own = None if outputs is None or is_empty(batch) else self._reduce(outputs)
+        # What a listener creates outlives the loop, and so must not be an inference tensor.
+        with torch.inference_mode(False):
+            for output in filter(None, ranks.gather(own)):
+                for listener in self._listeners:
+                    listener(output)
+
+
+def without_samples(prediction: BatchPrediction) -> BatchPrediction:
+    return replace(prediction, samples=None).cpu()
+
+
+def file_columns(batch: BatchPrediction, locate: Callable[[np.ndarray], Any]) -> dict[str, Any]:
+    """Return the columns that identify the rows of a predictions file."""
+    file, entry = locate(batch.event.numpy())
+    known = {name: getattr(batch, name).numpy() for name in ("label", "item", "energy")}
+    return known | {"file": file, "event": entry}
+
+
+def item_arrays(batch: BatchPrediction, *, with_energy: bool = True) -> ItemArrays:
+    names = ("probs", "label", "predicted", "event", "aleatoric", "epistemic")
+    partial = {n: (e.probs.numpy(), e.predicted.numpy()) for n, e in batch.by_sample_count.items()}
+    energy = batch.energy.numpy() if with_energy else None
+    return ItemArrays(*(getattr(batch, name).numpy() for name in names), energy, partial)  # type: ignore[call-arg]

@@ -18,11 +18,10 @@ from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.inference import BatchPrediction
 from lightning_uq.experiment.evaluation.test_loop import run_test
 from lightning_uq.experiment.runs import Model
 from lightning_uq.metrics.ood import OodDetection
-from lightning_uq.prediction import Prediction
+from lightning_uq.prediction import BatchPrediction, Prediction
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import to_jsonable
 
@@ -57,7 +56,7 @@ def find_ood_set(config: Config, tested: EventDataModule) -> OodSet | None:
         return None
     if not data.dataset.scored[data.split.test].any():
         raise InputError(f"{name} has no item that this task classifies")
-    has_ood = any((batch.label == OOD).any() for batch in data.test_dataloader())
+    has_ood = any((batch.label == OOD).any() for batch in data.in_order(data.split.test))
     if not config.ood.path and not has_ood:
         _log.warning(f"The tested events have no {name}, so there are no OOD items to detect.")
         return None
@@ -85,9 +84,9 @@ class _OodMetrics:
         self._items = [0, 0]
 
     def add(self, min_label: int, is_ood: bool, batch: BatchPrediction) -> None:
-        rows = torch.from_numpy(batch.label >= min_label)
+        rows = batch.label >= min_label
         self._items[is_ood] += int(rows.sum())
-        for name, score in _scores(batch.prediction).items():
+        for name, score in _scores(batch).items():
             self._scores[name].update(score[rows], torch.full_like(rows, is_ood)[rows])
 
     def result(self) -> dict[str, Any]:

@@ -1,18 +1,17 @@
-"""`predict`: a finished run's answers for new events, streamed from their files to another."""
+"""`predict`: writes a finished run's predictions for new events, a batch at a time."""
 
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import torch
 
-from lightning_uq.calibration.fitted import Calibration, event_noise
 from lightning_uq.data.event_files import Location, locations_of
 from lightning_uq.data.readers.containers import check_replaceable
 from lightning_uq.errors import InputError
-from lightning_uq.experiment.config.builders import build_source
 from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import warn_of
@@ -22,13 +21,23 @@ from lightning_uq.experiment.evaluation.finished_run import (
     calibration_for,
     retest_config,
 )
-from lightning_uq.experiment.evaluation.inference import BatchPrediction, infer
+from lightning_uq.experiment.evaluation.inference import (
+    file_columns,
+    predict_batches,
+    without_samples,
+)
+from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.evaluation.streams import open_stream
 from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Run, data_record, load_model
-from lightning_uq.prediction import FORMAT, write_predictions
+from lightning_uq.metrics import significance
+from lightning_uq.prediction import BatchPrediction
+from lightning_uq.results.prediction_file import FORMAT, write_predictions
 from lightning_uq.runtime import ranks
 from lightning_uq.tasks import TASKS
+from lightning_uq.tasks.config import cache_folder
+
+_MOST_VALUES_FOR_SIGNIFICANCE = 2**25
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +64,7 @@ def predict(
         raise InputError("name the files to predict after the run, and not as data.path")
     free = ("calibration.", "duq.centre", *CONFORMAL_KEYS)
     config = retest_config(run, {"data.path": None, "launch.threads": 0} | changes, free)
-    source = build_source(config)
+    source = TASKS[config.task].source(config, cache_folder(config))
     paths = source.find(locations_of(path))
     check_replaceable(output, paths, "format", FORMAT)
     if output.with_name("run.json").exists():
@@ -68,9 +77,22 @@ def predict(
 
 
 def _predict(config: Config, run: Run, stream: Any, output: Path) -> int:
-    calibration, rows, unknown = calibration_for(run, config), 0, 0
-    batches = stream.batches(config, data_record(run))
-    writing = write_predictions(output, classes=TASKS[config.task].classes, files=stream.paths)
+    calibration = calibration_for(run, config)
+    missing: list[int] = []
+    module = build_module(config, load_model(run))
+    module.most_kept_values = _MOST_VALUES_FOR_SIGNIFICANCE
+
+    def write(batch: BatchPrediction) -> None:
+        assert writer
+        columns = file_columns(batch, stream.locate)
+        if calibration:
+            scaled = calibration.apply(batch, config.calibration.scaling, config.conformal.kind)
+            columns["calibrated_probs"], columns["prediction_set"] = scaled
+        writer.append(batch, **columns)
+        if "significance" in batch.extras:
+            missing.append(int(batch.extras["significance"].isnan().sum()))
+
+    writing = write_predictions(output, classes=module.classes, files=stream.paths)
     with writing if ranks.is_global_zero() else nullcontext() as writer:
         if writer and calibration:
             writer.file.attrs.update(
@@ -79,26 +101,23 @@ def _predict(config: Config, run: Run, stream: Any, output: Path) -> int:
                 set_level=calibration.level,
                 set_guaranteed=calibration.guaranteed,
             )
-        for answers in infer(config, load_model(run), batches, with_significance=True):
-            assert writer
-            calibrated = _calibrated(answers, calibration, config) if calibration else {}
-            writer.append(answers.prediction, **answers.columns(stream.locate), **calibrated)
-            rows += len(answers.label)
-            if "significance" in answers.prediction.extras:
-                unknown += int(answers.prediction.extras["significance"].isnan().sum())
-    if unknown:
+        batches = stream.batches(config, data_record(run))
+        reduce = partial(_with_significance, centre=config.duq.centre)
+        predict_batches(config, module, batches, write, reduce=reduce)
+    if any(missing):
         _log.warning(
-            f"The significance of {unknown:,} rows is NaN, since their passes were too many to "
-            "hold at once. Lower data.test_batch_size, or the passes."
+            f"The significance of {sum(missing):,} rows is NaN, since their passes were too many "
+            "to hold at once. Lower data.test_batch_size, or the passes."
         )
-    return ranks.broadcast(rows)
+    return ranks.broadcast(writer.rows if writer else None)
 
 
-def _calibrated(
-    answers: BatchPrediction, calibration: Calibration, config: Config
-) -> dict[str, np.ndarray]:
-    probs, sets = answers.prediction.probs.numpy(), calibration.sets[config.conformal.kind]
-    return {
-        "calibrated_probs": calibration.scalings[config.calibration.scaling](probs),
-        "prediction_set": sets(probs, event_noise(answers.event)),
-    }
+def _with_significance(batch: BatchPrediction, centre: str) -> BatchPrediction:
+    """Replace the samples by the significance of each answer, or by NaN if they were not kept."""
+    batch = batch.cpu()
+    if batch.samples is not None and batch.by_sample_count:
+        z = significance(batch.samples, batch.predicted, centre).z
+        batch.extras["significance"] = torch.from_numpy(z)
+    elif batch.by_sample_count:
+        batch.extras["significance"] = torch.full_like(batch.entropy, torch.nan)
+    return without_samples(batch)

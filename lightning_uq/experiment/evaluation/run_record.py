@@ -31,7 +31,8 @@ def save_run(
     test_cost: dict[str, Any],
 ) -> None:
     strategy = STRATEGIES[config.method]
-    own = (*networks[0].member.trained_as.training_settings, *strategy.testing_settings)
+    trained = networks[0].member.trained_as.fixed_settings()
+    own = settings_at(config, trained) | method_settings(config)
     for member, network in enumerate(networks):
         shutil.copytree(network.folder, folder / "members" / str(member))
     save_config(config, folder / "config.yaml")
@@ -41,7 +42,7 @@ def save_run(
         "is_ensemble": strategy.is_ensemble,
         "samples": strategy.sample_count(config),
         "shared_settings": flatten(networks[0].shared_settings),
-        "own_settings": flatten(settings_at(config, own)) | conditions_of(config),
+        "own_settings": flatten(own) | conditions_of(config),
         "networks": [network.key for network in networks],
         "data": {
             "fingerprint": data.fingerprint,
@@ -70,8 +71,19 @@ def write_record(
     write_json(folder / "run.json", record | here)
 
 
+def method_settings(config: Config) -> dict[str, Any]:
+    """Return what determines a method's predictions besides its networks, with a user's code."""
+    strategy = STRATEGIES[config.method]
+    settings = settings_at(config, strategy.testing_settings)
+    if strategy.trained_as() is not strategy or strategy.is_ensemble:
+        settings |= settings_at(config, strategy.fixed_settings())
+    if code := STRATEGIES.code_digest(strategy):
+        settings |= {"aggregate": config.aggregate, "method_code": code}
+    return settings
+
+
 def conditions_of(config: Config) -> dict[str, Any]:
-    """The shift and the calibration settings, where they are not the defaults."""
+    """Return the shift and the calibration settings, where they are not the defaults."""
     sections = settings_at(config, ("calibration", "conformal"))
     if config.shift.strengths():
         sections["shift"] = {k: v for k, v in vars(config.shift).items() if v != vars(Shift())[k]}

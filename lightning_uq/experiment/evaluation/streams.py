@@ -103,4 +103,4 @@ class _ArrayStream:
 
 def _sampler(config: Config, events: int) -> EvalSampler:
     size = config.data.test_batch_size or config.data.batch_size
-    return EvalSampler(np.arange(events), size, *ranks.rank_and_world_size())
+    return EvalSampler(np.arange(events), size)

@@ -1,4 +1,4 @@
-"""Test a trained model, a batch at a time. Every rank takes part in each of these."""
+"""Tests a trained model, and writes a run's results. Call these functions on every rank."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -9,13 +9,15 @@ from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import fit_calibration, warn_of
-from lightning_uq.experiment.evaluation.inference import BatchPrediction, infer
-from lightning_uq.experiment.evaluation.test_metrics import TestMetrics
+from lightning_uq.experiment.evaluation.inference import file_columns, item_arrays, predict_batches
+from lightning_uq.experiment.evaluation.models import build_module
+from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
 from lightning_uq.experiment.runs import Model
 from lightning_uq.experiment.training.costs import Cost
-from lightning_uq.prediction import write_predictions
+from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.curves import EntropyCuts
 from lightning_uq.results.displays import EventDisplays
+from lightning_uq.results.prediction_file import write_predictions
 from lightning_uq.results.run_folder import CALIBRATION
 from lightning_uq.results.summary import Summariser
 from lightning_uq.runtime import ranks
@@ -32,30 +34,32 @@ def run_test(
     *listeners: Callable[[BatchPrediction], None],
     cost: Cost | None = None,
 ) -> None:
-    """On the first rank, the listeners hear the answers for the test split of `data`."""
-    batches = progress(data.test_dataloader(), label="testing", unit="batch")
-    for answers in infer(config, model, batches, cost):
-        for listener in listeners:
-            listener(answers)
+    """Call the listeners on rank 0 with the prediction for each batch of the test split."""
+    batches = progress(data.in_order(data.split.test), label="testing", unit="batch")
+    predict_batches(config, build_module(config, model), batches, *listeners, cost=cost)
 
 
 def measure(
     config: Config, model: Model, data: EventDataModule, calibration: Calibration | None = None
 ) -> dict[str, Any]:
-    """The content of `metrics.json`, for the test split of `data`."""
-    results = TestMetrics(config, model, calibration)
+    """Return the content of `metrics.json`, for the test split of `data`."""
+    results = RunMetrics(config, model, calibration)
     run_test(config, model, data, results.add)
-    return ranks.broadcast(results.metrics() if ranks.is_global_zero() else None)
+    return ranks.broadcast(results.compute() if ranks.is_global_zero() else None)
 
 
 def save_results(
     folder: Path, config: Config, model: Model, data: EventDataModule
 ) -> dict[str, Any]:
-    """Write all of a run's results. Returns the cost of testing."""
+    """Calibrate, test, write the results in `folder`, and return the cost of testing."""
     task, cost = TASKS[config.task], Cost()
     cuts = EntropyCuts(len(task.classes))
     calibration = fit_calibration(
-        config, model, data, folder, on_validation=lambda each: cuts.add(each.rows().labelled())
+        config,
+        model,
+        data,
+        folder,
+        on_validation=lambda each: cuts.add(item_arrays(each).labelled()),
     )
     data = data.shifted(config.shift)
     if not ranks.is_global_zero():
@@ -63,19 +67,19 @@ def save_results(
         return {}
 
     warn_of(calibration, config)
-    results = TestMetrics(config, model, calibration, in_full=True)
+    results = RunMetrics(config, model, calibration, in_full=True)
     summariser, displays = Summariser(task.classes), EventDisplays()
     files = [file.path for file in data.files]
     with write_predictions(folder / "predictions.h5", classes=task.classes, files=files) as writer:
 
-        def keep(answers: BatchPrediction) -> None:
-            writer.append(answers.prediction, **answers.columns(data.dataset.locate))
-            rows = answers.rows(with_energy=task.variable == DEPOSITED_ENERGY)
+        def keep(batch: BatchPrediction) -> None:
+            writer.append(batch, **file_columns(batch, data.dataset.locate))
+            rows = item_arrays(batch, with_energy=task.variable == DEPOSITED_ENERGY)
             summariser.add(rows)
-            displays.add(rows, answers.item)
+            displays.add(rows, batch.item.numpy())
 
         run_test(config, model, data, results.add, keep, cost=cost)
-    write_json(folder / "metrics.json", results.metrics())
+    write_json(folder / "metrics.json", results.compute())
     write_json(folder / CALIBRATION, results.calibration_record(), indent=None)
     summary = summariser.result() | {"validation_cuts": to_jsonable(cuts.result())}
     write_json(folder / "summary.json", summary, indent=None)

@@ -10,7 +10,8 @@ from loky import cpu_count
 from torch.utils import deterministic
 
 from lightning_uq.errors import InputError
-from lightning_uq.experiment.config.schema import ALL_DEVICES, Config
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.config.trainer import ALL_DEVICES
 from lightning_uq.runtime import ranks
 from lightning_uq.tasks import TASKS
 

@@ -21,8 +21,8 @@ from lightning_uq.experiment.evaluation.finished_run import (
     own_data,
     retest_config,
 )
+from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
 from lightning_uq.experiment.evaluation.test_loop import run_test
-from lightning_uq.experiment.evaluation.test_metrics import TestMetrics
 from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_model
 from lightning_uq.experiment.studies.outputs import Folder, log_study, refresh_report, runs_under
@@ -98,10 +98,10 @@ def _calibrate(
 ) -> None:
     model = load_model(run)
     calibration = fit_calibration(config, model, new or data, run.path, is_new_data=bool(new))
-    results = TestMetrics(config, model, calibration, in_full=True)
+    results = RunMetrics(config, model, calibration, in_full=True)
     run_test(config, model, data.shifted(config.shift), results.add)
     if ranks.is_global_zero():
         warn_of(calibration, config)
-        metrics: dict[str, Any] = results.metrics()
+        metrics: dict[str, Any] = results.compute()
         write_json(run.path / CALIBRATION, results.calibration_record(), indent=None)
         write_json(run.path / "metrics.json", run.metrics | {n: metrics[n] for n in _METRIC_KEYS})

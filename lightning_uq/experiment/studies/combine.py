@@ -22,17 +22,19 @@ from lightning_uq.experiment.evaluation.finished_run import (
     own_data,
     retest_config,
 )
-from lightning_uq.experiment.evaluation.models import MIXED
-from lightning_uq.experiment.evaluation.run_record import conditions_of, write_record
+from lightning_uq.experiment.evaluation.mixture import MIXED
+from lightning_uq.experiment.evaluation.run_record import (
+    conditions_of,
+    method_settings,
+    write_record,
+)
 from lightning_uq.experiment.evaluation.test_loop import save_results
 from lightning_uq.experiment.launch.rank_group import on_devices
-from lightning_uq.experiment.runs import Mixture, Run, home_of, record_of
+from lightning_uq.experiment.runs import Mixture, Run, home_of, load_member, record_of
 from lightning_uq.experiment.studies.outputs import Folder, refresh_report, runs_under
 from lightning_uq.experiment.tracking.tracker import Tracker
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import read_json
-from lightning_uq.runtime.settings import settings_at
-from lightning_uq.runtime.tensor_files import load_tensors
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.strategies.base import MAX_MEMBERS
 
@@ -130,7 +132,7 @@ def _members(run: Run) -> Iterator[_Member]:
         config.seed = recipe.pop("seed")
         if STRATEGIES[config.method].is_ensemble:
             config.method = recipe["loss"]
-        test_settings = settings_at(config, STRATEGIES[config.method].testing_settings)
+        test_settings = method_settings(config)
         yield _Member(folder, config, key, digest_of([recipe, config.method, test_settings]))
 
 
@@ -147,7 +149,7 @@ def _build(
     with ranks.building_together(folder) as draft:
         if not draft:
             return
-        weights = [load_tensors(member.folder / "weights.pt") for member in members]
+        weights = [load_member(member.folder) for member in members]
         mixture = Mixture([member.config for member in members], weights, architectures)
         cost = save_results(draft, config, mixture, data)
         if not ranks.is_global_zero():

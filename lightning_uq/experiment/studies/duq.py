@@ -10,7 +10,7 @@ from typing import Any
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import InputError, nearest
 from lightning_uq.experiment.config.loader import build_config, flat_settings
-from lightning_uq.experiment.config.schema import Config, dropout_rate
+from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.finished_run import (
     LOCATION_KEYS,
     REPORT_KEYS,
@@ -22,15 +22,18 @@ from lightning_uq.experiment.evaluation.finished_run import (
     own_data,
     retest_config,
 )
+from lightning_uq.experiment.evaluation.mixture import MIXED
 from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Run, data_record, home_of, load_model
 from lightning_uq.experiment.studies.outputs import Folder, log_study, refresh_report, save_study
-from lightning_uq.experiment.studies.passes import SAMPLERS, sample
+from lightning_uq.experiment.studies.passes import sample, sampled_by
 from lightning_uq.experiment.trial import fit
 from lightning_uq.results.run_folder import STUDIES
 from lightning_uq.runtime.files import write_text
 from lightning_uq.runtime.spreadsheet import as_csv
+from lightning_uq.strategies import STRATEGIES
 from lightning_uq.tasks import TASKS
+from lightning_uq.tasks.config import dropout_rate
 
 _RATES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7)
 _ANGLES = range(0, 360, 30)
@@ -47,7 +50,7 @@ def duq(run: Folder, overrides: Iterable[str] = (), *, study: str = "closure") -
     The results are saved in the run's `studies` folder, and the report is written again.
 
     Args:
-        run: A finished `deterministic`, `mc_dropout` or `variational` run, or its folder.
+        run: A finished run of one network with a softmax, such as `mc_dropout`, or its folder.
         overrides: `duq.*` and other test-time settings, as `key=value`.
         study: `closure` also gives the working points, the stability against the number of
             passes, and median against mean. `rotation` turns the test events. `dropout`,
@@ -59,18 +62,22 @@ def duq(run: Folder, overrides: Iterable[str] = (), *, study: str = "closure") -
     run = as_run(run)
     if study not in (names := ("closure", *_STUDIES)):
         raise InputError(f"no study is called {study}. Try {nearest(study, names)}.")
-    if run.metrics["method"] not in SAMPLERS:
+    if run.metrics["method"] != MIXED:
+        # This says so if the run's method is a user's own that this process does not know.
+        retest_config(run, {})
+    if not (sampler := sampled_by(run.metrics["method"])):
+        usable = ", ".join(filter(sampled_by, STRATEGIES))
         raise InputError(
             f"`duq` samples one network that gives a softmax, and {run.path} is "
-            f"{run.metrics['method']}. Give a run of one of: {', '.join(SAMPLERS)}."
+            f"{run.metrics['method']}. Give a run of one of: {usable}."
         )
     changes = changes_for(run, overrides)
     # These keys are accepted as aliases of duq.passes.
-    for key in changes.keys() & {"mc_dropout.passes", "variational.passes"}:
+    for key in changes.keys() & {f"{method}.passes" for method in STRATEGIES}:
         changes.setdefault("duq.passes", changes.pop(key))
     free = ("duq.", "shift.", *REPORT_KEYS)
     config = retest_config(run, {"launch.threads": 0} | changes, free)
-    if config.method != "variational" and dropout_rate(config) == 0:
+    if sampler == "mc_dropout" and dropout_rate(config) == 0:
         raise InputError(
             f"{run.path} was trained with model.dropout=0, so its passes are all alike"
         )
@@ -196,7 +203,9 @@ def _architectures(setup: _StudySetup) -> _Points:
 
 
 def _methods(setup: _StudySetup) -> _Points:
-    method = "deterministic" if setup.config.method == "variational" else setup.config.method
+    method = (
+        setup.config.method if sampled_by(setup.config.method) == "mc_dropout" else "deterministic"
+    )
     variants = {"dropout": {"method": method}, "variational": {"method": "variational"}}
     return _variants(setup, variants)
 

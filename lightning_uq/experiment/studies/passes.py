@@ -1,18 +1,18 @@
 """Runs many stochastic forward passes over a subset of the test items, and summarises them."""
 
 import logging
-from collections.abc import Iterator
-from copy import deepcopy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from lightning import LightningModule
 
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import DivergedError, InputError
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.inference import on_batches
+from lightning_uq.experiment.evaluation.inference import predict_batches
 from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.runs import Model
 from lightning_uq.metrics import cut_for_efficiency, discriminant, interval
@@ -20,10 +20,9 @@ from lightning_uq.results.dropout import Selection, SignificanceSummary
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import to_jsonable
 from lightning_uq.runtime.progress import progress
+from lightning_uq.strategies import STRATEGIES, Deterministic, MCDropout
 from lightning_uq.tasks import TASKS
-
-# The method that samples each kind of run.
-SAMPLERS = {"deterministic": "mc_dropout", "mc_dropout": "mc_dropout", "variational": "variational"}
+from lightning_uq.tasks.module.inference import is_empty
 
 _EFFICIENCIES = (0.85, 0.77, 0.7, 0.6)
 _VALUES_PER_CHUNK, _MAX_VALUES = 2**22, 2**25
@@ -52,23 +51,47 @@ class Sampled:
     items: dict[str, np.ndarray]
 
 
+def sampled_by(method: str) -> str | None:
+    """Return the method whose `passes` sample a run of `method`, or None if there is none."""
+    strategy: Any = STRATEGIES.get(method)
+    if not strategy or strategy.is_ensemble or not hasattr(strategy, "passes"):
+        return None
+    if strategy.passes is not Deterministic.passes:
+        return method
+    return "mc_dropout" if strategy.predict in (Deterministic.predict, MCDropout.predict) else None
+
+
+class _Passes(LightningModule):
+    """Predicts with `step` in place of the module's own `predict_step`."""
+
+    def __init__(self, module: Any, step: Callable[[Any], _Chunk | None]) -> None:
+        super().__init__()
+        self.module, self._step = module, step
+
+    def predict_step(self, batch: Any, batch_idx: int) -> _Chunk | None:
+        with self.module.seeded_for(batch_idx):
+            return None if is_empty(batch) else self._step(batch)
+
+
 def sample(
     config: Config, model: Model, data: EventDataModule, for_cuts: EventDataModule | None = None
 ) -> Sampled:
     """Sample the test items, on every rank. `for_cuts`' validation split sets working points."""
-    config = deepcopy(config)
-    config.method = SAMPLERS[config.method]
     module, task, settings = build_module(config, model), TASKS[config.task], config.duq
     selection = _selection(config, module, for_cuts) if for_cuts and settings.signal else None
     events = _choose_events(config, data, data.split.test)
     tested = data.testing_on(events).shifted(config.shift)
     summary = SignificanceSummary(task.classes, settings.centre, selection)
-    item_ids, varies = [], False
-    for chunk in _chunks(config, module, tested, events, settings.passes):
+    item_ids: list[tuple[np.ndarray, ...]] = []
+    varies: list[bool] = []
+
+    def add(chunk: _Chunk) -> None:
         summary.add(chunk.samples, chunk.label, chunk.variable)
         item_ids.append((chunk.event, chunk.item, chunk.variable))
-        varies = varies or not np.allclose(chunk.samples, chunk.samples[0], 1e-5, 0)
-    if not ranks.broadcast(varies):
+        varies.append(any(varies) or not np.allclose(chunk.samples, chunk.samples[0], 1e-5, 0))
+
+    _sample_chunks(config, module, tested, events, settings.passes, add)
+    if not ranks.broadcast(any(varies)):
         raise InputError("all passes give the same output. The network needs dropout.")
     if not ranks.is_global_zero():
         return ranks.broadcast(None)
@@ -78,7 +101,7 @@ def sample(
         f"{len(event):,} of the {data.dataset.scored[data.split.test].sum():,} test items, drawn "
         f"at random from {len(events):,} of the {len(data.split.test):,} test events"
     )
-    about = {"task": config.task, "method": config.method, "subset": subset}
+    about = {"task": config.task, "method": sampled_by(config.method), "subset": subset}
     result = to_jsonable(about | summary.result())
     plot_data = to_jsonable(summary.drawn() | {"variable": task.variable}, digits=5)
     items = {"file": file, "event": entry, "item": item, "variable": variable} | summary.items()
@@ -93,9 +116,14 @@ def _choose_events(config: Config, data: EventDataModule, events: np.ndarray) ->
     return np.sort(events[: config.duq.events or enough])
 
 
-def _chunks(
-    config: Config, module: Any, data: EventDataModule, events: np.ndarray, passes: int
-) -> Iterator[_Chunk]:
+def _sample_chunks(
+    config: Config,
+    module: Any,
+    data: EventDataModule,
+    events: np.ndarray,
+    passes: int,
+    listener: Callable[[_Chunk], None],
+) -> None:
     events = events[data.dataset.scored[events] > 0]
     counts = data.dataset.scored[events]
     is_chosen = np.random.RandomState(0).permutation(counts.sum()) < config.duq.items
@@ -109,27 +137,31 @@ def _chunks(
     batch_size = config.data.test_batch_size or config.data.batch_size
     size = int(np.clip(_VALUES_PER_CHUNK // values.mean(), 1, batch_size))
 
-    def predict_step(batch: Any, device: torch.device) -> _Chunk | None:
-        scored = np.flatnonzero(batch.label >= 0)
+    def step(batch: Any) -> _Chunk | None:
+        scored = np.flatnonzero(batch.label.cpu() >= 0)
         first = offsets[events.searchsorted(int(batch.event[0]))]
         if not len(rows := scored[is_chosen[first : first + len(scored)]]):
             return None
-        columns = [t.numpy()[rows] for t in (batch.label, batch.event, batch.item, batch.energy)]
-        samples = module.passes(batch.to(device), passes, torch.from_numpy(rows).to(device))
+        known = batch.label, batch.event, batch.item, batch.energy
+        columns = [each.cpu().numpy()[rows] for each in known]
+        samples = module.passes(batch, passes, torch.from_numpy(rows).to(module.device))
         if not samples.isfinite().all():
             raise DivergedError("a pass gave NaN or infinity. Use trainer.precision=32-true.")
         return _Chunk(samples.cpu().numpy(), *columns)
 
     batches = progress(data.in_order(events, size), label=f"{passes:,} passes", unit="chunk")
-    return on_batches(config, module, batches, predict_step)
+    predict_batches(config, _Passes(module, step), batches, listener, reduce=lambda chunk: chunk)
 
 
 def _selection(config: Config, module: Any, data: EventDataModule) -> Selection | None:
     settings, signal = config.duq, module.classes.index(config.duq.signal)
     events, parts = _choose_events(config, data, data.split.val), [np.zeros((2, 0))]
-    for chunk in _chunks(config, module, data, events, min(settings.passes, _PASSES_FOR_CUTS)):
+
+    def add(chunk: _Chunk) -> None:
         found = interval(discriminant(chunk.samples, signal, settings.fractions), settings.centre)
         parts.append(np.stack([found.centre, chunk.variable])[:, chunk.label == signal])
+
+    _sample_chunks(config, module, data, events, min(settings.passes, _PASSES_FOR_CUTS), add)
     scores, variable = np.concatenate(parts, axis=1)
     if len(scores) < _MIN_CUT_ITEMS:
         if ranks.is_global_zero():

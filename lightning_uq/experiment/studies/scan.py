@@ -16,7 +16,6 @@ from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.data.shifts import STRENGTHS, Shift
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import InputError
-from lightning_uq.experiment.config.builders import cache_folder
 from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.finished_run import (
@@ -25,8 +24,8 @@ from lightning_uq.experiment.evaluation.finished_run import (
     own_data,
     retest_config,
 )
+from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
 from lightning_uq.experiment.evaluation.test_loop import run_test
-from lightning_uq.experiment.evaluation.test_metrics import TestMetrics
 from lightning_uq.experiment.launch.devices import gpu_count, rank_count
 from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Model, Run, load_calibration, load_model, results_of
@@ -35,6 +34,7 @@ from lightning_uq.runtime import ranks
 from lightning_uq.runtime.processes import map_on_cores
 from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS, ArrayTask
+from lightning_uq.tasks.config import cache_folder
 
 # The default strengths, which range from a good detector to a poor one.
 _STRENGTHS = {
@@ -204,11 +204,11 @@ def _measure(
     if calibration:
         temperature = calibration.scalings["temperature"]
         calibration = replace(calibration, scalings={"temperature": temperature})
-    results = TestMetrics(config, model, calibration)
+    results = RunMetrics(config, model, calibration)
     run_test(config, model, data, results.add)
     if not ranks.is_global_zero():
         return ranks.broadcast(None)
-    metrics = results.metrics()
+    metrics = results.compute()
     sets = metrics.get("conformal", {})
     return ranks.broadcast(
         {name: metrics[name] for name in ("items", "accuracy", "auroc", "ace", "nll")}

@@ -34,7 +34,7 @@ class Job:
 def run_job(config: Config, job: Job) -> None:
     trial = Trial(config, build_data(config))
     if job.folder not in (trial.folder, *(network.folder for network in trial.networks)):
-        raise InputError("the data has changed since the sweep began")
+        raise InputError("the data or your code has changed since the sweep began")
     missing = [
         str(n.member) for n in trial.networks if n.folder in job.needs and not n.folder.exists()
     ]

@@ -5,7 +5,6 @@ from typing import Any
 
 from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.errors import InputError, TrialError
-from lightning_uq.experiment.config.builders import output_folder
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.sweeps.plan import Failures, Plan
 from lightning_uq.experiment.tracking import charts
@@ -16,6 +15,7 @@ from lightning_uq.report.quantities import counted
 from lightning_uq.report.tables.results_table import ResultsTable, results_table
 from lightning_uq.results.run_folder import find_runs
 from lightning_uq.runtime.files import write_json
+from lightning_uq.tasks.config import output_folder
 
 
 class SweepError(TrialError):

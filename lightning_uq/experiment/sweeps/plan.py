@@ -7,7 +7,6 @@ from tabulate import tabulate
 
 from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.datamodule import EventDataModule
-from lightning_uq.experiment.config.builders import output_folder
 from lightning_uq.experiment.config.loader import flat_settings
 from lightning_uq.experiment.sweeps.grid import Grid
 from lightning_uq.experiment.sweeps.jobs import Job
@@ -16,6 +15,7 @@ from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.results.run_folder import RunResults, write_manifest
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.tasks import TASKS
+from lightning_uq.tasks.config import output_folder
 
 # Why each job failed, by the name of its folder.
 Failures = Mapping[str, str]

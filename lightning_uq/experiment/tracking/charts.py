@@ -10,6 +10,7 @@ import numpy as np
 from lightning_uq.results.curves import SHARES
 from lightning_uq.results.displays import class_colours
 from lightning_uq.runtime.files import read_json
+from lightning_uq.tasks.module.test_metrics import logged_values
 
 _EVENTS_PER_KEY = 2
 
@@ -43,7 +44,7 @@ def test_results(folder: Path) -> dict[str, Any]:
     import wandb
 
     metrics, summary = read_json(folder / "metrics.json"), read_json(folder / "summary.json")
-    content = numbers({name: each for name, each in metrics.items() if name != "seed"}, "test/")
+    content = logged_values({name: each for name, each in metrics.items() if name != "seed"})
     for key, (x, y) in _curves(summary).items():
         chart, points = CHARTS[key], np.array([x, y], float).T
         table = wandb.Table([chart.x, chart.y], points[np.isfinite(points[:, 1])].tolist())
@@ -56,17 +57,6 @@ def test_results(folder: Path) -> dict[str, Any]:
         ]:
             content[key] = [wandb.Object3D(cloud) for cloud in clouds]
     return content
-
-
-def numbers(content: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """Return the scalar values, without strings and lists, with nested keys joined by slashes."""
-    flat: dict[str, Any] = {}
-    for name, value in sorted(content.items()):
-        if isinstance(value, dict):
-            flat |= numbers(value, f"{prefix}{name}/")
-        elif not isinstance(value, str | list):
-            flat[prefix + name] = value
-    return flat
 
 
 def table(records: Sequence[Mapping[str, Any]]) -> Any:

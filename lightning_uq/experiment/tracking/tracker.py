@@ -11,12 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from lightning_uq.experiment.config.builders import output_folder
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.tracking import charts
 from lightning_uq.results.run_folder import Epoch
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import read_json, write_json
+from lightning_uq.tasks.config import output_folder
+from lightning_uq.tasks.module.test_metrics import logged_values
 
 _ID_FILE = "wandb.json"
 
@@ -100,7 +101,7 @@ class Tracker:
     ) -> None:
         self.log(lambda: {f"tables/{name}": charts.table(records)})
         for record in records if as_curves or len(records) == 1 else ():
-            self.log(partial(dict, charts.numbers(record, f"{name}/")))
+            self.log(partial(dict, logged_values(record, f"{name}/")))
 
     def log(self, content: _Content) -> None:
         """`content` is called only if there is a run to log to."""

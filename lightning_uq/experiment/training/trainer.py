@@ -1,24 +1,36 @@
-"""Lightning's Trainer, on ranks that are already running, and without its banners."""
+"""Builds Lightning's Trainer for ranks that are already running, without its banners."""
 
 import logging
 import signal
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-import torch
-from lightning import Callback, Trainer
+from lightning import Trainer
 from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
+from torch import distributed
 
+from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.launch.devices import this_device
 from lightning_uq.experiment.training.checkpoints import SafeCheckpoints
 from lightning_uq.runtime import ranks
+
+_QUIET: dict[str, Any] = {
+    "logger": False,
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+}
+_LOG_LEVELS = {
+    "lightning.pytorch": logging.ERROR,
+    "lightning.fabric": logging.ERROR,
+    "lightning.pytorch.callbacks.model_summary": logging.INFO,
+}
 
 
 class ExternalLaunchEnvironment(LightningEnvironment):
@@ -39,44 +51,67 @@ class ExternalLaunchEnvironment(LightningEnvironment):
 
 
 @contextmanager
-def quiet_trainer(config: Config, *callbacks: Callback) -> Iterator[Trainer]:
-    info = ranks.current()
-    settings: dict[str, Any] = asdict(config.trainer) | {
-        "accelerator": this_device(config).type,
-        "devices": info.devices,
-        "num_nodes": info.nodes,
-        "deterministic": "warn" if config.trainer.deterministic else False,
-        "strategy": "auto",
-    }
-    if info.world_size > 1:
+def quiet_trainer(config: Config, *, use_ddp: bool = False, **arguments: Any) -> Iterator[Trainer]:
+    """Yield a Trainer on this rank's device. With one rank, it uses DDP only if `use_ddp`."""
+    info, device = ranks.current(), this_device(config)
+    strategy: Any = "auto"
+    if use_ddp or info.world_size > 1:
         # Some settings leave a layer idle. Statistics are copied once, before each validation.
-        settings["strategy"] = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
+        strategy = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
+    needs_group = use_ddp and not distributed.is_initialized()
+    if needs_group:
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, store=distributed.HashStore(), rank=0, world_size=1)
     try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"lightning\.")
+        with _silenced(), _usual_signals():
             yield Trainer(
-                **settings,
-                callbacks=list(callbacks),
-                logger=False,
-                enable_progress_bar=False,
-                enable_model_summary=False,
-                num_sanity_val_steps=0,
-                # Lightning's sampler would repeat events to even out the ranks.
-                use_distributed_sampler=False,
+                **_QUIET | arguments,
+                accelerator=device.type,
+                devices=info.devices,
+                num_nodes=info.nodes,
+                strategy=strategy,
+                precision=config.trainer.precision,  # type: ignore[arg-type]
+                deterministic="warn" if config.trainer.deterministic else False,
                 plugins=[ExternalLaunchEnvironment(), SafeCheckpoints()],
             )
-    except SIGTERMException:
-        # Lightning's own exit has status 0, which a batch system takes for success.
-        raise SystemExit(128 + signal.SIGTERM) from None
+    except MisconfigurationException as error:
+        raise InputError(f"trainer: {error}") from error
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        if needs_group:
+            distributed.destroy_process_group()
 
 
-def reseed(*numbers: int) -> None:
-    """Make torch's random draws follow from these numbers alone."""
-    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
+@contextmanager
+def _silenced() -> Iterator[None]:
+    before = {name: logging.getLogger(name).level for name in _LOG_LEVELS}
+    try:
+        for name, level in _LOG_LEVELS.items():
+            logging.getLogger(name).setLevel(level)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"lightning\.")
+            yield
+    finally:
+        for name, level in before.items():
+            logging.getLogger(name).setLevel(level)
+
+
+@contextmanager
+def _usual_signals() -> Iterator[None]:
+    """Lightning exits with status 0 on SIGTERM and 1 on Ctrl-C, and then ignores Ctrl-C."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    except SIGTERMException:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    except SystemExit as error:
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        for number, handler in handlers.items():
+            set_signal_handler(number, handler)
+
+
+def set_signal_handler(number: signal.Signals, handler: Any) -> None:
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(number, handler)

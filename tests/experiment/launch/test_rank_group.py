@@ -7,17 +7,15 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-import torch
 
 from lightning_uq import InputError
-from lightning_uq.experiment import evaluate, fit, load_config, predict, sweep
+from lightning_uq.experiment import evaluate, fit, load_config, load_run, predict, sweep
 from lightning_uq.experiment.config.builders import build_data
-from lightning_uq.experiment.evaluation.inference import infer
 from lightning_uq.experiment.launch.rank_group import RankGroup
 from lightning_uq.experiment.runs import Run
+from lightning_uq.prediction import Prediction
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import read_json
-from lightning_uq.runtime.tensor_files import load_tensors
 from lightning_uq.strategies import STRATEGIES
 from tests.commands import output_of, run, started
 from tests.factories import read_predictions
@@ -26,8 +24,8 @@ pytestmark = pytest.mark.slow
 
 
 def drawn_for_training(config, seed):
-    data = build_data(config).for_training(seed, resample=True, first_epoch=0)
-    return ranks.gather([draw.events for draw in data.train_dataloader().sampler])
+    loader = build_data(config).member_dataloader(seed, resample=True)
+    return ranks.gather([spec.events for spec in loader.sampler])
 
 
 def free_port():
@@ -78,11 +76,10 @@ def test_each_validation_event_counts_once(quick):
     assert len(table.rows) == 2
     for row in table.rows:
         folder = table.path.parent / row.folders[0]
-        config = load_config(folder / "config.yaml")
-        weights = [load_tensors(folder / "members/0/weights.pt")]
-        answers = list(infer(config, weights, build_data(config).val_dataloader()))
-        label = np.concatenate([each.label for each in answers])
-        probs = torch.cat([each.prediction.probs for each in answers]).numpy()[label >= 0]
+        batches = build_data(load_config(folder / "config.yaml")).val_dataloader()
+        found = Prediction.concat(list(map(load_run(folder), batches)))
+        label = found.label.numpy()
+        probs = found.extras["raw_probs"].numpy()[label >= 0]
         label = label[label >= 0]
         (epoch,) = read_json(folder / "members/0/network.json")["history"]
         assert epoch["val/accuracy"] == pytest.approx(np.mean(probs.argmax(1) == label))
@@ -95,8 +92,8 @@ def test_the_ranks_split_one_bootstrap_resample(quick):
     (alone,) = drawn_for_training(config, 3)
     shared = deepcopy(config)
     shared.trainer.devices = "2"
-    with RankGroup(shared, {}) as crew:
-        first, second = crew.run(drawn_for_training, shared, 3)
+    with RankGroup(shared, {}) as group:
+        first, second = group.run(drawn_for_training, shared, 3)
     assert [sorted(a + b) for a, b in zip(first, second, strict=True)] == list(map(sorted, alone))
     assert {len(batch) for batch in first + second} == {8}
     assert len(set(np.ravel(alone))) < np.size(alone)

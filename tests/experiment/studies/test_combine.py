@@ -7,7 +7,7 @@ from scipy.stats import entropy
 
 from lightning_uq import InputError
 from lightning_uq.experiment import combine, evaluate, fit, load_config, predict
-from lightning_uq.experiment.evaluation.models import disagreement
+from lightning_uq.experiment.evaluation.mixture import disagreement
 from tests.factories import read_predictions
 
 

@@ -28,7 +28,7 @@ def test_the_whole_grid_takes_25_trainings_and_then_none(quick, trainings):
 
     rows = results(table)
     runs = [json.loads(path.read_text()) for path in table.path.parent.glob("*/metrics.json")]
-    assert [row["method"] for row in rows] == [name for name in STRATEGIES if name != "variational"]
+    assert [row["method"] for row in rows] == list(STRATEGIES)[:7]
     for row in rows:
         values = [run["nll"] for run in runs if run["method"] == row["method"]]
         assert float(row["nll"]) == pytest.approx(np.mean(values))

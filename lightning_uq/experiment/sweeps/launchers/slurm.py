@@ -14,7 +14,8 @@ from typing import Any
 import submitit
 
 from lightning_uq.errors import InputError
-from lightning_uq.experiment.config.schema import ALL_DEVICES, Config
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.config.trainer import ALL_DEVICES
 from lightning_uq.experiment.launch import devices
 from lightning_uq.experiment.launch.rank_group import RankGroup
 from lightning_uq.experiment.sweeps.grid import Grid

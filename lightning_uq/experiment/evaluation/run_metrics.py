@@ -1,0 +1,91 @@
+"""The content of a run's `metrics.json` and `calibration.json`."""
+
+from typing import Any
+
+import numpy as np
+
+from lightning_uq.calibration.coverage import Coverage
+from lightning_uq.calibration.fitted import Calibration
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.evaluation.mixture import DISAGREEMENTS, MIXED
+from lightning_uq.experiment.runs import Mixture, Model
+from lightning_uq.prediction import BatchPrediction
+from lightning_uq.results.bootstrap import PoissonBootstrap
+from lightning_uq.results.item_arrays import ItemArrays
+from lightning_uq.runtime.files import to_jsonable
+from lightning_uq.tasks import TASKS
+from lightning_uq.tasks.module.test_metrics import TestMetrics
+
+_ALL_DIGITS = 17
+
+
+class RunMetrics(TestMetrics):
+    """The metrics of `Trainer.test`, and with `in_full` those that only the report shows."""
+
+    def __init__(
+        self,
+        config: Config,
+        model: Model,
+        calibration: Calibration | None,
+        *,
+        in_full: bool = False,
+    ) -> None:
+        task = TASKS[config.task]
+        super().__init__(config, task.classes, calibration, each_class=task.reports_each_class)
+        self._model, self._bootstrap = model, PoissonBootstrap(task.classes) if in_full else None
+        if in_full and calibration:
+            self.coverage = {kind: Coverage(task.classes) for kind in calibration.sets}
+        extras = DISAGREEMENTS if isinstance(model, Mixture) else ()
+        self._sums = dict.fromkeys(["entropy", *extras], 0.0)
+
+    def add(self, batch: BatchPrediction) -> None:
+        for name in self._sums:
+            values = batch.entropy if name == "entropy" else batch.extras[name]
+            self._sums[name] += values.numpy()[batch.label.numpy() >= 0].sum()
+        super().add(batch)
+
+    def update(
+        self,
+        probs: np.ndarray,
+        label: np.ndarray,
+        predicted: np.ndarray,
+        event: np.ndarray,
+        noise: np.ndarray,
+    ) -> None:
+        super().update(probs, label, predicted, event, noise)
+        if self._bootstrap and self.calibration:
+            scaled = self.calibration.scalings["temperature"](probs)
+            self._bootstrap.add(ItemArrays(scaled, label, predicted, event))
+
+    @property
+    def mean_entropy(self) -> float:
+        self.flush()
+        return float(self._sums["entropy"] / self.raw.items)
+
+    def compute(self) -> dict[str, Any]:
+        config, model = self.config, self._model
+        method = MIXED if isinstance(model, Mixture) else config.method
+        run = {"task": config.task, "method": method, "seed": config.seed, "members": len(model)}
+        metrics = run | super().compute()
+        if isinstance(model, Mixture):
+            metrics["structure"] = self._structure(model)
+        return metrics
+
+    def calibration_record(self) -> dict[str, Any]:
+        self.flush()
+        assert self.calibration
+        assert self._bootstrap
+        with np.errstate(invalid="ignore", divide="ignore"):
+            resampled = to_jsonable(self._bootstrap.deviations())
+        return {
+            "fit": self.calibration.record(),
+            "sets": {kind: coverage.result() for kind, coverage in self.coverage.items()},
+            "temperature": resampled,
+        }
+
+    def _structure(self, mixture: Mixture) -> dict[str, Any]:
+        means = {name: np.float64(self._sums[name]) / self.raw.items for name in DISAGREEMENTS}
+        between = np.maximum(means["architecture_variance"], 0)
+        with np.errstate(invalid="ignore"):
+            means["architecture_share"] = between / (between + means["seed_variance"])
+        return {"architectures": len(set(mixture.architectures))} | to_jsonable(means, _ALL_DIGITS)

@@ -1,0 +1,1 @@
+"""The Lightning hooks that all tasks share: building and saving, training, and predicting."""
