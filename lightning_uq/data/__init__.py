@@ -5,8 +5,8 @@ from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, Event, P
 from lightning_uq.data.event_files import open_events, sample_path
 from lightning_uq.data.preparation import prepare
 from lightning_uq.data.readers.products import Products
-from lightning_uq.data.readers.store import write_events
 from lightning_uq.data.shifts import Shift
+from lightning_uq.data.store_writer import write_events
 
 __all__ = [
     "PARTICLE_CLASSES",

@@ -12,7 +12,7 @@ from lightning_uq.data.loading.splits import folder_roles
 from lightning_uq.data.readers.base import Notes
 from lightning_uq.data.readers.containers import add_file_to_errors, check_replaceable
 from lightning_uq.data.readers.products import Products
-from lightning_uq.data.readers.store import write_events
+from lightning_uq.data.store_writer import write_events
 from lightning_uq.errors import InputError
 from lightning_uq.runtime.progress import progress
 

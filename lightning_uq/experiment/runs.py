@@ -14,7 +14,7 @@ from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.loader import load_config
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.results.run_folder import RunResults
-from lightning_uq.runtime.tensor_files import load_tensors
+from lightning_uq.runtime.files.tensors import load_tensors
 
 # What a strategy fits after training travels with a member's weights, under this prefix.
 FITTED = "_fitted."

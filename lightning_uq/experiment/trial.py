@@ -25,7 +25,7 @@ from lightning_uq.experiment.training.loggers import build_loggers, log_rows
 from lightning_uq.experiment.training.networks import Network
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import RESUME, read_json
-from lightning_uq.runtime.tensor_files import save_tensors
+from lightning_uq.runtime.files.tensors import save_tensors
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.tasks.config import calibration_fraction, output_folder
 from lightning_uq.tasks.module.test_metrics import logged_values

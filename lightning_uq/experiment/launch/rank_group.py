@@ -15,8 +15,8 @@ from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.launch import devices
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.processes import thread_limits
+from lightning_uq.runtime.processes.worker import Worker
 from lightning_uq.runtime.ranks import RankInfo
-from lightning_uq.runtime.worker import Worker
 
 Result = TypeVar("Result")
 

@@ -10,7 +10,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lightning_uq.errors import InputError
 from lightning_uq.runtime import ranks
-from lightning_uq.runtime.tensor_files import load_tensors, save_tensors
+from lightning_uq.runtime.files.tensors import load_tensors, save_tensors
 
 _log = logging.getLogger(__name__)
 

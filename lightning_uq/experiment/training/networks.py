@@ -17,7 +17,7 @@ from lightning_uq.experiment.training.recorder import Training
 from lightning_uq.results.run_folder import RUN_VERSION, Epoch
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import RESUME, read_json, write_json
-from lightning_uq.runtime.tensor_files import save_tensors
+from lightning_uq.runtime.files.tensors import save_tensors
 from lightning_uq.strategies.base import Member
 from lightning_uq.tasks.config import output_folder
 

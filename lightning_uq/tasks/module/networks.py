@@ -15,8 +15,8 @@ from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.errors import InputError
 from lightning_uq.networks import fine_tuning
 from lightning_uq.runtime import ranks
+from lightning_uq.runtime.files.tensors import load_tensors
 from lightning_uq.runtime.seeding import seeded
-from lightning_uq.runtime.tensor_files import load_tensors
 from lightning_uq.strategies.base import Member, Strategy, sections_of
 from lightning_uq.strategies.fitted import FittedTensors
 from lightning_uq.tasks.config import TaskConfig, dropout_rate, hyperparameters, module_config

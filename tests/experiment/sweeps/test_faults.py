@@ -14,7 +14,7 @@ from lightning_uq.experiment import SweepError, dry_run, evaluate, fit, load_con
 from lightning_uq.experiment.tracking import tracker
 from lightning_uq.experiment.training import networks
 from lightning_uq.runtime.files import read_json
-from lightning_uq.runtime.tensor_files import load_tensors
+from lightning_uq.runtime.files.tensors import load_tensors
 from tests.commands import is_alive, output_of, run, started, wait_for
 
 CHECKPOINTS = "networks/.partial-*/resume/last.ckpt"

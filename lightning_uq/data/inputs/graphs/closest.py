@@ -5,6 +5,8 @@ from itertools import pairwise
 import numba
 import numpy as np
 
+from lightning_uq.runtime.compiled import njit
+
 _BLOCK = 16
 
 
@@ -20,7 +22,7 @@ def closest_pairs(points: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return _search(points, block_bounds, low, high, np.searchsorted(block_bounds, bounds))
 
 
-@numba.njit(cache=True)
+@njit()
 def _search(
     points: np.ndarray, rows: np.ndarray, low: np.ndarray, high: np.ndarray, blocks: np.ndarray
 ) -> np.ndarray:

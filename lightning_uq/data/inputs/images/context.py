@@ -4,11 +4,11 @@ A small network in a short training sees neither how large a cluster of touching
 how straight. These features say so, and are invariant under rotations, reflections and shifts.
 """
 
-import numba
 import numpy as np
 
 from lightning_uq.data.connected_voxels import touching_groups
 from lightning_uq.data.event import voxel_keys
+from lightning_uq.runtime.compiled import njit
 
 _RADII = np.array([3.0, 8.0, 24.0])
 _HALO_RADII = np.array([16.0, 48.0])
@@ -59,7 +59,7 @@ def _shapes(moments: np.ndarray) -> list[np.ndarray]:
     ]
 
 
-@numba.njit(cache=True)
+@njit()
 def _neighbourhoods(
     points: np.ndarray, weight: np.ndarray, cluster: np.ndarray, is_blip: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

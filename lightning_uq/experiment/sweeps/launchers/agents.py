@@ -18,7 +18,7 @@ from lightning_uq.experiment.sweeps.plan import Failures, Plan
 from lightning_uq.experiment.tracking.tracker import wandb_mode
 from lightning_uq.runtime.files import atomic
 from lightning_uq.runtime.processes import PARENT_VARIABLE, thread_limits
-from lightning_uq.runtime.worker import Worker
+from lightning_uq.runtime.processes.worker import Worker
 
 # An agent gives up after a few failed trials, unless it is told not to.
 _KEEP_RUNNING_ENV = {

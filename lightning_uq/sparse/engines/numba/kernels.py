@@ -5,8 +5,9 @@ count. Arrays of floats are flat, and `outs`, the output width, is a multiple of
 """
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
+from lightning_uq.runtime.compiled import njit
 from lightning_uq.sparse.engines.numba.vectors import (
     CHANNELS,
     LANES,
@@ -25,7 +26,7 @@ _SHARES = 16
 _SMALLEST_SHARE = 1024
 
 
-@njit(cache=True, parallel=True)
+@njit(parallel=True)
 def convolve(
     features: np.ndarray,
     kernel: np.ndarray,
@@ -51,7 +52,7 @@ def convolve(
             _add_products(features, weights, inputs, outputs, first, stop, ins, outs, result)
 
 
-@njit(cache=True)
+@njit()
 def _add_products(
     features: np.ndarray,
     weights: np.ndarray,
@@ -79,7 +80,7 @@ def _add_products(
             add_block(result, row_starts(PAIRS, outputs, pair, count, outs), wide, rest, count)
 
 
-@njit(cache=True, parallel=True)
+@njit(parallel=True)
 def weight_gradient(
     features: np.ndarray,
     gradient: np.ndarray,
@@ -115,7 +116,7 @@ def weight_gradient(
     return result
 
 
-@njit(cache=True)
+@njit()
 def _sum_outer_products(
     features: np.ndarray,
     gradient: np.ndarray,
@@ -154,11 +155,11 @@ def _sum_outer_products(
 
 
 # Inside a parallel function, numba would start all threads for each of these small operations.
-@njit(cache=True)
+@njit()
 def _fill(values: np.ndarray, value: float) -> None:
     values[:] = value
 
 
-@njit(cache=True)
+@njit()
 def _add(total: np.ndarray, part: np.ndarray) -> None:
     total += part

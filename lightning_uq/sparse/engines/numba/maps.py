@@ -1,12 +1,13 @@
 """Builds the kernel map of a 3³ convolution by merging sorted keys, with no search."""
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
+from lightning_uq.runtime.compiled import njit
 from lightning_uq.sparse.keys import CENTRE
 
 
-@njit(cache=True)
+@njit()
 def neighbour_pairs(
     keys: np.ndarray, steps: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -32,13 +33,13 @@ def neighbour_pairs(
     return inputs, outputs, starts
 
 
-@njit(cache=True, parallel=True)
+@njit(parallel=True)
 def _walk_all(keys: np.ndarray, steps: np.ndarray, found: np.ndarray, counts: np.ndarray) -> None:
     for offset in prange(len(counts)):
         counts[offset] = _walk(keys, steps[offset], found[offset])
 
 
-@njit(cache=True)
+@njit()
 def _walk(keys: np.ndarray, step: int, found: np.ndarray) -> int:
     """Fill `found` with the rows whose keys are `step` apart, and count them."""
     source = target = count = 0
