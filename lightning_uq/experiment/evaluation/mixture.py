@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lightning_uq.errors import InputError
-from lightning_uq.prediction import Prediction
+from lightning_uq.experiment.runs import Mixture
+from lightning_uq.prediction import BatchPrediction, Prediction
+from lightning_uq.runtime.files import to_jsonable
 from lightning_uq.strategies import Strategy
 
 MIXED = "mixed_ensemble"
@@ -68,3 +71,24 @@ def disagreement(samples: Tensor, architectures: Tensor, seeds: Tensor) -> dict[
     )
     parts = whole - of_own.mean(dim=0), (of_own - each).mean(dim=0), across - within, within
     return dict(zip(DISAGREEMENTS, parts, strict=True))
+
+
+class Structure:
+    """Accumulates `structure` in a mixed ensemble's metrics, over the labelled test items."""
+
+    def __init__(self, mixture: Mixture) -> None:
+        self._architectures = mixture.architectures
+        self._sums, self._items = dict.fromkeys(DISAGREEMENTS, 0.0), 0
+
+    def add(self, batch: BatchPrediction) -> None:
+        scored = batch.label.numpy() >= 0
+        self._items += int(scored.sum())
+        for name in DISAGREEMENTS:
+            self._sums[name] += batch.extras[name].numpy()[scored].sum()
+
+    def result(self) -> dict[str, Any]:
+        means = {name: np.float64(total) / self._items for name, total in self._sums.items()}
+        between = np.maximum(means["architecture_variance"], 0)
+        with np.errstate(invalid="ignore"):
+            means["architecture_share"] = between / (between + means["seed_variance"])
+        return {"architectures": len(set(self._architectures))} | to_jsonable(means, 17)

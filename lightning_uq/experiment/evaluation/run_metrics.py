@@ -7,7 +7,7 @@ import numpy as np
 from lightning_uq.calibration.coverage import Coverage
 from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.mixture import DISAGREEMENTS, MIXED
+from lightning_uq.experiment.evaluation.mixture import MIXED, Structure
 from lightning_uq.experiment.runs import Mixture, Model
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.bootstrap import PoissonBootstrap
@@ -15,8 +15,6 @@ from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime.files import to_jsonable
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.module.test_metrics import TestMetrics
-
-_ALL_DIGITS = 17
 
 
 class RunMetrics(TestMetrics):
@@ -35,13 +33,13 @@ class RunMetrics(TestMetrics):
         self._model, self._bootstrap = model, PoissonBootstrap(task.classes) if in_full else None
         if in_full and calibration:
             self.coverage = {kind: Coverage(task.classes) for kind in calibration.sets}
-        extras = DISAGREEMENTS if isinstance(model, Mixture) else ()
-        self._sums = dict.fromkeys(["entropy", *extras], 0.0)
+        self._structure = Structure(model) if isinstance(model, Mixture) else None
+        self._entropy = 0.0
 
     def add(self, batch: BatchPrediction) -> None:
-        for name in self._sums:
-            values = batch.entropy if name == "entropy" else batch.extras[name]
-            self._sums[name] += values.numpy()[batch.label.numpy() >= 0].sum()
+        self._entropy += batch.entropy.numpy()[batch.label.numpy() >= 0].sum()
+        if self._structure:
+            self._structure.add(batch)
         super().add(batch)
 
     def update(
@@ -60,15 +58,15 @@ class RunMetrics(TestMetrics):
     @property
     def mean_entropy(self) -> float:
         self.flush()
-        return float(self._sums["entropy"] / self.raw.items)
+        return float(self._entropy / self.raw.items)
 
     def compute(self) -> dict[str, Any]:
         config, model = self.config, self._model
         method = MIXED if isinstance(model, Mixture) else config.method
         run = {"task": config.task, "method": method, "seed": config.seed, "members": len(model)}
         metrics = run | super().compute()
-        if isinstance(model, Mixture):
-            metrics["structure"] = self._structure(model)
+        if self._structure:
+            metrics["structure"] = self._structure.result()
         return metrics
 
     def calibration_record(self) -> dict[str, Any]:
@@ -82,10 +80,3 @@ class RunMetrics(TestMetrics):
             "sets": {kind: coverage.result() for kind, coverage in self.coverage.items()},
             "temperature": resampled,
         }
-
-    def _structure(self, mixture: Mixture) -> dict[str, Any]:
-        means = {name: np.float64(self._sums[name]) / self.raw.items for name in DISAGREEMENTS}
-        between = np.maximum(means["architecture_variance"], 0)
-        with np.errstate(invalid="ignore"):
-            means["architecture_share"] = between / (between + means["seed_variance"])
-        return {"architectures": len(set(mixture.architectures))} | to_jsonable(means, _ALL_DIGITS)
