@@ -150,7 +150,7 @@ def _typed(settings: Mapping[str, Any]) -> Config:
     settings = with_class_paths({**TASKS[task].defaults, **settings, "task": task})
     schema: Any = schema_for(task)
     leaves = _leaves(schema)
-    node = deepcopy(_defaults(schema))
+    node = deepcopy(_defaults(cast(type, schema)))
     for key, value in settings.items():
         if key not in leaves:
             _check_section(key, value, leaves, task)
@@ -169,7 +169,7 @@ def _typed(settings: Mapping[str, Any]) -> Config:
 
 
 @cache
-def _defaults(schema: type[Config]) -> DictConfig:
+def _defaults(schema: type) -> DictConfig:
     # Copying this is five times faster than making it again.
     return OmegaConf.structured(schema)
 
