@@ -18,6 +18,14 @@ PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 \
 # The tests start many interpreters, which would each compile the same files again.
 unexport PYTHONDONTWRITEBYTECODE
 
+# Checked as the file is read, so that a misspelt task does not wait for the install.
+TASKS := $(basename $(notdir $(wildcard sweeps/*.yaml)))
+ifneq ($(filter sweep,$(or $(MAKECMDGOALS),sweep)),)
+ifneq ($(wildcard sweeps/$(TASK).yaml),sweeps/$(TASK).yaml)
+$(error TASK is '$(TASK)', but must be one of: $(TASKS))
+endif
+endif
+
 .PHONY: sweep study test test-slow test-install test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
 
 # The path travels in the environment, so the shell never reads it as code or as a glob.

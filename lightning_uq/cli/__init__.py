@@ -4,15 +4,17 @@ import logging
 import os
 import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
+from pathlib import Path
 
 from lightning_uq.cli.parser import build_parser
 from lightning_uq.errors import InputError, TrialError
 from lightning_uq.runtime import logs
 from lightning_uq.runtime.processes import PARENT_VARIABLE, exit_with_parent
+from lightning_uq.runtime.processes.signals import exit_on_sigterm
 
 __all__ = ["main"]
 
@@ -31,14 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         exit_with_parent(int(parent))
 
     try:
-        with logs.log_to_stderr(logging.INFO), _exit_on_sigterm():
-            # Imported late, so that `--help` and the file commands do not load the training code.
-            module = import_module("lightning_uq.cli.file_commands")
-            if not hasattr(module, arguments.command):
-                module = import_module("lightning_uq.cli.commands")
+        with logs.log_to_stderr(logging.INFO), exit_on_sigterm():
+            command = _load(arguments)
             # A user's task or callback may print, and must not spoil the JSON.
             with redirect_stdout(sys.stderr if getattr(arguments, "json", False) else sys.stdout):
-                text = getattr(module, arguments.command)(arguments)
+                text = command(arguments)
             print(text)
     except (InputError, OSError, TrialError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -49,14 +48,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-@contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    """Treat SIGTERM like Ctrl-C: remove partial files, stop workers and cancel Slurm jobs."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+def _load(arguments: Namespace) -> Callable[[Namespace], str]:
+    """Import a command late, so that `--help` and the file commands load no training code."""
+    from lightning_uq.runtime.files import check_unchanged, stamp_of
+
+    writes_one_file = arguments.command in ("predict", "prepare")
+    output = Path(arguments.output).expanduser() if writes_one_file else None
+    before = stamp_of(output) if output else None
+    module = import_module("lightning_uq.cli.file_commands")
+    if not hasattr(module, arguments.command):
+        module = import_module("lightning_uq.cli.commands")
+    # The import takes seconds, in which a command that began at the same time may finish.
+    if output:
+        check_unchanged(output, before)
+    return getattr(module, arguments.command)

@@ -14,7 +14,7 @@ from lightning_uq.data.inputs.converter import typical_energy
 from lightning_uq.data.readers.base import EventFile, Notes
 from lightning_uq.data.readers.products import Products
 from lightning_uq.errors import InputError
-from lightning_uq.runtime.processes import map_on_cores
+from lightning_uq.runtime.processes.pool import map_on_cores
 from lightning_uq.runtime.progress import progress
 
 # For each task: its check of an event's labels, and the class counts that must not all be zero.

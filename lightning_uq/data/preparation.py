@@ -14,6 +14,7 @@ from lightning_uq.data.readers.containers import add_file_to_errors, check_repla
 from lightning_uq.data.readers.products import Products
 from lightning_uq.data.store_writer import write_events
 from lightning_uq.errors import InputError
+from lightning_uq.runtime.files import sole_writer, stamp_of
 from lightning_uq.runtime.progress import progress
 
 _log = logging.getLogger(__name__)
@@ -26,7 +27,8 @@ def prepare(
 
     An existing `output` is replaced only if it too was made by `prepare`.
     """
-    paths, output = find_files(path), Path(output).expanduser()
+    output = Path(output).expanduser()
+    before, paths = stamp_of(output), find_files(path)
     check_replaceable(output, paths, "generator", "prepare")
     events = Events(paths, products)
     if len(set(folder_roles(paths))) > 1:
@@ -35,9 +37,9 @@ def prepare(
             "Prepare each part by itself, as train.h5 and so on, to keep that split."
         )
     notes: Notes = Counter()
-    count = write_events(
-        output, _checked_events(events, notes), provenance={"generator": "prepare"}
-    )
+    with sole_writer(output, before):
+        checked = _checked_events(events, notes)
+        count = write_events(output, checked, provenance={"generator": "prepare"})
     for line in format_notes(notes):
         _log.info(f"Note: {line}.")
     return count

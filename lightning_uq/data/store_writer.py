@@ -10,7 +10,7 @@ import numpy as np
 from lightning_uq.data.event import Event
 from lightning_uq.data.readers.store import FORMAT, VERSION
 from lightning_uq.errors import InputError
-from lightning_uq.runtime.files import atomic
+from lightning_uq.runtime.files.hdf5 import write_hdf5
 
 _CHUNK_ROWS = {"events": 256, "voxels": 2048, "particles": 128}
 _COLUMN_TYPES = {
@@ -46,22 +46,24 @@ def write_events(
         provenance: Facts about the events' origin, kept as attributes of the file.
     """
     count = 0
-    with atomic(Path(path)) as draft, h5py.File(draft, "w", locking=False) as file:
-        file.attrs.update({**(provenance or {}), "format": FORMAT, "format_version": VERSION})
+    with write_hdf5(Path(path)) as output:
+        with output.writing() as file:
+            file.attrs.update({**(provenance or {}), "format": FORMAT, "format_version": VERSION})
         for event in events:
             tables = _tables(event)
             layout = {name: rows.dtype for name, rows in tables.items()}
-            if not count:
-                first_layout = layout
-                dtypes = layout | {"events": _INDEX_TYPE}
-                datasets = {name: _new_table(file, name, dtype) for name, dtype in dtypes.items()}
-            if layout != first_layout:
-                raise InputError(f"event {count} does not carry the same labels as event 0")
-            index = np.zeros(1, _INDEX_TYPE)
-            index["grid"] = event.grid
-            for name, rows in tables.items():
-                index[name] = _append(datasets[name], rows)
-            _append(datasets["events"], index)
+            with output.writing() as file:
+                if not count:
+                    first_layout = layout
+                    dtypes = layout | {"events": _INDEX_TYPE}
+                    datasets = {name: _new_table(file, name, dtypes[name]) for name in dtypes}
+                if layout != first_layout:
+                    raise InputError(f"event {count} does not carry the same labels as event 0")
+                index = np.zeros(1, _INDEX_TYPE)
+                index["grid"] = event.grid
+                for name, rows in tables.items():
+                    index[name] = _append(datasets[name], rows)
+                _append(datasets["events"], index)
             count += 1
     return count
 

@@ -1,7 +1,9 @@
 """The checks and bookkeeping that every metric shares."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lightning_uq.errors import InputError
+from lightning_uq.runtime.precision import without_cast
 
 # Wide enough for half precision, and for probabilities printed to two decimals.
 SUM_TOLERANCE = 0.03
@@ -52,6 +55,10 @@ class ProbabilityMetric(Metric):
         self.add_state(name, default.new_zeros(()), dist_reduce_fx=reduce)
         self._defaults[name] = default
         setattr(self, name, default.clone())
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        # torchmetrics ignores `half()`, but not the `to(dtype)` that Lightning's bf16-true calls.
+        return super()._apply(partial(without_cast, fn), *args, **kwargs)
 
     def update(self, probs: Tensor, target: Tensor, predicted: Tensor | None = None) -> None:
         """Add some items.

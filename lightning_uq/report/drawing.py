@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.runtime.processes import map_on_cores
+from lightning_uq.runtime.processes.pool import map_on_cores
 from lightning_uq.runtime.progress import progress
 from lightning_uq.runtime.spreadsheet import as_csv
 

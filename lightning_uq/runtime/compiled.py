@@ -16,7 +16,8 @@ def njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit(cache=True, **options)`, which also works where no cache can be written."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher = numba.njit(**options)(function)
+        # Other threads must run meanwhile: they renew leases, and watch the parent process.
+        dispatcher = numba.njit(nogil=True, **options)(function)
         try:
             dispatcher._cache = _OptionalCache(function)
         except RuntimeError:

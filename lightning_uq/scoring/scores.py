@@ -14,10 +14,11 @@ from lightning_uq.data.event_files import Location
 from lightning_uq.data.readers.containers import container_of, open_hdf5, wrap_read_errors
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.collection import StandardMetrics
-from lightning_uq.report.builder import write_report
+from lightning_uq.report.builder import PAGE, write_report
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.results.run_folder import RunResults
 from lightning_uq.results.summary import Summariser
+from lightning_uq.runtime.files import sole_writer, stamp_of
 from lightning_uq.runtime.progress import progress
 from lightning_uq.scoring.arrays import from_hdf5, from_npz
 from lightning_uq.scoring.blocks import PredictionFile
@@ -43,6 +44,8 @@ def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
         `items`, the metric keys of `metrics.json`, and `unlabelled`, the rows that have no label.
     """
     path, count = Path(file).expanduser(), 0
+    page = None if report is None else Path(report).expanduser() / PAGE
+    before = stamp_of(page) if page else None
     with open_predictions(path) as source:
         each_class = tuple(source.classes) == SEMANTIC_CLASSES
         standard = StandardMetrics(source.classes, each_class=each_class)
@@ -61,11 +64,12 @@ def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
                 f"none of its {count:,} rows has a label, so there is nothing to score"
             )
     metrics = standard.compute() | {"unlabelled": count - standard.items}
-    if summariser and report is not None:
+    if summariser and page:
         entry = Entry("scored", path.name, [RunResults(metrics, summariser.result())])
         comparison = Comparison("predictions", str(path), {}, [entry])
         notes = [_NO_EVENTS] if block.event is None else []
-        _log.info(f"Wrote {write_report(Path(report).expanduser(), [comparison], notes=notes)}")
+        with sole_writer(page, before):
+            _log.info(f"Wrote {write_report(page.parent, [comparison], notes=notes)}")
     return metrics
 
 

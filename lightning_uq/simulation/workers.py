@@ -1,34 +1,30 @@
 """Simulate on all cores, with events that do not depend on how the work is shared."""
 
 import os
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
-from multiprocessing import get_context
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from loky import cpu_count
 
-from lightning_uq.data import Event, write_events
+from lightning_uq.data import Event
 from lightning_uq.data.labels import particle_sizes, particle_table
 from lightning_uq.data.readers.containers import warn_if_misnamed
 from lightning_uq.errors import InputError
-from lightning_uq.runtime.processes import exit_with_parent
-from lightning_uq.runtime.progress import progress
+from lightning_uq.runtime.files import sole_writer
+from lightning_uq.runtime.processes.pool import map_in_workers
 from lightning_uq.runtime.settings import MAX_SEED
 from lightning_uq.simulation.generators import GENERATORS, OOD_SPECIES, PITCH_MM, add_ood_particle
 from lightning_uq.simulation.labelling import label_image
 from lightning_uq.simulation.physics_data import check_installed
+from lightning_uq.simulation.pieces import write_resumably
 
 if TYPE_CHECKING:
     from lightning_uq.simulation.transport import ArgonCube
 
 _MAX_EVENTS = 100_000_000
-_QUEUED_PER_WORKER = 8
 
 
 def simulate(
@@ -42,8 +38,8 @@ def simulate(
 ) -> None:
     """Write PILArNet-like Geant4 events to a new event store.
 
-    Event n depends only on `kind`, `species`, `seed` and n. The work runs in fresh processes, so a
-    script must call this under `if __name__ == "__main__":`.
+    Event n depends only on `kind`, `species`, `seed` and n. If it is stopped, the same call
+    goes on from the events that were saved.
 
     Args:
         kind: `multi` for 768 px MPV+MPR images, or `single` for 1024 px single particles.
@@ -64,45 +60,25 @@ def simulate(
         raise InputError(f"seed must be from 0 to {MAX_SEED:,}, not {seed}")
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}")
-    if Path(output).exists():
+    path = Path(output).expanduser()
+    if path.exists():
         raise InputError(f"{output} exists already. Remove it, or choose another output.")
-    warn_if_misnamed(Path(output))
+    warn_if_misnamed(path)
     check_installed()
-    made = _in_parallel(kind, species, seed, events, min(workers or cpu_count(), events))
     provenance: dict[str, str | int] = {"generator": kind, "seed": seed}
     provenance["geant4_pybind"] = version("geant4_pybind")
     if species:
         provenance["species"] = species
-    with_bar = progress(made, label=f"simulating {kind}", unit="event", total=events)
-    write_events(output, with_bar, provenance=provenance)
-
-
-def _in_parallel(
-    kind: str, species: str | None, seed: int, events: int, workers: int
-) -> Iterator[Event]:
-    pool = ProcessPoolExecutor(
-        workers, get_context("spawn"), initializer=_prepare_worker, initargs=(os.getpid(),)
-    )
-    queued: deque[Future[Event]] = deque()
-    try:
-        for number in range(events):
-            queued.append(pool.submit(_simulate_event, kind, species, seed, number))
-            if len(queued) > _QUEUED_PER_WORKER * workers:
-                yield queued.popleft().result()
-        while queued:
-            yield queued.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _prepare_worker(parent: int) -> None:
-    exit_with_parent(parent)
-    # Geant4 prints pages of tables. Its errors go to standard error, which stays open.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    one = partial(_simulate_event, kind, species, seed)
+    many = partial(map_in_workers, one, workers=workers or cpu_count())
+    with sole_writer(path, before=None):
+        write_resumably(path, events, many, provenance)
 
 
 @cache
 def _cube(width_mm: float) -> "ArgonCube":
+    # Geant4 prints pages of tables. Its errors go to standard error, which stays open.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     from lightning_uq.simulation.transport import ArgonCube
 
     return ArgonCube(width_mm)

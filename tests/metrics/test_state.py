@@ -3,6 +3,7 @@ import sys
 import pytest
 import torch
 import torch.distributed as dist
+from lightning.pytorch.plugins import HalfPrecision
 
 from lightning_uq.metrics import standard_metrics
 from tests.metrics.reference import reference_metrics, synthetic
@@ -49,3 +50,26 @@ def test_ranks_add_up_also_when_uneven_or_never_updated(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", interface)
     # This raises if any rank's assertion fails.
     torch.multiprocessing.start_processes(_rank, ([301, 0, 98], tmp_path), 3, start_method=method)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("when", ["before", "midway"])
+def test_casting_the_module_changes_no_metric(dtype, when):
+    probs, target = synthetic(3000, "calibrated", seed=0)
+    halves = [torch.from_numpy(each).chunk(2) for each in (probs, target)]
+    # Lightning's true half precision also changes the default dtype, in every step.
+    with HalfPrecision("bf16-true" if dtype == torch.bfloat16 else "16-true").forward_context():
+        module = torch.nn.ModuleDict({"metrics": standard_metrics(5, max_items=3000)})
+        for number, batch in enumerate(zip(*halves, strict=True)):
+            if number == ["before", "midway"].index(when):
+                module.to(dtype)
+            module["metrics"].update(*batch)
+        results = {name: float(value) for name, value in module["metrics"].compute().items()}
+    assert results == pytest.approx(reference_metrics(probs, target), abs=1e-7)
+
+
+def test_a_cast_still_moves_the_state_to_its_device():
+    metric = standard_metrics(5)["accuracy"].to("meta", torch.float16)
+    metric.reset()
+    assert {each.device.type for each in metric.metric_state.values()} == {"meta"}
+    assert {each.dtype for each in metric.metric_state.values()} <= {torch.int64, torch.float64}

@@ -5,16 +5,19 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
+import psutil
 import pytest
 
 from lightning_uq import InputError
 from lightning_uq.cli import main
 from lightning_uq.data import open_events, sample_path
 from lightning_uq.data.event import Semantic, image_digest
+from lightning_uq.runtime.processes import exit_with_parent
 from lightning_uq.simulation import simulate, workers
 from lightning_uq.simulation.generators import Primary
 from lightning_uq.simulation.labelling import label_image
 from lightning_uq.simulation.physics_data import check_installed
+from tests.commands import is_alive, output_of, run, started, wait_for
 from tests.extras import ARE_REQUIRED
 from tests.factories import assert_same_event
 
@@ -40,7 +43,7 @@ def _shoot(pdg, energy, count):
 @pytest.fixture(scope="module")
 def shoot():
     spawn = get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, workers._prepare_worker, (os.getpid(),)) as pool:
+    with ProcessPoolExecutor(1, spawn, exit_with_parent, (os.getpid(),)) as pool:
         yield lambda *arguments: pool.submit(_shoot, *arguments).result()
 
 
@@ -97,6 +100,23 @@ def test_events_depend_on_seed_and_number_but_not_on_workers(tmp_path):
     for first, second in zip(one, three[:6], strict=True):
         assert_same_event(first, second)
     assert len({image_digest(event) for event in [*three, *other]}) == 13
+
+
+@pytest.mark.slow
+def test_a_killed_simulation_goes_on_to_the_same_events(tmp_path):
+    words = ["simulate", "single", "--seed", 5, "--workers", 1, "--output", tmp_path / "a.h5"]
+    with started(*words, "--events", 100_000) as process:
+        (piece,) = wait_for(lambda: list(tmp_path.glob(".partial-a.h5/*/0.h5")))
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+        assert "leaked" not in output_of(process, -9)
+    wait_for(lambda: not any(map(is_alive, children)), seconds=10)
+    count = len(open_events(piece)) + 3
+    assert "Resuming" in run(*words, "--events", count)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.h5"]
+    simulate("single", events=count, seed=5, output=tmp_path / "whole.h5", workers=1)
+    for pair in zip(*(open_events(tmp_path / name) for name in ("a.h5", "whole.h5")), strict=True):
+        assert_same_event(*pair)
 
 
 @pytest.mark.parametrize("kind", ["multi", "single"])

@@ -17,8 +17,8 @@ from lightning_uq.data.loading.fingerprint import DataFile, digest_of
 from lightning_uq.data.readers.base import Notes
 from lightning_uq.data.readers.containers import add_file_to_errors
 from lightning_uq.data.shifts import Shift
-from lightning_uq.runtime.files import build_once, read_json, write_json
-from lightning_uq.runtime.processes import map_on_cores
+from lightning_uq.runtime.files import build_once, read_json, write_array, write_json
+from lightning_uq.runtime.processes.pool import map_on_cores
 from lightning_uq.runtime.progress import progress
 
 # Raise this whenever the layout here changes, or a reader or a shift would give other events.
@@ -60,8 +60,8 @@ class _Shard:
                 rows.append([len(values) for values in arrays.values()])
                 stats.append(row)
         reader.close()
-        np.save(folder / "rows.npy", np.array(rows, "<i4"))
-        np.save(folder / "facts.npy", concat_stats(stats))
+        write_array(folder / "rows.npy", np.array(rows, "<i4"))
+        write_array(folder / "facts.npy", concat_stats(stats))
         write_json(folder / "notes.json", {reason: int(n) for reason, n in notes.items() if n})
 
 

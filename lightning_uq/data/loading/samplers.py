@@ -1,12 +1,14 @@
 """Samplers that choose the events of each batch, for each of the ranks that share the work."""
 
+import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, get_worker_info
 
 from lightning_uq.runtime import ranks
 
@@ -90,8 +92,35 @@ class Batches(Dataset):
         return self._build(spec)
 
 
-def _only(batches: list[Any]) -> Any:
-    return batches[0]
+class _Pickled:
+    """Unpickles as the object that it holds the pickle of."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._content,)
+
+
+class _Collate:
+    """Takes the one batch from its list. In a worker, it also pickles it for the main process.
+
+    A DataLoader would pickle it in a thread, where an error leaves the main process waiting for
+    ever. Shared memory fails if /dev/shm is full, or if TMPDIR is too long for a socket's name.
+    """
+
+    _can_share = True
+
+    def __call__(self, batches: list[Any]) -> Any:
+        (batch,) = batches
+        if get_worker_info() is None:
+            return batch
+        if self._can_share:
+            try:
+                return _Pickled(bytes(ForkingPickler.dumps(batch)))
+            except (OSError, RuntimeError):
+                self._can_share = False
+        return _Pickled(pickle.dumps(batch))
 
 
 def loader(
@@ -105,7 +134,7 @@ def loader(
         # Each index is a whole batch already. Lightning's predict loop needs a batch sampler.
         batch_size=1,
         sampler=sampler,
-        collate_fn=_only,
+        collate_fn=_Collate(),
         num_workers=workers,
         # Its own generator, so that starting an epoch does not disturb dropout's.
         generator=torch.Generator(),

@@ -28,12 +28,13 @@ from lightning_uq.experiment.evaluation.inference import (
 )
 from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.evaluation.streams import open_stream
-from lightning_uq.experiment.launch.rank_group import on_devices
+from lightning_uq.experiment.launch.rank_group import on_devices, starts_global_zero
 from lightning_uq.experiment.runs import Run, data_record, load_model
 from lightning_uq.metrics import significance
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.prediction_file import FORMAT, write_predictions
 from lightning_uq.runtime import ranks
+from lightning_uq.runtime.files import sole_writer, stamp_of
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.config import cache_folder
 
@@ -59,7 +60,9 @@ def predict(
     Returns:
         The number of rows, one for each item.
     """
-    run, changes, output = as_run(run), parse_overrides(overrides), Path(output).expanduser()
+    output = Path(output).expanduser()
+    before = stamp_of(output)
+    run, changes = as_run(run), parse_overrides(overrides)
     if "data.path" in changes:
         raise InputError("name the files to predict after the run, and not as data.path")
     free = ("calibration.", "duq.centre", *CONFORMAL_KEYS)
@@ -73,7 +76,9 @@ def predict(
         warn_of(calibration, config)
     else:
         _log.info("Note: this run has no calibration to apply. `calibrate` gives it one.")
-    return on_devices(config, _predict, run, open_stream(source, paths), output)
+    stream = open_stream(source, paths)
+    with sole_writer(output, before) if starts_global_zero(config) else nullcontext():
+        return on_devices(config, _predict, run, stream, output)
 
 
 def _predict(config: Config, run: Run, stream: Any, output: Path) -> int:
@@ -95,7 +100,7 @@ def _predict(config: Config, run: Run, stream: Any, output: Path) -> int:
     writing = write_predictions(output, classes=module.classes, files=stream.paths)
     with writing if ranks.is_global_zero() else nullcontext() as writer:
         if writer and calibration:
-            writer.file.attrs.update(
+            writer.set_attributes(
                 scaling=config.calibration.scaling,
                 set_kind=config.conformal.kind,
                 set_level=calibration.level,

@@ -8,8 +8,6 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lightning_uq.data.shifts import Shift
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.loader import save_config
@@ -18,7 +16,7 @@ from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.launch.devices import device_name
 from lightning_uq.experiment.training.networks import Network
 from lightning_uq.results.run_folder import RUN_FORMAT, RUN_VERSION
-from lightning_uq.runtime.files import write_json
+from lightning_uq.runtime.files import write_array, write_json
 from lightning_uq.runtime.settings import settings_at
 from lightning_uq.strategies import STRATEGIES
 
@@ -36,7 +34,7 @@ def save_run(
     for member, network in enumerate(networks):
         shutil.copytree(network.folder, folder / "members" / str(member))
     save_config(config, folder / "config.yaml")
-    np.save(folder / "seen_images.npy", data.seen_event_hashes())
+    write_array(folder / "seen_images.npy", data.seen_event_hashes())
     record = {
         "title": strategy.title,
         "is_ensemble": strategy.is_ensemble,

@@ -31,6 +31,12 @@ def on_devices(config: Config, function: Callable[..., Result], *arguments: Any)
         return group.run(function, config, *arguments)
 
 
+def starts_global_zero(config: Config) -> bool:
+    """Whether `on_devices` runs rank 0 from this process, of all that a launcher has started."""
+    info = _external_rank(config)
+    return info.rank == 0 if info else _node_rank(config) == 0
+
+
 class RankGroup:
     """This node's ranks, as worker processes. They start when needed, and serve many calls."""
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,12 +24,12 @@ from lightning_uq.experiment.evaluation.finished_run import (
 )
 from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
 from lightning_uq.experiment.evaluation.test_loop import run_test
-from lightning_uq.experiment.launch.rank_group import on_devices
+from lightning_uq.experiment.launch.rank_group import on_devices, starts_global_zero
 from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_model
 from lightning_uq.experiment.studies.outputs import Folder, log_study, refresh_report, runs_under
 from lightning_uq.results.run_folder import CALIBRATION
 from lightning_uq.runtime import ranks
-from lightning_uq.runtime.files import write_json
+from lightning_uq.runtime.files import sole_writer, stamp_of, write_json
 from lightning_uq.runtime.progress import progress
 
 _METRIC_KEYS = ("temperature", "vector", "conformal")
@@ -55,7 +56,7 @@ def calibrate(
     runs = [run for group in groups for run in group]
     with TemporaryDirectory() as scratch:
         for run in progress(runs, label="calibrating", unit="run"):
-            previous = load_calibration(run)
+            before, previous = stamp_of(run.path / CALIBRATION), load_calibration(run)
             level = {"conformal.level": previous.level} if previous else {}
             config = retest_config(
                 run, level | changes, ("conformal.level", *REPORT_KEYS), as_saved=True
@@ -67,7 +68,10 @@ def calibrate(
             choose_cache(config, run, scratch)
             data = own_data(config, run)
             new = _new_data(config, run, data, paths) if paths else None
-            on_devices(config, _calibrate, run, data, new)
+            # Two at once could leave one's calibration beside the other's metrics.
+            writing = sole_writer(run.path / CALIBRATION, before)
+            with writing if starts_global_zero(config) else nullcontext():
+                on_devices(config, _calibrate, run, data, new)
             updated.append(Run(run.path))
             tables = {f"test/{name}": (None, [updated[-1].metrics[name]]) for name in _METRIC_KEYS}
             log_study(run, config, "calibrate", tables)

@@ -31,7 +31,7 @@ from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Model, Run, load_calibration, load_model, results_of
 from lightning_uq.experiment.studies import outputs
 from lightning_uq.runtime import ranks
-from lightning_uq.runtime.processes import map_on_cores
+from lightning_uq.runtime.processes.pool import map_on_cores
 from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS, ArrayTask
 from lightning_uq.tasks.config import cache_folder

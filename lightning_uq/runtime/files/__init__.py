@@ -1,7 +1,8 @@
 """Atomic output: a file or folder appears whole, or not at all."""
 
+import glob
+import io
 import json
-import logging
 import math
 import shutil
 from collections.abc import Iterator
@@ -11,57 +12,91 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from lightning_uq.errors import InputError
+from lightning_uq.runtime.files.failed_writes import naming_failed_writes
+from lightning_uq.runtime.files.locks import (
+    check_held,
+    is_lost,
+    lock_at,
+    locked_or_refused,
+    wait_for,
+)
 
 RESUME = "resume"
-_QUIET_WAIT_SECONDS = 30
 
-_log = logging.getLogger(__name__)
+Stamp = tuple[int, int] | None
 
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a path to create, which becomes `target` if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".partial-{target.name[:100]}-"
-    with TemporaryDirectory(dir=target.parent, prefix=prefix) as scratch:
-        draft = Path(scratch) / target.name
-        yield draft
-        draft.replace(target)
+    with naming_failed_writes(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=target.parent, prefix=_draft_prefix(target)) as scratch:
+            draft = Path(scratch) / target.name
+            yield draft
+            draft.replace(target)
+
+
+@contextmanager
+def sole_writer(output: Path, before: Stamp) -> Iterator[None]:
+    """Refuse if another process is writing `output`, or has since it had the stamp `before`."""
+    with locked_or_refused(output):
+        check_unchanged(output, before)
+        # What killed writers left. tempfile adds 8 random characters.
+        for scratch in output.parent.glob(glob.escape(_draft_prefix(output)) + "????????"):
+            if (scratch / output.name).exists():
+                shutil.rmtree(scratch, ignore_errors=True)
+        yield
+
+
+def stamp_of(output: Path) -> Stamp:
+    """Return what changes when a file is replaced, or None if there is no file."""
+    with suppress(OSError):
+        status = output.stat()
+        return status.st_ino, status.st_mtime_ns
+    return None
+
+
+def check_unchanged(output: Path, before: Stamp) -> None:
+    if stamp_of(output) not in (before, None):
+        raise InputError(f"another command has just written {output}. Choose another output.")
+
+
+def _draft_prefix(target: Path) -> str:
+    return f".partial-{target.name[:100]}-"
 
 
 @contextmanager
 def build_once(folder: Path) -> Iterator[Path | None]:
     """Yield a draft folder to fill, which then becomes `folder`. Yield None if that exists.
 
-    Of several processes that ask at once, one builds and the others wait for it. The system frees
-    the lock of one that is killed, and the next clears its draft, all but the subfolder `RESUME`.
+    Of several processes that ask at once, one builds and the others wait for it. If it is killed,
+    the next takes its lock and clears its draft, all but the subfolder `RESUME`.
     """
     if folder.exists():
         yield None
         return
-    lock = FileLock(folder.parent / ".locks" / folder.name)
-    try:
-        lock.acquire(timeout=_QUIET_WAIT_SECONDS)
-    except Timeout:
-        _log.info(f"Waiting for another process, which is making {folder}")
-        lock.acquire()
     draft = folder.with_name(f".partial-{folder.name}")
-    try:
-        if folder.exists():
-            yield None
-            return
-        _clear(draft)
-        draft.mkdir(exist_ok=True)
-        yield draft
-        shutil.rmtree(draft / RESUME, ignore_errors=True)
-        draft.replace(folder)
-    finally:
-        with suppress(OSError):
+    with naming_failed_writes(folder):
+        lock = lock_at(folder.parent / ".locks" / folder.name)
+        wait_for(lock, folder)
+        try:
+            if folder.exists():
+                yield None
+                return
             _clear(draft)
-        lock.release()
+            draft.mkdir(exist_ok=True)
+            yield draft
+            check_held(lock, folder)
+            shutil.rmtree(draft / RESUME, ignore_errors=True)
+            draft.replace(folder)
+        finally:
+            with suppress(OSError):
+                if not is_lost(lock):
+                    _clear(draft)
+            lock.release()
 
 
 def _clear(draft: Path) -> None:
@@ -79,6 +114,14 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    # Through a buffer, since NumPy does not report every failed write to a file.
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    with atomic(path) as draft:
+        draft.write_bytes(buffer.getbuffer())
 
 
 def read_json(path: Path) -> Any:

@@ -10,7 +10,7 @@ from lightning_uq.data.inputs.graphs import converter
 from lightning_uq.data.inputs.graphs.build import GraphConfig, build_graph
 from lightning_uq.experiment import load_config
 from lightning_uq.experiment.config.builders import build_data
-from lightning_uq.runtime import processes
+from lightning_uq.runtime.processes import pool
 from tests.factories import write_pilarnet_m
 
 
@@ -76,7 +76,7 @@ def test_a_purged_cache_is_built_again(small_store, tmp_path):
 
 def test_processes_share_the_work_and_change_nothing(multi_events, tmp_path, monkeypatch, built):
     write_events(path := tmp_path / "events.h5", multi_events[:150])
-    monkeypatch.setattr(processes, "_MIN_PARALLEL_SECONDS", 0)
+    monkeypatch.setattr(pool, "_MIN_PARALLEL_SECONDS", 0)
     shared = dataset(path, tmp_path / "shared", "data.cache_workers=2")
     assert len(built) == 50
     alone = dataset(path, tmp_path / "alone", "data.cache_workers=1")
