@@ -9,6 +9,7 @@ import tempfile
 from contextlib import contextmanager
 from multiprocessing import current_process
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -107,16 +108,18 @@ def test_of_two_commands_started_at_once_one_is_refused(commands):
 
 
 @pytest.mark.parametrize("fault", ["none", "long TMPDIR", "no shared memory"])
-def test_a_worker_delivers_its_batches(tmp_path, monkeypatch, capsys, fault):
+def test_a_worker_delivers_its_batches(tmp_path, monkeypatch, fault):
     if fault == "long TMPDIR":
         (tmp_path / ("t" * 129)).mkdir()
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / ("t" * 129)))
         monkeypatch.setitem(current_process()._config, "tempdir", None)
+    if fault == "no shared memory":
+        full = Mock(side_effect=RuntimeError("unable to allocate shared memory"))
+        monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", full)
     sampler = EvalSampler(np.arange(6), 2)
     batches = loader(sampler, lambda spec: torch.tensor(spec.events).repeat(10_000), workers=1)
     batches.timeout = 60
-    with file_size_limit(20_000 if fault == "no shared memory" else resource.RLIM_INFINITY):
-        received = list(batches)
+    received = list(batches)
     assert [each[-2:].tolist() for each in received] == [[0, 1], [2, 3], [4, 5]]
     assert received[0].is_shared() == (fault == "none")
 
@@ -130,6 +133,8 @@ def test_a_read_only_install_and_home_with_a_long_tmpdir(quick, tmp_path):
     )
     for folder in [each.parent for each in install.rglob("__init__.py")]:
         (folder / "__pycache__").touch()
+    for name in ("conf", "sweeps"):
+        shutil.copytree(PACKAGE.parent / name, install / name)
     (tmp_path / "home").touch()
     scratch.mkdir()
     ours = ("WANDB_DIR", "WANDB_DATA", "WANDB_CACHE", "WANDB_CONFIG", "XDG_", "NUMBA_CACHE", "MPL")
@@ -141,11 +146,12 @@ def test_a_read_only_install_and_home_with_a_long_tmpdir(quick, tmp_path):
         "wandb.mode=offline",
         "report.enabled=true",
     ]
-    words = ["fit", "--config", PACKAGE.parent / "conf" / "mpv.yaml", *quick, *settings]
+    words = ["sweep", "mpv", *quick, *settings, "method=deterministic", "seed=0"]
     output = run(*words, program=["env", *unset, *PROGRAM], env=env, cwd=install)
     assert "set NUMBA_CACHE_DIR" in output
     assert "W&B failed" not in output
     assert "Traceback" not in output
+    assert " INFO " not in output
     assert list(tmp_path.glob("out/**/report.html"))
     assert list(tmp_path.glob("out/wandb/offline-run-*/*.wandb"))
 

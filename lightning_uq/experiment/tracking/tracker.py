@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, Self
 
 from lightning_uq.experiment.config.schema import Config
@@ -148,6 +149,7 @@ class Tracker:
         if self._resume:
             write_json(self._resume / _ID_FILE, run_id)
         wandb, options = _import_wandb(), self._config.wandb
+        _replace_unwritable_folders(output_folder(self._config) / "wandb")
         # Without timeouts, the client waits for ever for a server that is down.
         timeouts = {"init_timeout": options.timeout, "finish_timeout": options.timeout}
         self._run = wandb.init(
@@ -174,6 +176,18 @@ class Tracker:
         except Exception as error:  # the client raises many kinds, and none may stop a training
             self._has_failed = True
             _log.warning(f"W&B failed, so this run is saved only on disk: {error}")
+
+
+def _replace_unwritable_folders(home: Path) -> None:
+    """W&B stages tables and keeps logs in the user's home, which in a container is read-only."""
+    from wandb import env
+
+    for name, usual in ((env.DATA_DIR, env.get_data_dir), (env.CACHE_DIR, env.get_cache_dir)):
+        try:
+            Path(usual()).mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=usual()).close()
+        except OSError:
+            os.environ[name] = str(home.absolute() / name.lower())
 
 
 def _import_wandb() -> Any:
