@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import warnings
 from collections.abc import Mapping
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -23,7 +24,7 @@ from lightning_uq.data.shifts import Shift
 from lightning_uq.errors import InputError
 from lightning_uq.runtime import ranks
 from lightning_uq.tasks import TASKS
-from lightning_uq.tasks.config import TaskConfig, cache_folder, calibration_fraction
+from lightning_uq.tasks.config import TaskConfig, cache_folder, calibration_fraction, input_settings
 
 __all__ = ["EventDataModule"]
 
@@ -56,6 +57,7 @@ class EventDataModule(LightningDataModule):
         settings = self.config = deepcopy(config.data)
         self.is_sample, self._example = settings.path is None, source.example
         self._seed, self._shift, self._is_checked = config.seed, copy(config.shift), False
+        self.input_settings = input_settings(config, TASKS[config.task].sections)
         self.seen_before = np.zeros(0, np.int64)
         paths = source.find(settings.path)
         self.roles = folder_roles(paths)
@@ -80,6 +82,8 @@ class EventDataModule(LightningDataModule):
 
     def setup(self, stage: str) -> None:
         ranks.follow(self.trainer)
+        # Lightning remarks on the module's hook for plain DataLoaders, which it then rightly uses.
+        warnings.filterwarnings("ignore", "You have overridden `on_before_batch_transfer`.* but")
         if stage == "fit" and not self._is_checked:
             self.check_trainable()
         elif stage in ("test", "predict"):
@@ -127,6 +131,15 @@ class EventDataModule(LightningDataModule):
         size = size or self.config.test_batch_size or self.config.batch_size
         sampler = EvalSampler(self._scored(events), size)
         return loader(sampler, partial(_batch, self.dataset), self.config.num_workers)
+
+    @property
+    def batch_size(self) -> int:
+        """`data.batch_size`, under the name that Lightning's Tuner looks for."""
+        return self.config.batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        self.config.batch_size = size
 
     @property
     def identity(self) -> dict[str, str]:

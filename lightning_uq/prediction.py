@@ -181,6 +181,8 @@ class BatchPrediction(Prediction):
     def for_batch(cls, prediction: Prediction, batch: Any, classes: Sequence[str]) -> Self:
         values = {each.name: getattr(prediction, each.name) for each in fields(Prediction)}
         values |= {name: getattr(batch, name) for name in ("label", "event", "item", "energy")}
+        # NumPy has no bfloat16, which Lightning makes of a batch's floats in true half precision.
+        values["energy"] = batch.energy.to(torch.promote_types(batch.energy.dtype, torch.float32))
         return cls(**values, classes=tuple(classes))
 
     @classmethod

@@ -3,10 +3,12 @@
 import json
 import sys
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from lightning_uq import InputError, strategies
 from lightning_uq.experiment import (
@@ -23,7 +25,7 @@ from lightning_uq.experiment.training import recipe
 from lightning_uq.report import report
 from lightning_uq.runtime.user_code.registry import USER_FILES, VARIABLE
 from lightning_uq.strategies import STRATEGIES, Deterministic, MCDropout, register_strategy
-from lightning_uq.tasks import MultiParticle
+from lightning_uq.tasks import TASKS, MultiParticle, register_task
 from tests.commands import run
 from tests.factories import read_predictions
 
@@ -183,6 +185,60 @@ def test_a_network_is_reused_only_while_its_code_is_the_same(load, plain, files,
     assert trained_networks() == 1 + retrains
 
 
+def test_a_run_opened_with_edited_code_says_so(load, plain, caplog):
+    load()
+    finished = fit(load_config("tracks", [*plain, "trainer.max_steps=1"]))
+    assert evaluate(finished)["conformal"]["guaranteed"]
+    load(MINE.replace("np.log1p", "np.sqrt"))
+    assert not load_run(finished).calibration.guaranteed
+    assert "The code of the task tracks has changed" in caplog.text
+
+
+def test_a_loss_in_a_plain_mixin_trains_its_own_network():
+    class Loss:
+        def item_losses(self, logits, labels, progress): ...
+
+    class Mine(Loss, MCDropout): ...
+
+    class Model(MCDropout, MultiParticle): ...
+
+    assert (Mine.trained_as(), Model.trained_as()) == (Mine, Deterministic)
+
+
+@pytest.mark.parametrize("other", ["edl_mll", "laplace"])
+def test_two_methods_in_one_class_are_refused(other):
+    for bases in permutations([STRATEGIES[other], STRATEGIES["naive_ensemble"]]):
+        with pytest.raises(InputError, match="Define its `predict`"):
+            type("Both", bases, {})
+
+
+def test_what_a_run_would_ignore_or_lose_is_refused(load, quick):
+    load()
+
+    @register_task
+    class Weighted(MultiParticle):
+        task = "weighted"
+
+        def item_losses(self, logits, labels, progress): ...
+
+    @register_task
+    class Biased(MultiParticle):
+        task = "biased"
+
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.bias = torch.nn.Parameter(torch.zeros(5))
+
+    class Converting(Deterministic, TASKS["tracks"]):
+        convert = None
+
+    for task, message in [("weighted", "never be called"), ("biased", "'bias' outside")]:
+        with pytest.raises(InputError, match=message):
+            fit(load_config(task, quick))
+    with pytest.raises(InputError, match="would not use the `convert`"):
+        Converting(load_config("tracks"))
+
+
 def test_changed_inputs_are_not_taken_from_the_cache(load, plain):
     energies = []
     for text in (MINE, MINE.replace("label, energy)", "label, 2 * energy)")):
@@ -196,12 +252,14 @@ def test_a_class_in_a_notebook_goes_by_its_code_and_the_constants_it_reads(own_t
     monkeypatch.setitem(sys.modules, "notebook", notebook := type(sys)("notebook"))
     cell = "class Mine(Base):\n    method = 'mine'\n    def penalty(self):\n        return {}"
     digests = []
-    for scale, body in [(1, "SCALE"), (1, "SCALE"), (2, "SCALE"), (1, "-SCALE")]:
+    scales = [5, 5, 2, np.ones(2), np.arange(2), torch.ones(3), torch.ones(4), {1}, {3}]
+    scales += [torch.nn.CrossEntropyLoss(torch.full([2], weight)) for weight in (1.0, 2.0)]
+    for scale, body in [*((scale, "SCALE") for scale in scales), (5, "-SCALE")]:
         vars(notebook).update(Base=Deterministic, SCALE=scale)
         exec(cell.format(body), vars(notebook))
         digests.append(STRATEGIES.code_digest(register_strategy(notebook.Mine)))
     assert digests[0] == digests[1]
-    assert len(set(digests)) == 3
+    assert len(set(digests)) == len(digests) - 1
 
 
 def test_networks_stored_without_their_code_are_reused_until_it_changes(

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from lightning_uq.errors import InputError
+from lightning_uq.runtime.files import read_json
 
 
 def weight_files(run: str) -> list[Path]:
@@ -20,6 +21,18 @@ def weight_files(run: str) -> list[Path]:
         hint = f", such as {inside[0].parent}" if inside else ""
         raise InputError(f"init_from must name a run's folder{hint}, and {run} is none")
     return [folder / "members" / str(member) / "weights.pt" for member in range(count)]
+
+
+def starting_member(run: str, seed: int, seeds: Sequence[int]) -> int:
+    """Return which of a run's networks the one with `seed` starts from, among those with `seeds`.
+
+    They go by their seed if the run has all these seeds, and else by their position.
+    """
+    records = (read_json(file.with_name("network.json")) for file in weight_files(run))
+    theirs = [record["recipe"]["seed"] for record in records]
+    if seed in theirs and (seed not in seeds or set(seeds) <= set(theirs)):
+        return theirs.index(seed)
+    return (seeds.index(seed) if seed in seeds else seed) % len(theirs)
 
 
 def initialise(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from lightning import LightningModule
 from torch import Tensor, nn
 
+from lightning_uq.errors import InputError
 from lightning_uq.prediction import MOST_KEPT_VALUES, Prediction
 from lightning_uq.runtime.settings import MAX_SEED, between, choice, validated_field
 
@@ -100,6 +101,16 @@ class Strategy(ABC):
     pass_logits: Callable[[nn.Module, Any, int], Iterator[Tensor]]
     train: Callable[[], Any]
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        used, *others = [b for b in cls.__mro__ if issubclass(b, Strategy) and "predict" in vars(b)]
+        if hidden := [each for each in others if not issubclass(used, each)]:
+            raise InputError(
+                f"{cls.__name__} would predict as {used.__name__} alone, and ignore "
+                f"{hidden[0].__name__}. Define its `predict`, or average the runs of several "
+                "seeds with `combine`."
+            )
+
     @abstractmethod
     def item_losses(self, logits: Tensor, labels: Tensor, progress: float) -> Tensor:
         """Return the loss of each labelled item. `progress` rises from 0 to 1 during training."""
@@ -155,8 +166,10 @@ class Strategy(ABC):
         """Return `reuses`, unless this class changes the training, and so needs its own network."""
         if cls.reuses is None:
             return cls
-        added = (base for base in cls.__mro__ if base not in cls.reuses.__mro__)
-        names = {name for base in added if issubclass(base, Strategy) for name in vars(base)}
+        given = (*cls.reuses.__mro__, *LightningModule.__mro__)
+        added = [base for base in cls.__mro__ if base not in given]
+        tasks = [b for b in added if issubclass(b, LightningModule) and not issubclass(b, Strategy)]
+        names = {name for base in added if base not in tasks for name in vars(base)}
         hooks = {name for name in dir(LightningModule) if not name.startswith("_")}
         return cls if names & {*_TRAINING_HOOKS, *hooks} else cls.reuses
 

@@ -72,7 +72,8 @@ class ArrayTask(Task):
         parts = [data] if isinstance(data, Tensor | np.ndarray) else data
         if not (isinstance(parts, list | tuple) and 1 <= len(parts) <= 2):
             return super().as_batch(data)
-        arrays: Any = [torch.as_tensor(each).detach().cpu().numpy() for each in parts]
+        tensors = [torch.as_tensor(each).detach().cpu() for each in parts]
+        arrays: Any = [each.numpy() for each in (tensors[0].float(), *tensors[1:])]
         inputs, label, variable = checked_columns(Items(*arrays), len(self.classes))
         label[np.isin(label, self.left_out(self.config))] = UNKNOWN
         # A row's number is unknown here, so its content tells it from the others.
@@ -92,7 +93,7 @@ class ArrayTask(Task):
             yield self._checked(network, copies.flatten(0, 1)).unflatten(0, copies.shape[:2])
 
     def _checked(self, network: nn.Module, inputs: Tensor) -> Tensor:
-        logits, wanted = network(inputs), [len(inputs), len(self.classes)]
+        logits, wanted = network(inputs.to(self.dtype)), [len(inputs), len(self.classes)]
         if list(logits.shape) != wanted:
             raise InputError(f"the network must give logits {wanted}, not {list(logits.shape)}")
         return logits

@@ -53,7 +53,7 @@ class Task(InferenceModule):
 
     def logits(self, network: nn.Module, batch: Any) -> Tensor:
         """Return one network's logits `[items, classes]`."""
-        return network(batch.inputs)
+        return network(batch.inputs.to(self.dtype))
 
     def repeated_logits(self, network: nn.Module, batch: Any, count: int) -> Iterator[Tensor]:
         """Yield the logits of `count` passes with dropout, perhaps sharing work between them."""

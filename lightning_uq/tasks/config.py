@@ -1,6 +1,6 @@
 """The part of the config that the LightningModules and the LightningDataModule read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
@@ -82,6 +82,13 @@ def hyperparameters(config: TaskConfig) -> dict[str, Any]:
     values |= {name: asdict(each) for name, each in values.items() if is_dataclass(each)}  # type: ignore[arg-type]
     values.get("trainer", {}).update(callbacks=None, logger=None)
     return values | {"init_from": None}
+
+
+def input_settings(config: TaskConfig, sections: Iterable[str]) -> dict[str, Any]:
+    """Return the keys of a task's `sections` that can change its inputs, with their values."""
+    own = {name: asdict(getattr(config, name)) for name in sections if name != "model"}
+    dotted = {f"{name}.{key}": each for name, values in own.items() for key, each in values.items()}
+    return dotted | {"data.leave_out": config.data.leave_out}
 
 
 def dropout_rate(config: TaskConfig) -> float | None:

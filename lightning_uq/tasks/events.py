@@ -125,6 +125,18 @@ class EventTask(Task):
         voxel_items = self.build_inputs(self.config)[0].voxel_items(event)
         return event_figure(event, voxel_items, self.predict_events(event), colour)
 
+    def _check_class(self) -> None:
+        super()._check_class()
+        own, registered = (
+            inspect.getattr_static(cls, "convert", None)
+            for cls in (type(self), TASKS[self.config.task])
+        )
+        if own is not registered:
+            raise InputError(
+                f"the DataModule would not use the `convert` of {type(self).__name__}. Put it in "
+                "a task with a name of its own, register that, and load the config of that name."
+            )
+
     def _batch(self, events: Sequence[Event], ids: Iterable[int], stats: list[np.ndarray]) -> Any:
         converter, collate = self.build_inputs(self.config)
         if left_out := self.left_out(self.config):

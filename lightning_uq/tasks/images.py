@@ -18,6 +18,7 @@ from lightning_uq.data.inputs.images.converters import (
     VoxelConverter,
 )
 from lightning_uq.data.loading.dataset import Collate
+from lightning_uq.errors import InputError
 from lightning_uq.networks.activations import ACTIVATIONS
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
 from lightning_uq.networks.uresnet import UResNet, UResNetConfig
@@ -58,6 +59,11 @@ class _ImageTask(EventTask):
         return (network.from_dropout(encoding, images) for _ in range(count))
 
     def _images(self, batch: ImageBatch) -> SparseTensor:
+        if self.dtype != torch.float32:
+            raise InputError(
+                f"the sparse networks need float32 weights, not {self.dtype}. Use the precision "
+                "32-true or bf16-mixed."
+            )
         # All passes and all members share the sites, and so their kernel maps.
         if (engine := self.config.model.engine) not in batch.memo:
             image = torch.repeat_interleave(batch.sizes, output_size=len(batch.values))

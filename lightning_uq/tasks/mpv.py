@@ -72,12 +72,13 @@ class MultiParticle(EventTask):
 
     def _inputs(self, network: nn.Module, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
         if isinstance(network, MetaGNN):
-            return batch.x, batch.edge_index, batch.edge_attr
+            return batch.x.to(self.dtype), batch.edge_index, batch.edge_attr.to(self.dtype)
         features = self.config.graph.features
         shape = batch.x[:, NODE_LAYOUTS[features].columns(Kind.CODE)]
         is_shape = shape == torch.arange(len(SEMANTIC_CLASSES), device=shape.device)
         nodes = torch.cat([_compress(batch.x, NODE_LAYOUTS[features]), is_shape], dim=1)
-        return nodes, batch.edge_index, _compress(batch.edge_attr, EDGE_LAYOUTS[features])
+        edges = _compress(batch.edge_attr, EDGE_LAYOUTS[features])
+        return nodes.to(self.dtype), batch.edge_index, edges.to(self.dtype)
 
 
 def _compress(features: Tensor, layout: Layout) -> Tensor:

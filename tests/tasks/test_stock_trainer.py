@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections import Counter
+from collections import ChainMap, Counter
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +10,8 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import GradientAccumulationScheduler, ModelCheckpoint
+from lightning.pytorch.tuner import Tuner
 from sklearn.metrics import accuracy_score, log_loss
 from torch.utils.data import DataLoader
 
@@ -236,3 +237,64 @@ def test_two_processes_share_the_batches_and_agree_with_one(quick, quick_cnn, tm
     env["CNN"] = " ".join(quick_cnn)
     output = run(script, launch, program=[sys.executable], env=env, cwd=tmp_path, seconds=600)
     assert output.count("agreed") == (len(TASKS) * len(STRATEGIES) if launch == "ddp" else 2)
+
+
+def test_several_loaders_are_each_scored_alone(quick):
+    model, data = model_and_data(Deterministic, MultiParticle, [*quick, "data.test_batch_size=4"])
+    loaders, trainer = [data.val_dataloader(), data.test_dataloader()], stock_trainer()
+    for stage, loop in (("val", trainer.validate), ("test", trainer.test)):
+        together = loop(model, loaders, verbose=False)
+        for number, loader in enumerate(loaders):
+            (alone,) = loop(model, loader, verbose=False)
+            found = ChainMap(*together)[f"{stage}/nll/dataloader_idx_{number}"]
+            assert found == pytest.approx(alone[f"{stage}/nll"])
+
+
+def test_the_tuner_changes_what_training_uses(quick, tmp_path):
+    model, data = model_and_data(Deterministic, MultiParticle, [*quick, "data.batch_size=2"])
+    trainer = stock_trainer(default_root_dir=tmp_path, limit_val_batches=0, max_epochs=3)
+    size = Tuner(trainer).scale_batch_size(model, datamodule=data, steps_per_trial=1, max_trials=2)
+    rate = Tuner(trainer).lr_find(model, datamodule=data, num_training=15, max_lr=0.1).suggestion()
+    trainer.fit(model, data)
+    assert size > 2
+    assert trainer.global_step == 3 * (len(data.split.train) // size)
+    assert trainer.optimizers[0].param_groups[0]["initial_lr"] == rate != 0.005
+
+
+def test_progress_stays_within_one_when_the_accumulation_changes(quick):
+    seen = []
+
+    class Watching(Deterministic):
+        def item_losses(self, logits, labels, progress):
+            seen.append(progress)
+            return super().item_losses(logits, labels, progress)
+
+    model, data = model_and_data(Watching, MultiParticle, [*quick, "data.batch_size=8"])
+    stock_trainer(max_epochs=2, callbacks=[GradientAccumulationScheduler({1: 4})]).fit(model, data)
+    assert seen == sorted(seen)
+    assert 0 < seen[-1] < 1
+
+
+def test_a_checkpoint_keeps_its_seeds_and_notices_other_inputs(quick, tmp_path, caplog):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PL_GLOBAL_SEED", "7")
+        model, data = model_and_data(BootstrapEnsemble, MultiParticle, [*quick, "ensemble.size=2"])
+    (trainer := stock_trainer(max_steps=1)).fit(model, data)
+    trainer.save_checkpoint(tmp_path / "model.ckpt")
+    loaded = type(model).load_from_checkpoint(tmp_path / "model.ckpt")
+    assert loaded.member_specs == model.member_specs != [(0, True), (1, True)]
+    assert "DataModule's inputs" not in caplog.text
+    other = EventDataModule(load_config("mpv", [*quick, "graph.shape=false"]))
+    trainer.validate(loaded, other, verbose=False)
+    assert "graph.shape=False for True" in caplog.text
+
+
+@pytest.mark.parametrize("precision", ["bf16-true", "64-true"])
+def test_true_precisions_work_or_are_refused(quick, quick_cnn, precision):
+    model, data = model_and_data(MCDropout, MultiParticle, [*quick, "mc_dropout.passes=2"])
+    (trainer := stock_trainer(precision=precision, max_steps=1)).fit(model, data)
+    table = Prediction.concat(trainer.predict(model, data)).to_pandas().query("label >= 0")
+    (logged,) = trainer.test(model, data, verbose=False)
+    assert logged["test/accuracy"] == pytest.approx((table.label == table.predicted).mean())
+    with pytest.raises(InputError, match="float32 weights"):
+        stock_trainer(precision=precision).fit(*model_and_data(MCDropout, Segmentation, quick_cnn))

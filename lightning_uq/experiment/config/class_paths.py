@@ -97,6 +97,11 @@ def _parsed(key: str, text: str, folder: Path) -> tuple[Any, Any]:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     spec = json.loads(text)
+    if "." in spec["class_path"]:
+        try:
+            pkgutil.resolve_name(spec["class_path"])
+        except (ImportError, AttributeError) as error:
+            raise InputError(f"{key}: cannot use {spec['class_path']}: {error}") from error
     if spec["class_path"].split(".")[-1] in (CSVLogger.__name__, TensorBoardLogger.__name__):
         place = {"save_dir": str(folder.parent), "name": folder.name}
         spec["init_args"] = place | spec.get("init_args", {})

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,8 +17,15 @@ from lightning_uq.experiment.config.loader import build_config, flat_settings, r
 from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.launch.devices import check_machine
-from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_seen_event_hashes
+from lightning_uq.experiment.runs import (
+    Run,
+    data_record,
+    load_calibration,
+    load_seen_event_hashes,
+    record_of,
+)
 from lightning_uq.strategies import STRATEGIES
+from lightning_uq.tasks import TASKS
 
 # A run may be tested on another machine, so these keys are reset to their defaults.
 _MACHINE_KEYS = (
@@ -84,13 +92,41 @@ def retest_config(
         )
         raise InputError(f"{fixed[0]} is not a test-time setting of this run. {hint}")
     check_machine(config)
+    if edited := _edited_code(run, config):
+        _warn_once(
+            f"The code of {edited} has changed since {run.path} was trained. Its results hold "
+            "only if the edit left the inputs, network and prediction alone. Else fit it again."
+        )
     return config
+
+
+def _edited_code(run: Run, config: Config) -> str:
+    """Name the user's task or method of a run, if its code is no longer that which made the run."""
+    record = record_of(run)
+    hashes = {
+        f"the task {config.task}": (
+            record["shared_settings"].get("code"),
+            TASKS.code_digest(TASKS[config.task]),
+        ),
+        f"the method {config.method}": (
+            record["own_settings"].get("method_code"),
+            STRATEGIES.code_digest(STRATEGIES[config.method]),
+        ),
+    }
+    return " and ".join(name for name, (then, now) in hashes.items() if then and then != now)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    _log.warning(message)
 
 
 def calibration_for(run: Run, config: Config) -> Calibration | None:
     """Load the run's calibration. It loses its guarantee if `config` changes the predictions."""
     if not (calibration := load_calibration(run)):
         return None
+    if edited := _edited_code(run, config):
+        return calibration.without_guarantee(f"the code of {edited} has changed")
     saved = flat_settings(build_config(read_settings(run.path / "config.yaml")))
     keys = ("graph.", "image.", *STRATEGIES[config.method].testing_settings)
     for key, value in flat_settings(config).items():

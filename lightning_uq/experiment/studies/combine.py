@@ -130,6 +130,7 @@ def _members(run: Run) -> Iterator[_Member]:
         config = load_config((folder if is_mixed else run.path) / "config.yaml")
         recipe = read_json(folder / "network.json")["recipe"]
         config.seed = recipe.pop("seed")
+        recipe.pop("init_member", None)
         if STRATEGIES[config.method].is_ensemble:
             config.method = recipe["loss"]
         test_settings = method_settings(config)

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, ProgressBar
+from lightning.pytorch.callbacks import EarlyStopping, ProgressBar, StochasticWeightAveraging
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.profilers import AdvancedProfiler, SimpleProfiler
 
 from lightning_uq.datamodule import EventDataModule
+from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.class_paths import instantiate
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.training.checkpoints import EveryEpoch, epochs_done
@@ -54,12 +55,17 @@ def train(
     module = module_class(TASKS[config.task], member.trained_as)(config, [member])
     # Several methods may share this network, and each run fits its own part afterwards.
     module.fits_on_train_end = False
+    _check_all_stored(module, [n for n, each in module.named_parameters() if each.requires_grad])
+    buffers = {
+        n: each.clone() for n, each in module.named_buffers() if not n.startswith("networks")
+    }
     recorder = Recorder(member.seed, on_epoch, each_epoch=config.trainer.validates_each_epoch)
     arguments = _arguments(config, log_folder)
     arguments["logger"] = list(loggers) or False
     theirs = arguments["callbacks"]
     ours: list[Callback] = [recorder]
-    if not any(isinstance(each, EarlyStopping) for each in theirs):
+    # Weight averaging begins late in a training, and would be cut off.
+    if not any(isinstance(each, EarlyStopping | StochasticWeightAveraging) for each in theirs):
         ours.append(EarlyStopping("val/accuracy", mode="max", patience=config.optim.patience))
     if not arguments["enable_progress_bar"]:
         ours.append(_StepBar(member))
@@ -69,7 +75,17 @@ def train(
     with quiet_trainer(config, use_ddp=use_ddp, **arguments) as trainer, recorder.step:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint if done else None)
         recorder.finish(trainer, module, data)
+    now = dict(module.named_buffers())
+    _check_all_stored(module, [n for n in buffers if not buffers[n].equal(now[n].cpu())])
     return recorder.training
+
+
+def _check_all_stored(module: LightningModule, learned: Sequence[str]) -> None:
+    if lost := [name for name in learned if not name.startswith("networks.")]:
+        raise InputError(
+            f"{type(module).__name__} learns '{lost[0]}' outside its network, and a run stores "
+            "only the network. Make it part of what `build_network` or `adapt` returns."
+        )
 
 
 def _arguments(config: Config, log_folder: Path) -> dict[str, Any]:

@@ -9,11 +9,12 @@ from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.class_paths import find_class
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.launch.devices import rank_count
-from lightning_uq.networks.fine_tuning import weight_files
+from lightning_uq.networks.fine_tuning import starting_member, weight_files
 from lightning_uq.runtime.files import read_json, write_json
 from lightning_uq.runtime.settings import in_effect, settings_at
 from lightning_uq.runtime.user_code.digest import code_digest
 from lightning_uq.strategies import STRATEGIES, Member
+from lightning_uq.strategies.ensembles import member_seeds
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.config import output_folder
 
@@ -76,6 +77,8 @@ def own_settings(config: Config, member: Member) -> dict[str, Any]:
     recipe |= {"loss": strategy.method, "seed": member.seed, "resample": member.resample}
     if code := STRATEGIES.code_digest(strategy):
         recipe["loss_code"] = code
+    if config.init_from:
+        recipe["init_member"] = starting_member(config.init_from, member.seed, member_seeds(config))
     return recipe
 
 

@@ -88,7 +88,9 @@ class Recorder(Callback):
         Those that a callback has put in place, as weight averaging does, are always kept.
         """
         final, last = _weights_of(module), self._last_weights
-        is_same = bool(last) and all(value.equal(last[name]) for name, value in final.items())
+        is_same = last.keys() == final.keys() and all(
+            value.equal(last[name]) for name, value in final.items()
+        )
         if ranks.broadcast(is_same):
             return
         by_callback = self._last_step == trainer.global_step

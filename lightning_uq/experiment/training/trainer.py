@@ -76,6 +76,10 @@ def quiet_trainer(config: Config, *, use_ddp: bool = False, **arguments: Any) ->
             )
     except MisconfigurationException as error:
         raise InputError(f"trainer: {error}") from error
+    except RuntimeError as error:
+        if str(error).startswith("Early stopping conditioned on metric"):
+            raise InputError(f"trainer.callbacks: {error}") from error
+        raise
     finally:
         if needs_group:
             distributed.destroy_process_group()

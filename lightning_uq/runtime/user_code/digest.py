@@ -11,13 +11,18 @@ import site
 import sys
 import sysconfig
 import textwrap
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
+from functools import partial
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
+
+import numpy as np
+import torch
 
 _INSTALLED = [
     Path(folder).resolve()
@@ -53,7 +58,13 @@ class _Walk:
             return
         if id(value) in self._seen:
             return
-        if isinstance(value, classmethod | staticmethod):
+        if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+            yield repr(value.tolist())
+        elif isinstance(value, set | frozenset):
+            yield from sorted(part for each in value for part in self.parts(each))
+        elif isinstance(value, partial):
+            yield from self.parts((value.func, value.args, value.keywords))
+        elif isinstance(value, classmethod | staticmethod):
             yield from self.parts(value.__func__)
         elif isinstance(value, property):
             yield from self.parts(value.fget)
@@ -65,11 +76,18 @@ class _Walk:
         elif isinstance(value, type | FunctionType):
             file = getattr(sys.modules.get(value.__module__), "__file__", None)
             if not self._is_users(str(value.__module__), file):
+                yield value.__name__
                 return
             self._seen.add(id(value))
             if file:
                 yield from self._file(Path(file), value.__module__)
             yield from self._class(value) if isinstance(value, type) else self._function(value)
+        elif isinstance(value, torch.nn.Module):
+            # Not its parameters, which may be drawn anew in each process.
+            yield from self.parts((type(value), repr(value), tuple(value.buffers())))
+        elif isinstance(value, SimpleNamespace | Namespace) or is_dataclass(value):
+            self._seen.add(id(value))
+            yield from self.parts((type(value), getattr(value, "__dict__", None)))
 
     def _is_users(self, module: str, file: str | None) -> bool:
         package = module.partition(".")[0]

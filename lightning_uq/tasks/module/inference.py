@@ -63,23 +63,30 @@ class InferenceModule(TrainingModule):
                 "test events. Use EventDataModule(model.config) for its own split."
             )
         self._fit_if_missing()
-        self._test_metrics = TestMetrics(
-            self.config, self.classes, self.calibration, each_class=self.reports_each_class
-        )
+        self._test_metrics = [
+            TestMetrics(
+                self.config, self.classes, self.calibration, each_class=self.reports_each_class
+            )
+            for _ in self.trainer.num_test_batches
+        ]
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         with self.seeded_for(batch_idx):
             prediction = replace(self._uncalibrated(batch), samples=None, earlier={})
         # One rank adds them up, in order, so that the number of ranks changes no digit.
         for each in ranks.gather(prediction.cpu()):
-            self._test_metrics.add(each)
+            self._test_metrics[dataloader_idx].add(each)
 
     def on_test_epoch_end(self) -> None:
-        metrics = ranks.broadcast(self._test_metrics.compute() if ranks.is_global_zero() else None)
+        for number, each in enumerate(self._test_metrics):
+            metrics = ranks.broadcast(each.compute() if ranks.is_global_zero() else None)
+            suffix = f"/dataloader_idx_{number}" if len(self._test_metrics) > 1 else ""
+            for name, value in logged_values({"members": len(self.networks)} | metrics).items():
+                exact = torch.tensor(math.nan if value is None else value, dtype=torch.float64)
+                self.log(
+                    name + suffix, exact.to(self.device), sync_dist=True, add_dataloader_idx=False
+                )
         del self._test_metrics
-        for name, value in logged_values({"members": len(self.networks)} | metrics).items():
-            exact = torch.tensor(math.nan if value is None else value, dtype=torch.float64)
-            self.log(name, exact.to(self.device), sync_dist=True)
 
     def seeded_for(self, batch_idx: int) -> AbstractContextManager[None]:
         """Seed a batch by its place among those of all ranks, so that dropout repeats."""

@@ -18,10 +18,18 @@ from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files.tensors import load_tensors
 from lightning_uq.runtime.seeding import seeded
 from lightning_uq.strategies.base import Member, Strategy, sections_of
+from lightning_uq.strategies.ensembles import member_seeds
 from lightning_uq.strategies.fitted import FittedTensors
-from lightning_uq.tasks.config import TaskConfig, dropout_rate, hyperparameters, module_config
+from lightning_uq.tasks.config import (
+    TaskConfig,
+    dropout_rate,
+    hyperparameters,
+    input_settings,
+    module_config,
+)
 
 _CHECKPOINT_KEY = "lightning_uq"
+_STRATEGY_HOOKS = {"item_losses", "adapt", "penalty", "after_training"}
 # Far apart, so that the ensembles of different global seeds share no member.
 _GLOBAL_SEED_STRIDE = 1_000_003
 
@@ -99,6 +107,7 @@ class NetworksModule(LightningModule, ABC):
         if self.trainer.strategy.root_device.type == "mps":
             raise InputError("Apple's GPUs lack float64. Use Trainer(accelerator='cpu').")
         ranks.follow(self.trainer)
+        self._check_inputs(getattr(self.trainer.datamodule, "input_settings", {}))  # type: ignore[attr-defined]
 
     def teardown(self, stage: str) -> None:
         ranks.follow(None)
@@ -109,6 +118,7 @@ class NetworksModule(LightningModule, ABC):
         checkpoint.get("hyper_parameters", {})["config"] = hyperparameters(self.config)
         checkpoint[_CHECKPOINT_KEY] = {
             "loss": self._loss_name(),
+            "seeds": [each.seed for each in self.member_specs],
             "trained_on": self.trained_on,
             "calibration": self.calibration.record() if self.calibration else None,
         }
@@ -124,6 +134,10 @@ class NetworksModule(LightningModule, ABC):
                 f"This checkpoint was trained as {saved['loss']}, and is now read as "
                 f"{self.config.method}. Train it again before you trust its probabilities."
             )
+        if len(saved["seeds"]) == len(self.member_specs):
+            # So that a resumed member keeps its resample, whatever the global seed is now.
+            pairs = zip(self.member_specs, saved["seeds"], strict=True)
+            self.member_specs = [each._replace(seed=seed) for each, seed in pairs]
         self.trained_on, self.calibration = saved["trained_on"], None
         # A calibration is only right for the method whose probabilities it was fitted on.
         method = checkpoint.get("hyper_parameters", {}).get("config", {}).get("method")
@@ -149,6 +163,16 @@ class NetworksModule(LightningModule, ABC):
                 parameter.requires_grad_(trainable)
             self.train(self.training)
 
+    def _check_inputs(self, theirs: Mapping[str, Any]) -> None:
+        """Compare the settings that made a DataModule's inputs with the model's own."""
+        ours = input_settings(self.config, sections_of(type(self)))
+        if differ := [key for key in theirs if ours.get(key) != theirs[key]]:
+            found = ", ".join(f"{key}={theirs[key]} for {ours.get(key)}" for key in differ)
+            _log.warning(
+                f"The DataModule's inputs are not those of the model's config: it has {found}. "
+                "EventDataModule(model.config) gives the model's own."
+            )
+
     def _loss_name(self) -> str:
         return (self.strategy.reuses or self.strategy).method
 
@@ -159,6 +183,13 @@ class NetworksModule(LightningModule, ABC):
                 f"{name} needs a strategy before the task among its bases, as in "
                 "`class Model(MCDropout, MultiParticle): ...`"
             )
+        task_bases = [base for base in bases if issubclass(base, NetworksModule)]
+        for base in (base for base in task_bases if not issubclass(base, Strategy)):
+            if hidden := sorted(vars(base).keys() & _STRATEGY_HOOKS):
+                raise InputError(
+                    f"{base.__name__}.{hidden[0]} would never be called, since the strategy's "
+                    "comes first. Define it in a strategy."
+                )
         if self.config.task not in [vars(base).get("task") for base in bases]:
             raise InputError(
                 f"{name} is for the task {self.task}, and the config is for {self.config.task}"
@@ -181,12 +212,14 @@ class NetworksModule(LightningModule, ABC):
             fine_tuning.freeze(network, self.config.freeze or ())
             return self.strategy.adapt(network)
 
-        files = fine_tuning.weight_files(init_from) if init_from else []
-        networks = nn.ModuleList()
+        seeds, networks = [each.seed for each in self.member_specs], nn.ModuleList()
+        # The runner builds an ensemble's members one at a time.
+        seeds = seeds if len(seeds) > 1 else member_seeds(self.config)
         for member in self.member_specs:
             with seeded(member.seed):
-                if files:
-                    state = load_tensors(files[member.seed % len(files)])
+                if init_from:
+                    start = fine_tuning.starting_member(init_from, member.seed, seeds)
+                    state = load_tensors(fine_tuning.weight_files(init_from)[start])
                     networks.append(fine_tuning.initialise(self.build_network(), state, adapt))
                 else:
                     networks.append(adapt(self.build_network()))

@@ -8,6 +8,7 @@ from copy import deepcopy
 from typing import Any
 
 import torch
+from lightning.pytorch.callbacks import BaseFinetuning
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 
@@ -47,6 +48,16 @@ class TrainingModule(NetworksModule):
         self.val_accuracy = Accuracy(len(self.classes))
         self.val_nll = NegativeLogLikelihood(len(self.classes))
         self._training_items: int | None = None
+        self._steps: float | None = None
+
+    @property
+    def lr(self) -> float:
+        """`optim.lr`, under the name that Lightning's Tuner looks for."""
+        return self.config.optim.lr
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        self.config.optim.lr = rate
 
     def as_batch(self, data: Any) -> Any:
         """Turn what a DataLoader yields into this task's batch, or None if it has no item."""
@@ -73,6 +84,7 @@ class TrainingModule(NetworksModule):
     def on_train_start(self) -> None:
         self.trained_on = getattr(self.trainer.datamodule, "identity", None)  # type: ignore[attr-defined]
         self.calibration, self._training_items = None, None
+        self._steps = self._planned_steps()
         self.set_fitted({})
         # Lightning leaves the mode as it finds it, and `load_run` returns a model in eval mode.
         if not self.training:
@@ -125,8 +137,10 @@ class TrainingModule(NetworksModule):
                 batches: Any = PreparedBatches(_first(loader), self._on_device, limit_batches)
                 seed = derive_seed(self.config.seed, 0, 0, 2)
                 with ranks.alone(), seeded(seed, self.device), self._restoring_networks():
-                    found = self.strategy.after_training(batches)
-                    fitted = {name: each.detach().cpu().clone() for name, each in found.items()}
+                    found = self.strategy.after_training(batches) or {}
+                    fitted = {
+                        n: torch.as_tensor(v).detach().cpu().clone() for n, v in found.items()
+                    }
             fitted = ranks.broadcast(fitted)
             if not fitted:
                 raise InputError(f"after_training of {self.config.method} must return a tensor")
@@ -135,14 +149,23 @@ class TrainingModule(NetworksModule):
     def on_validation_start(self) -> None:
         ranks.broadcast_buffers(self.networks)
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
+    def validation_step(
+        self, batch: Any, batch_idx: int, dataloader_idx: int | None = None
+    ) -> None:
         if batch is None:
             return
         prediction = self.strategy.validate(batch)
         self.check_prediction(prediction, batch)
         for name, metric in (("val/accuracy", self.val_accuracy), ("val/nll", self.val_nll)):
-            metric.update(prediction.probs, batch.label)
-            self.log(name, metric, batch_size=len(batch.label), prog_bar=True)
+            if dataloader_idx is None:
+                metric.update(prediction.probs, batch.label)
+                self.log(name, metric, batch_size=len(batch.label), prog_bar=True)
+                continue
+            # One metric object cannot serve several loaders, so Lightning averages the batches.
+            own = type(metric)(len(self.classes), sync_on_compute=False).to(self.device)
+            own.update(prediction.probs, batch.label)
+            items = int((batch.label >= 0).sum())
+            self.log(name, own.compute().nan_to_num(), batch_size=items, sync_dist=True)
 
     def configure_optimizers(self) -> Any:
         """AdamW or Muon, with a linear warm-up and then a cosine decay over the planned steps."""
@@ -156,7 +179,8 @@ class TrainingModule(NetworksModule):
         warmup = self.config.optim.warmup_fraction * steps
 
         def scale(step: int) -> float:
-            return min(1, (step + 1) / (warmup + 1)) * (1 + math.cos(math.pi * step / steps)) / 2
+            cosine = 1 + math.cos(math.pi * min(step, steps) / steps)
+            return min(1, (step + 1) / (warmup + 1)) * cosine / 2
 
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, scale)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
@@ -188,13 +212,19 @@ class TrainingModule(NetworksModule):
                 f"`predict` of {self.config.method} must return a Prediction whose probs are "
                 f"[items, classes], here {wanted}"
             )
+        for name, values in prediction.extras.items():
+            if not isinstance(values, Tensor) or list(values.shape[:1]) != wanted[:1]:
+                raise InputError(
+                    f"extras['{name}'] of {self.config.method} must be a tensor with a row for "
+                    "each item"
+                )
         self.check_finite(prediction.probs)
 
     def _item_losses(self, network: nn.Module, batch: Any, member: MemberSpec | None) -> Tensor:
         if batch is None:
             return next(each for each in network.parameters() if each.requires_grad).flatten()[:0]
-        scored, steps = batch.label >= 0, self._planned_steps()
-        logits, progress = self.logits(network, batch), self.global_step / steps if steps else 1.0
+        scored, logits = batch.label >= 0, self.logits(network, batch)
+        progress = min(self.global_step / self._steps, 1.0) if self._steps else 1.0
         if list(logits.shape) != (wanted := [len(scored), len(self.classes)]):
             raise InputError(f"the network must give logits {wanted}, not {list(logits.shape)}")
         labels = batch.label[scored]
@@ -223,13 +253,17 @@ class TrainingModule(NetworksModule):
         settings = self.config.optim
         # A distribution over weights has its prior instead.
         decay = settings.weight_decay if self.strategy.has_fixed_weights else 0.0
+        weights = list(self.parameters())
+        if any(isinstance(each, BaseFinetuning) for each in self.trainer.callbacks):  # type: ignore[attr-defined]
+            # That callback adds the frozen ones itself, when it unfreezes them.
+            weights = [each for each in weights if each.requires_grad]
         if settings.algorithm == "muon":
-            kernels = kernels_of(self)
-            others = [each for each in self.parameters() if all(each is not k for k in kernels)]
+            kernels = [k for k in kernels_of(self) if any(k is each for each in weights)]
+            others = [each for each in weights if all(each is not k for k in kernels)]
             return Muon(kernels, others, lr=settings.lr, weight_decay=decay, foreach=True)
         # Lightning cannot clip a fused optimiser's gradients in mixed precision.
         fused = not self.trainer.gradient_clip_val
-        return torch.optim.AdamW(self.parameters(), lr=settings.lr, weight_decay=decay, fused=fused)
+        return torch.optim.AdamW(weights, lr=settings.lr, weight_decay=decay, fused=fused)
 
     def _count_items(self, loader: Any) -> int:
         dataset = getattr(_first(loader), "dataset", None)

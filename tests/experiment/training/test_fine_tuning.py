@@ -28,10 +28,15 @@ def test_frozen_parts_keep_their_weights_and_statistics(trained, quick, new_data
     assert evaluate(tuned)["nll"] == tuned.metrics["nll"]
 
 
-def test_each_member_starts_from_its_own_network(trained, quick, new_data):
-    ensemble = ["method=naive_ensemble", "ensemble.size=2"]
-    first = trained(*ensemble)
-    words = [*ensemble, f"init_from={first.path}", "optim.lr=1e-12"]
+@pytest.mark.parametrize("seeds", ["[10,20]", "[20,40]"])
+def test_each_member_starts_from_its_own_network(trained, quick, new_data, seeds):
+    first = trained("method=naive_ensemble", "ensemble.seeds=[10,20]")
+    words = [
+        "method=naive_ensemble",
+        f"ensemble.seeds={seeds}",
+        f"init_from={first.path}",
+        "optim.lr=1e-12",
+    ]
     tuned = fit(load_config("mpv", [*quick, new_data, *words]))
     for before, after in zip(load_members(first), load_members(tuned), strict=True):
         torch.testing.assert_close(after["head.3.weight"], before["head.3.weight"])

@@ -105,6 +105,20 @@ def test_weights_that_a_callback_puts_in_place_are_the_ones_kept(quick, mine):
     assert load_members(fit(load_config("mpv", quick)))[0]["head.3.bias"].all()
 
 
+@pytest.mark.parametrize(
+    "callback",
+    [
+        "StochasticWeightAveraging, init_args: {swa_lrs: 0.01, swa_epoch_start: 3, device: cpu}",
+        "ModelPruning, init_args: {pruning_fn: l1_unstructured, amount: 0.1}",
+    ],
+)
+def test_lightnings_callbacks_that_change_the_weights_have_the_last_word(quick, callback):
+    words = ["trainer.max_epochs=4", "optim.patience=1", "optim.lr=1e-9", "model.rounds=0"]
+    words += ["model.architecture=paper", f"trainer.callbacks=[{{class_path: {callback}}}]"]
+    record = record_of(fit(load_config("mpv", [*quick, *words])))
+    assert record["best_epoch"] == len(record["history"]) - 1 > 1
+
+
 def test_a_run_folder_that_names_code_is_refused(trained, mine):
     run = trained()
     saved = yaml.safe_load((run.path / "config.yaml").read_text())
@@ -188,6 +202,7 @@ def test_a_time_limit_and_a_profiler(quick, tmp_path):
         ("trainer.callbacks=mine.Note", "file"),
         ("trainer.logger=subprocess.Popen", "cannot use subprocess.Popen"),
         ("trainer.callbacks=LearningRateMonitor", "no logger"),
+        ("trainer.callbacks=[{class_path: EarlyStopping, init_args: {monitor: loss}}]", "val/nll"),
     ],
 )
 def test_a_wrong_trainer_setting_is_named(quick, mine, setting, message):
