@@ -3,6 +3,7 @@ import subprocess
 import sys
 from urllib.parse import urlsplit
 
+import pytest
 import wandb
 
 from lightning_uq.experiment import fit, load_config, sweep
@@ -51,6 +52,25 @@ def test_online_needs_a_login_or_a_request(monkeypatch, tmp_path):
     monkeypatch.setenv("WANDB_MODE", "offline")
     assert wandb_mode(config) == "offline"
     assert wandb_mode(load_config("mpv", ["wandb.mode=disabled"])) == "disabled"
+
+
+@pytest.mark.parametrize("mode", ["offline", "disabled"])
+def test_a_logged_in_user_who_turned_wandb_off_uploads_nothing(monkeypatch, tmp_path, mode):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
+    assert wandb_mode(load_config("mpv")) == "online"
+    (tmp_path / "settings").write_text(f"[default]\nmode = {mode}\n")
+    assert wandb_mode(load_config("mpv")) == mode
+
+
+@pytest.mark.parametrize(
+    "content", [b"machine localhost:1 login user password x", b"\xff{ machine"]
+)
+def test_a_malformed_netrc_means_offline(monkeypatch, tmp_path, content):
+    (tmp_path / "netrc").write_bytes(content)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("WANDB_BASE_URL", "http://localhost:1")
+    assert wandb_mode(load_config("mpv")) == "offline"
 
 
 def test_a_login_to_the_clients_default_server_counts(monkeypatch, tmp_path):

@@ -30,17 +30,31 @@ def wandb_mode(config: Config) -> str:
     """Resolve `wandb.mode` without contacting a server. `auto` is online if logged in."""
     if config.wandb.mode != "auto":
         return config.wandb.mode
-    return os.environ.get("WANDB_MODE") or ("online" if is_logged_in() else "offline")
+    if mode := os.environ.get("WANDB_MODE"):
+        return mode
+    # The commands `wandb offline` and `wandb disabled` write to W&B's settings files.
+    if (mode := _client_settings().mode) != "online":
+        return mode
+    return "online" if is_logged_in() else "offline"
 
 
 def is_logged_in() -> bool:
-    wandb = _import_wandb()
+    settings = _client_settings()
+    from wandb.errors import AuthenticationError
     from wandb.sdk.lib.wbauth import read_netrc_auth
 
-    settings = wandb.Settings()
+    try:
+        return bool(settings.api_key or read_netrc_auth(host=settings.base_url))
+    except (AuthenticationError, ValueError) as error:
+        _log.warning(f"The W&B login in your .netrc cannot be used: {error}")
+        return False
+
+
+def _client_settings() -> Any:
+    settings = _import_wandb().Settings(silent=True)
     settings.update_from_system_settings()
     settings.update_from_env_vars(dict(os.environ))
-    return bool(settings.api_key or read_netrc_auth(host=settings.base_url))
+    return settings
 
 
 def is_under_agent() -> bool:
