@@ -75,7 +75,8 @@ def describe(
     path: Location | Sequence[Location], *, products: Products | None = None
 ) -> dict[str, Any]:
     """Read and check every event of some files, and return a summary. docs/data.md has the keys."""
-    events = Events(find_files(path), products)
+    paths = find_files(path)
+    events = Events(paths, products)
     spans = [(file, span) for file in events.files for span in entry_chunks(len(file))]
     total = _Summary()
     with progress(label="reading", unit="event", total=len(events)) as bar:
@@ -87,7 +88,7 @@ def describe(
             total.missing.setdefault(task, "nothing in the events is of one of its classes")
     return {
         "format": ", ".join(sorted({file.format for file in events.files})),
-        "files": len(events.files),
+        "files": len(paths),
         "events": len(events),
         "empty_events": total.sizes.count(0),
         "voxels": sum(total.sizes),

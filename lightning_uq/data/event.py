@@ -24,6 +24,8 @@ UNKNOWN = -1
 MAX_VOXELS = 10_000_000
 MAX_PARTICLES = 30_000
 MAX_COORDINATE = 2**15 - 1
+# It allows for energies in eV or in electrons, and its square still fits in float32.
+MAX_ENERGY = 1e12
 
 _CLASS_OF_PDG = {22: 0, 11: 1, -11: 1, 13: 2, -13: 2, 211: 3, -211: 3, 2212: 4}
 
@@ -127,10 +129,13 @@ def check_particle_count(count: int) -> None:
 
 
 def check_energies(energy: np.ndarray) -> None:
-    possible = np.isfinite(energy) & (energy >= 0)
+    possible = (energy >= 0) & (energy <= np.float64(MAX_ENERGY))
     if not possible.all():
         voxel = possible.argmin()
-        raise InputError(f"voxel {voxel} has energy {energy[voxel]}; it must be 0 or more")
+        raise InputError(
+            f"voxel {voxel} has energy {energy[voxel]:g}; it must be 0 or more, "
+            f"and at most {MAX_ENERGY:g} MeV"
+        )
 
 
 def majority_class(owner: np.ndarray, semantic: np.ndarray, owners: int) -> np.ndarray:

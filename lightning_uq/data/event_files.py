@@ -10,12 +10,11 @@ from typing import Any, overload
 import numpy as np
 
 from lightning_uq.data.event import Event
-from lightning_uq.data.readers import open_file
+from lightning_uq.data.readers import open_files
 from lightning_uq.data.readers.base import EventFile, Notes
 from lightning_uq.data.readers.containers import is_hdf5_or_root
 from lightning_uq.data.readers.products import Products
 from lightning_uq.errors import InputError
-from lightning_uq.runtime.progress import progress
 
 Location = str | os.PathLike[str]
 
@@ -95,8 +94,7 @@ class Events(Sequence[Event]):
     """A sequence of all the events of some files, empty ones too, read on demand."""
 
     def __init__(self, paths: Sequence[Path], products: Products | None = None) -> None:
-        opening = progress(paths, label="opening", unit="file")
-        self.files = [open_file(path, products) for path in opening]
+        self.files = open_files(paths, products)
         self._starts = np.cumsum([0, *map(len, self.files)])
         self._open: dict[int, EventFile] = {}
 

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from lightning_uq.data.readers.containers import npy_header
+from lightning_uq.data.readers.hdf5_links import linked_files
 from lightning_uq.errors import InputError
 from lightning_uq.results.prediction_file import check_version
 from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, PredictionFile, check_class_count
@@ -22,6 +23,7 @@ _OUR_NAMES = ("predicted", "file", "aleatoric", "epistemic", "energy")
 def from_hdf5(file: h5py.File) -> PredictionFile:
     is_ours = check_version(file)
     names = _NAMES | {name: name for name in _OUR_NAMES if is_ours}
+    linked_files(file, [name for name in file if name.lower() in names])
     found = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}
     return _source(found, names, list(file.attrs["classes"]) if is_ours else None)
 
@@ -54,7 +56,11 @@ class _NpzArray:
 def _source(
     found: Mapping[str, Any], names: Mapping[str, str], classes: list[str] | None = None
 ) -> PredictionFile:
-    arrays = {names[name.lower()]: found[name] for name in sorted(found) if name.lower() in names}
+    given: dict[str, str] = {}
+    for name in sorted(name for name in found if name.lower() in names):
+        if (first := given.setdefault(names[name.lower()], name)) != name:
+            raise InputError(f"it is ambiguous, with both '{first}' and '{name}'. Remove one.")
+    arrays = {role: found[name] for role, name in given.items()}
     if not arrays.keys() >= {"probs", "label"}:
         held = ", ".join(list(found)[:12]) or "none"
         raise InputError(f"the arrays 'probs' and 'label' are needed. It has: {held}.")

@@ -4,7 +4,10 @@ import csv
 import logging
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from typing import TextIO
 
@@ -18,9 +21,12 @@ _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 _LONGEST_LINE = 2**16
 _NOT_CLASSES = re.compile(
-    r"|unnamed: \d+|index|id|row|file|run|subrun|spill|entry|event|item"
+    r"|#|unnamed: \d+|index|id|row|file|run|subrun|spill|entry|event|item"
     r"|predicted|entropy|aleatoric|epistemic|notes?|remarks?|comments?"
 )
+# `numpy.savetxt` puts this before its header and footer. A lone # names a column of row numbers.
+_COMMENT = re.compile(r"#+ *(?![,;\t|# ])")
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*%?\s*", re.IGNORECASE)
 _A_PROBABILITY = "a number. Remove any column that is not a class"
 _PREFIX = re.compile(r"^(p|probs?|probability|score|class)[_ .]?(?=\d)|^(p|probs?|score)[_ .]")
 
@@ -29,40 +35,119 @@ _log = logging.getLogger(__name__)
 _Line = tuple[int, list[str]]
 
 
+@dataclass(frozen=True)
+class _Header:
+    """The column names, their line's number, and the separator of the rows below."""
+
+    names: list[str]
+    line: int
+    separator: str
+    is_comment: bool = False
+
+
 def from_csv(file: TextIO) -> PredictionFile:
-    number, separator, header = _find_header(file)
-    if twice := [name for name in header if name and header.count(name) > 1]:
-        raise InputError(f"line {number}: the column '{twice[0]}' is there twice")
-    columns = {
-        _PREFIX.sub("", name): column
-        for column, name in enumerate(header)
-        if name != "label" and not _NOT_CLASSES.fullmatch(name)
-    }
+    header = _find_header(file)
+    columns = _class_columns(header)
     check_class_count(len(columns))
     # Columns that are numbered from 0 say which class they are, in whatever order they stand.
     if columns.keys() == (numbers := dict.fromkeys(map(str, range(len(columns))))).keys():
         columns = {name: columns[name] for name in numbers}
     _log.info(f"Classes: {', '.join(columns)}")
-    rows = csv.reader(file, delimiter=separator, skipinitialspace=True)
-    lines = ((number + rows.line_num, row) for row in rows)
-    return PredictionFile(list(columns), _Parser(header, columns).blocks(lines))
+    lines = _rows(file, header, len(columns))
+    return PredictionFile(list(columns), _Parser(header.names, columns).blocks(lines))
 
 
-def _find_header(file: TextIO) -> tuple[int, str, list[str]]:
-    # A title can have the word in it too, so spaces are the last resort, and only on line 1.
-    for separators, lines in ((_SEPARATORS, _LINES_ABOVE_HEADER + 1), (" ", 1)):
-        file.seek(0)
-        for number in range(1, lines + 1):
-            line = file.readline(_LONGEST_LINE).rstrip("\r\n")
-            for separator in separators:
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                names = [cell.strip().lower() for cell in cells]
-                if "label" in names and len(names) > 1:
-                    return number, separator, names
+def _class_columns(header: _Header) -> dict[str, int]:
+    names, columns = header.names, dict[str, int]()
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise InputError(f"line {header.line}: the column '{twice[0]}' is there twice")
+    for column, name in enumerate(names):
+        if name != "label" and not _NOT_CLASSES.fullmatch(name):
+            its_class = _PREFIX.sub("", name)
+            if (first := columns.setdefault(its_class, column)) != column:
+                raise InputError(
+                    f"line {header.line} is ambiguous: '{names[first]}' and '{name}' are both "
+                    f"columns of the class '{its_class}'. Remove one."
+                )
+    return columns
+
+
+def _find_header(file: TextIO) -> _Header:
+    """Find the header, and leave the file at the line below it."""
+    lines = [file.readline(_LONGEST_LINE) for _ in range(_LINES_ABOVE_HEADER + 2)]
+    if (header := next(_possible_headers([line.rstrip("\r\n") for line in lines]), None)) is None:
+        raise InputError(
+            "no header with a 'label' column was found. A CSV file needs that, and a column of "
+            "probabilities for each class. Predictions can also be HDF5 or .npz."
+        )
+    file.seek(0)
+    for _ in range(header.line):
+        file.readline(_LONGEST_LINE)
+    return header
+
+
+def _possible_headers(lines: list[str]) -> Iterator[_Header]:
+    """Yield the lines that could be the header, likeliest first. A title can say "label" too."""
+    numbered = list(enumerate(lines, 1))
+    comments = {n: line[mark.end() :] for n, line in numbered if (mark := _COMMENT.match(line))}
+    plain = {n: line for n, line in numbered if n not in comments and line.strip()}
+    for number, line in plain.items():
+        for names, separator in _splits(line, _SEPARATORS):
+            yield _Header(names, number, separator)
+    first, first_line = next(iter(plain.items()), (len(lines), ""))
+    for names, separator in _splits(first_line, " "):
+        yield _Header(names, first, separator)
+    for number in sorted((n for n in comments if n < first), reverse=True):
+        for names, separator in _splits(comments[number], f"{_SEPARATORS} "):
+            # `savetxt` takes its header as typed, so the rows may have another separator.
+            options = (separator, *_SEPARATORS, " ")
+            fitting = (s for s in options if len(_cells(first_line.strip(), s)) == len(names))
+            yield _Header(names, number, next(fitting, separator), is_comment=True)
+
+
+def _splits(line: str, separators: str) -> Iterator[tuple[list[str], str]]:
+    for separator in separators:
+        names = [cell.strip().lower() for cell in _cells(line, separator)]
+        if "label" in names and len(names) > 1:
+            yield names, separator
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _rows(file: TextIO, header: _Header, classes: int) -> Iterator[_Line]:
+    """Yield each row with the number of its first line. Refuse a quote that swallows rows."""
+    has_ended = False
+
+    def lines() -> Iterator[str]:
+        nonlocal has_ended
+        yield from ("\n" if header.is_comment and line.startswith("#") else line for line in file)
+        has_ended = True
+
+    # The reader's strict mode would also refuse harmless cells, such as `"5 cm" wide`.
+    reader = csv.reader(lines(), delimiter=header.separator, skipinitialspace=True)
+    number = header.line + 1
+    # A cell that passes the reader's limit on length raises csv.Error.
+    with suppress(csv.Error):
+        for row in reader:
+            last = header.line + reader.line_num
+            if has_ended or (last > number and _holds_a_row(row, header.separator, classes)):
+                break
+            yield number, row
+            number = last + 1
+        else:
+            return
     raise InputError(
-        "no header with a 'label' column was found. A CSV file needs that, and a column of "
-        "probabilities for each class. Predictions can also be HDF5 or .npz."
+        f'line {number} opens a quote (") and does not close it, which would hide the rows '
+        "below. Close or remove it."
     )
+
+
+def _holds_a_row(row: list[str], separator: str, classes: int) -> bool:
+    """Whether a cell of several lines has a row's worth of numbers in it, and so is no note."""
+    cells = (re.split(rf"[\r\n{separator}]", cell) for cell in row if {"\r", "\n"} & set(cell))
+    return any(sum(bool(_NUMBER.fullmatch(each)) for each in parts) >= classes for parts in cells)
 
 
 class _Parser:

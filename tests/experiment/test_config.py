@@ -72,6 +72,24 @@ def test_a_mistake_is_refused_with_its_cure(overrides, message):
         load_config("mpv", overrides.split())
 
 
+@pytest.mark.parametrize(
+    "override",
+    [
+        "seed=" + "[" * 600 + "]" * 600,
+        "seed=[" + "']',[" * 600 + "]" * 601,
+        "output=" + "${" * 600 + "}" * 600,
+        "trainer.callbacks=" + '{"a":' * 2000 + "1" + "}" * 2000,
+        "trainer.logger" + ".a" * 2000 + "=1",
+    ],
+    ids=range(5),
+)
+def test_deep_nesting_is_refused_as_it_was_typed(override):
+    with pytest.raises(InputError, match="nested over 20 levels") as refusal:
+        load_config("mpv", [override])
+    assert override[:40] in str(refusal.value)
+    assert len(str(refusal.value)) < 200
+
+
 @given(
     st.sampled_from(list(flat_settings(load_config("mpv")))),
     st.text("01.-e[],{}$?: 'an", max_size=6),

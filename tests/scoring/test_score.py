@@ -10,6 +10,7 @@ from lightning_uq.scoring import arrays, score
 from tests.metrics.reference import reference_metrics, synthetic
 
 CLEAN = "label,cat,dog\n0,0.9,0.1\n1,0.25,0.75\n1,0.6,0.4\n-1,0.5,0.5\n"
+QUOTED = b'label,a,b,notes\n0,.7,.3,"5 cm\n'
 
 
 def save(path, probs, label):
@@ -72,8 +73,11 @@ def test_a_bad_row_is_named(tmp_path, suffix, place, probs, label, cause):
         "label,22,-11\n22,.9,.1\n-11,.25,.75\n-11.0,.6,.4\n",
         "label,p1,p2,p3\n1,.9,.1,0\n2,.25,.75,0\n2,.6,.4,0\n",
         "label,notes,cat,dog\n0,checked,.9,.1\n1,,.25,.75\n1,odd,.6,.4\n",
+        'label,cat,dog,notes\n0,.9,.1,"long,\nand bent"\n1,.25,.75,2" gap\n1,.6,.4,"5 cm" wide',
+        "#,label,cat,dog\n1,0,.9,.1\n2,1,.25,.75\n3,1,.6,.4\n",
+        "# by label, then class\n" + CLEAN,
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_csv_as_people_save_it(tmp_path, text):
     (tmp_path / "theirs.csv").write_bytes(text.encode())
@@ -95,13 +99,32 @@ def test_csv_as_people_save_it(tmp_path, text):
         (b"job,label,cat,dog\n0,0,.9,.1\n0,1,.2,.8\n", "'job' is the same in every row"),
         (b"label,p1,p2\n0,.9,.1\n1,.2,.8\n", "label is 0, but .* named 1, 2"),
         (b"label,tpc,cat,dog\n0,east,.9,.1\n", "tpc is 'east', .* Remove any column"),
+        (QUOTED + b"1,.2,.8,\n" * 3, "line 2 opens a quote"),
+        (QUOTED + b'1,.2,.8,7 cm"\n1,.2,.8,\n', "line 2 opens a quote"),
+        (QUOTED + b"1,.2,.8,\n" * 20_000, "line 2 opens a quote"),
+        (b"label,p_a,score_a,p_b\n0,.9,.8,.2\n", "ambiguous: 'p_a' and 'score_a'"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_a_faulty_table_is_explained(tmp_path, content, message):
     (tmp_path / "theirs.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         score(tmp_path / "theirs.csv")
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", "\t"])
+@pytest.mark.parametrize("header", ["label,a,b", "label a b", "By label, in order\nlabel, a, b"])
+def test_the_headers_of_savetxt(tmp_path, header, delimiter):
+    rows = [[0, 0.9, 0.1], [1, 0.25, 0.75], [1, 0.6, 0.4]]
+    np.savetxt(tmp_path / "theirs.txt", rows, delimiter=delimiter, header=header, footer="the end")
+    found = score(tmp_path / "theirs.txt")
+    assert (found["items"], found["nll"]) == pytest.approx((3, -np.log(0.9 * 0.75 * 0.4) / 3))
+
+
+def test_two_arrays_of_labels_are_ambiguous(tmp_path):
+    np.savez(tmp_path / "theirs.npz", probs=np.eye(2), label=[0, 1], labels=[1, 0])
+    with pytest.raises(InputError, match="both 'label' and 'labels'"):
+        score(tmp_path / "theirs.npz")
 
 
 def test_objects_are_not_unpickled(tmp_path):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import h5py
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,7 +19,8 @@ from lightning_uq.data.event_files import find_files
 from lightning_uq.data.inputs.relabelling import IN_DISTRIBUTION, OOD
 from lightning_uq.data.loading.dataset import ItemDataset
 from lightning_uq.data.loading.fingerprint import DataFile
-from lightning_uq.data.readers.containers import wrap_read_errors
+from lightning_uq.data.readers.containers import open_hdf5, wrap_read_errors
+from lightning_uq.data.readers.hdf5_links import check_datasets
 from lightning_uq.data.shifts import Shift
 from lightning_uq.errors import InputError
 
@@ -118,6 +120,9 @@ class ArraySource:
         for path in paths:
             is_example = path == _EXAMPLE
             with nullcontext() if is_example else wrap_read_errors(path):
+                if not is_example and h5py.is_hdf5(path):
+                    with open_hdf5(path) as whole:
+                        check_datasets(whole)
                 files.append(self._checked(path, self.read(None if is_example else path)))
         # A download often lies beside its unpacked copy.
         distinct = {file.sha256: file for file in reversed(files)}

@@ -10,6 +10,7 @@ import numpy as np
 
 from lightning_uq.data.event_files import Events, find_files, sample_path
 from lightning_uq.data.inputs.converter import Converter, profile, warn_if_unlike
+from lightning_uq.data.inputs.graphs.converter import GraphConverter
 from lightning_uq.data.inputs.relabelling import LeaveOutClasses, OodLabels
 from lightning_uq.data.loading.cache import CachedEvents
 from lightning_uq.data.loading.dataset import Collate, EventDisplay, ItemDataset
@@ -39,6 +40,11 @@ class EventSource:
 
     def dataset(self, files: Sequence[DataFile], *, ood_labels: bool = False) -> "EventDataset":
         converter = self.converter
+        uses_points = isinstance(converter, GraphConverter) and converter.uses_true_ends
+        if uses_points and any(file.reader.has_larcv_points for file in files):
+            # Graphs and networks that were made of these files without the points are others.
+            converter = copy(converter)
+            converter.identity = [*converter.identity, "larcv points"]
         if ood_labels or self.left_out:
             converter = (OodLabels if ood_labels else LeaveOutClasses)(converter, self.left_out)
         return EventDataset(files, converter, self)

@@ -45,13 +45,21 @@ def digest_of(content: Any) -> str:
 
 
 def identify(reader: EventFile, cache: Path) -> DataFile:
+    """Give a file its SHA-256. If it reads from others too, that is a hash of all their hashes."""
+    own, *others = (_file_hash(path, cache) for path in (reader.path, *reader.linked))
+    if not others:
+        return DataFile(reader, own)
+    return DataFile(reader, hashlib.sha256(" ".join([own, *others]).encode()).hexdigest())
+
+
+def _file_hash(path: Path, cache: Path) -> str:
     """Hash a whole file once, and again only when the file system says that it has changed."""
-    path, stat = reader.path, reader.path.stat()
+    stat = path.stat()
     state = [str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
     memo = cache / "sha256" / f"{digest_of(state)}.json"
     if not memo.exists():
         write_json(memo, _sha256(path, stat.st_size))
-    return DataFile(reader, read_json(memo))
+    return read_json(memo)
 
 
 def _sha256(path: Path, size: int) -> str:

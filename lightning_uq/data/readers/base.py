@@ -14,6 +14,8 @@ from lightning_uq.errors import InputError
 
 Notes = Counter[str]
 
+# A stopping proton leaves about 20 MeV in a voxel of 3 mm.
+_LARGE_MEV = 10_000
 # Codes 5 and 6 are ghost and unknown for shapes, and kaon or none for particles.
 _HIGHEST_CODE = 6
 # The new code for HIP, MIP, shower, delta and Michel. The last entry maps −1 to itself.
@@ -26,6 +28,7 @@ class EventFile(ABC):
     Attributes:
         format: The name that `describe` gives.
         choices: The reader's settings that affect the events, such as the larcv products read.
+        linked: The other files that its events are read from, through links or by joining.
     """
 
     format: str
@@ -35,6 +38,7 @@ class EventFile(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.choices: dict[str, str] = {}
+        self.linked: list[Path] = []
         with wrap_read_errors(path):
             self._length = self._inspect()
 
@@ -50,6 +54,11 @@ class EventFile(ABC):
     def _read(self, handle: Any, entry: int, notes: Notes) -> Event:
         """Read one event, and count in `notes` all that is left out or unlabelled, by reason."""
 
+    @property
+    def has_larcv_points(self) -> bool:
+        """Whether it is a larcv file with start points, which earlier releases did not read."""
+        return False
+
     def __len__(self) -> int:
         return self._length
 
@@ -63,7 +72,9 @@ class EventFile(ABC):
             # A handle must not cross a fork.
             if self._opened_by != os.getpid():
                 self._handle, self._opened_by = self._open(), os.getpid()
-            return self._read(self._handle, entry, notes)
+            event = self._read(self._handle, entry, notes)
+        _note_odd_voxels(event, self.path.name, notes)
+        return event
 
     def close(self) -> None:
         """Release the file. The next read opens it again."""
@@ -71,6 +82,17 @@ class EventFile(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_handle": None, "_opened_by": None}
+
+
+def _note_odd_voxels(event: Event, name: str, notes: Notes) -> None:
+    if not len(event):
+        return
+    if event.coords.min() < 0 or event.coords.max() >= min(event.grid):
+        outside = int(((event.coords < 0) | (event.coords >= event.grid)).any(axis=1).sum())
+        grid = " × ".join(map(str, event.grid))
+        notes[f"voxels of {name} lie outside its grid of {grid}, and are kept"] += outside
+    if large := int(np.count_nonzero(event.energy > _LARGE_MEV)):
+        notes[f"voxels of {name} have an energy over {_LARGE_MEV:,} MeV. Check the unit"] += large
 
 
 def whole_numbers(values: np.ndarray, what: str, limit: float = 2**53) -> np.ndarray:

@@ -1,12 +1,14 @@
 """Detects a file's container format, and gives clear errors for wrong or damaged files."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 import h5py
+import hdf5plugin  # noqa: F401 (importing it registers zstd, blosc and other filters)
 import numpy as np
 
 from lightning_uq.errors import InputError
@@ -21,6 +23,11 @@ _MISTAKES = {
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
 }
 _CUT_SHORT = "It is damaged, or its download was cut short."
+_NO_FILTER = re.compile(r"read data .*(can't open directory|can't find plugin|not registered)")
+_UNKNOWN_FILTER = (
+    "It is compressed with an HDF5 filter that neither h5py nor hdf5plugin has. Name that "
+    "filter's folder in HDF5_PLUGIN_PATH, or write the file again with gzip."
+)
 _OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".npy", ".npz", ".root", ".parquet", ".xlsx")
 
 _log = logging.getLogger(__name__)
@@ -79,7 +86,8 @@ def wrap_read_errors(path: Path, entry: int | None = None) -> Iterator[None]:
         raise
     except Exception as error:
         cause = " ".join(str(error).split())[:200] or type(error).__name__
-        raise _NamedError(f"{_place(path, entry)} cannot be read: {cause}. {_CUT_SHORT}") from error
+        advice = _UNKNOWN_FILTER if _NO_FILTER.search(cause) else _CUT_SHORT
+        raise _NamedError(f"{_place(path, entry)} cannot be read: {cause}. {advice}") from error
 
 
 def _place(path: Path, entry: int | None) -> str:

@@ -14,6 +14,7 @@ from lightning_uq.data.event import (
     UNKNOWN,
     Event,
     Particles,
+    check_energies,
     classes_of_pdg,
     majority_class,
 )
@@ -49,6 +50,9 @@ class NpzFile(EventFile):
     def _open(self) -> _Arrays:
         with ZipFile(self.path) as archive:
             members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+            if len(members) < len(archive.namelist()):
+                found = ", ".join(name.removesuffix(".npy") for name in archive.namelist()[:12])
+                raise InputError(f"two of its arrays differ only in case. Remove one of: {found}.")
             if not members.keys() >= {"coords", "energy"}:
                 found = ", ".join(list(members)[:12]) or "nothing"
                 raise InputError(f"the arrays 'coords' and 'energy' are needed. It holds: {found}.")
@@ -73,6 +77,7 @@ class NpzFile(EventFile):
         if handle.unread and not entry:
             notes[f"arrays were not read ({', '.join(handle.unread)})"] += len(handle.unread)
         columns = {name: values[handle.events[entry]] for name, values in handle.columns.items()}
+        check_energies(columns["energy"])
         semantic = particle = particles = None
         if "semantic" in columns:
             semantic = semantic_classes(columns["semantic"], "new")

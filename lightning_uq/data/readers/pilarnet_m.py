@@ -19,8 +19,10 @@ from lightning_uq.data.readers.base import (
     whole_numbers,
 )
 from lightning_uq.data.readers.containers import open_hdf5
+from lightning_uq.data.readers.hdf5_links import linked_files
 from lightning_uq.errors import InputError
 
+_DATASETS = ("point", "cluster", "cluster_extra")
 _GRID = (768, 768, 768)
 _POINT_WIDTH = 8
 _SIZE, _FRAGMENT, _GROUP, _INTERACTION, _SEMANTIC, _PID = range(6)
@@ -36,18 +38,19 @@ class PilarnetMFile(EventFile):
         return "point" in file and "cluster" in file
 
     def _open(self) -> dict[str, h5py.Dataset]:
-        return dict(open_hdf5(self.path))
+        file = open_hdf5(self.path)
+        return {name: file[name] for name in _DATASETS if name in file}
 
     def _inspect(self) -> int:
+        with open_hdf5(self.path) as whole:
+            self.linked = linked_files(whole, _DATASETS)
         file = self._open()
         # A row's length can fit both widths, but only revision 1 lacks `cluster_extra`.
         self._has_classes = "cluster_extra" in file
-        names = [name for name in ("point", "cluster", "cluster_extra") if name in file]
-        for name in names:
-            rows = file[name]
+        for name, rows in file.items():
             if not isinstance(rows, h5py.Dataset) or not h5py.check_vlen_dtype(rows.dtype):
                 raise InputError(f"'{name}' must hold one variable-length row for each event")
-        lengths = {name: len(file[name]) for name in names}
+        lengths = {name: len(rows) for name, rows in file.items()}
         if len(set(lengths.values())) > 1:
             raise InputError(f"its datasets disagree on the number of events: {lengths}")
         self._has_primaries = self._has_classes and _extra_width(file) > _PRIMARY

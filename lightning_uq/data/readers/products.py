@@ -41,6 +41,27 @@ def products_from(settings: Iterable[str]) -> Products:
     return Products(**chosen)
 
 
+def roles_of(names: Collection[str], wanted: Products) -> frozenset[str]:
+    """Return the roles that these products could fill, given those that the user has named."""
+    roles = set()
+    for role in _KINDS:
+        if (name := getattr(wanted, role)) is None or name.lower() == _OFF:
+            fits = any(_usual_role(each) == role for each in names)
+        else:
+            fits = any(spelling in names for spelling in _spellings(role, name))
+        if fits:
+            roles.add(role)
+    return frozenset(roles)
+
+
+def _usual_role(name: str) -> str | None:
+    if name.startswith("cluster3d_") or name == _GROUPS:
+        return "clusters"
+    if name.startswith("sparse3d_"):
+        return "semantic" if any(hint in name for hint in _SCHEME_HINTS) else "energy"
+    return "particles" if name.startswith("particle_") and name != _GENERATED else None
+
+
 def choose_products(names: Collection[str], wanted: Products) -> dict[str, str]:
     """Return the product for each role that the file can fill, and the semantic scheme."""
     sparse = [name for name in names if name.startswith("sparse3d_")]
@@ -51,7 +72,8 @@ def choose_products(names: Collection[str], wanted: Products) -> dict[str, str]:
         raise InputError(
             f"it holds {'2D images only' if is_flat else 'no voxels'} "
             f"({', '.join(sorted(names)) or 'no larcv product'}). "
-            "A sparse3d or cluster3d product is needed."
+            "A sparse3d or cluster3d product is needed. If another file has it, name that too. "
+            "Files are joined if they list the same run, subrun and event numbers."
         )
     chosen = {
         role: _named(role, name, names)
@@ -72,8 +94,8 @@ def choose_products(names: Collection[str], wanted: Products) -> dict[str, str]:
             chosen[role] = fitting[0] if fitting else _OFF
         return chosen[role].partition("_")[2]
 
-    labels = [name for name in sparse if any(hint in name for hint in _SCHEME_HINTS)]
-    images = [name for name in sparse if name not in (*labels, _GROUPS)]
+    labels = [name for name in sparse if _usual_role(name) == "semantic"]
+    images = [name for name in sparse if _usual_role(name) == "energy"]
     image = find("energy", images, *(name.removesuffix("_semantics") for name in labels))
     find("semantic", labels, f"sparse3d_{image}_semantics")
     find("clusters", clusters or [name for name in sparse if name == _GROUPS], f"cluster3d_{image}")
@@ -96,12 +118,16 @@ def _named(role: str, name: str, names: Collection[str]) -> str:
     if name.lower() == _OFF:
         return _OFF
     possible = [each for each in names if each.startswith(_KINDS[role])]
-    bare = name.removesuffix("_tree")
-    for spelling in (bare, *(kind + bare for kind in _KINDS[role]), bare.removesuffix("_group")):
+    for spelling in _spellings(role, name):
         if spelling in possible:
             return spelling
     hint = f"Did you mean {nearest(name, possible)}?" if possible else "It has none of that kind."
     raise InputError(f"data.products.{role} is '{name}', which this file lacks. {hint}")
+
+
+def _spellings(role: str, name: str) -> tuple[str, ...]:
+    bare = name.removesuffix("_tree")
+    return (bare, *(kind + bare for kind in _KINDS[role]), bare.removesuffix("_group"))
 
 
 def _scheme(product: str, wanted: str) -> str:

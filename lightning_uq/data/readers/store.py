@@ -6,11 +6,14 @@ import numpy as np
 from lightning_uq.data.event import Event, Particles, check_particle_count, check_voxel_count
 from lightning_uq.data.readers.base import EventFile, Notes
 from lightning_uq.data.readers.containers import open_hdf5
+from lightning_uq.data.readers.hdf5_links import linked_files
 from lightning_uq.data.readers.tables import Table
 from lightning_uq.errors import InputError
 
 FORMAT = "lightning_uq.events"
 VERSION = 1
+
+_TABLES = ("events", "voxels", "particles")
 
 
 class StoreFile(EventFile):
@@ -24,11 +27,13 @@ class StoreFile(EventFile):
         with open_hdf5(self.path) as file:
             if (version := file.attrs["format_version"]) > VERSION:
                 raise InputError(f"store format {version} is newer than this release; upgrade")
+            self.linked = linked_files(file, _TABLES)
             # A store of no events has no tables.
             return len(file["events"]) if len(file) else 0
 
     def _open(self) -> dict[str, Table]:
-        return {name: Table(dataset) for name, dataset in open_hdf5(self.path).items()}
+        file = open_hdf5(self.path)
+        return {name: Table(file[name]) for name in _TABLES if name in file}
 
     def _read(self, handle: dict[str, Table], entry: int, notes: Notes) -> Event:
         (index,) = handle["events"].rows(entry, entry + 1)

@@ -6,6 +6,7 @@ Values stay text until the schema gives them a type. YAML's own guesses would re
 
 import os
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from lightning_uq.errors import InputError
 
 _MAX_BYTES = 1_000_000
 _MAX_VALUES = 100_000
+# The parsers of YAML, JSON and OmegaConf are recursive, and crash on deep nesting.
+_MAX_DEPTH = 20
+_TOO_DEEP = f"it is nested over {_MAX_DEPTH} levels deep"
+_BRACKETS = {"[": 1, "{": 1, "]": -1, "}": -1}
 _PACKAGE = Path(__file__).parents[2]
 
 
@@ -52,7 +57,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             content = yaml.load(file, _TextLoader)
         _check_size(content)
-    except (yaml.YAMLError, RecursionError) as error:
+    except RecursionError as error:
+        raise InputError(f"{path} is not valid YAML: {_TOO_DEEP}") from error
+    except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold lines of `key: value`, with a space after each colon")
@@ -60,14 +67,20 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _check_size(content: Any) -> None:
-    """Limit the number of values, since YAML aliases can expand a small file enormously."""
-    pending = [content]
+    """Limit the depth and the number of values. YAML aliases can expand a small file enormously."""
+    pending = [(content, 0)]
     for _ in range(_MAX_VALUES):
         if not pending:
             return
-        value = pending.pop()
-        if isinstance(value, dict | list):
-            pending.extend(value.values() if isinstance(value, dict) else value)
+        value, depth = pending.pop()
+        if isinstance(value, dict):
+            pending += [(each, depth + 1 + key.count(".")) for key, each in value.items()]
+        elif isinstance(value, list):
+            pending += [(each, depth + 1) for each in value]
+        elif isinstance(value, str):
+            depth += max(accumulate(_BRACKETS.get(letter, 0) for letter in value), default=0)
+        if depth > _MAX_DEPTH:
+            raise yaml.YAMLError(_TOO_DEEP)
     raise yaml.YAMLError(f"it holds over {_MAX_VALUES:,} values")
 
 
@@ -93,7 +106,15 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
                 f"'{override}' is not key=value, such as data.path=events.h5 or seed=[0,1]. "
                 "Leave no space around the = or inside a list."
             )
-        settings[key.lower()] = _parse_list(key, text) if text[:1] + text[-1:] == "[]" else text
+        try:
+            _check_size({key: text})
+            value = _parse_list(key, text) if text[:1] + text[-1:] == "[]" else text
+            _check_size(value)
+        except (yaml.YAMLError, RecursionError) as error:
+            cause = _TOO_DEEP if isinstance(error, RecursionError) else error
+            typed = override if len(override) <= 60 else f"{override[:60]}…"
+            raise InputError(f"'{typed}' cannot be read: {cause}") from error
+        settings[key.lower()] = value
     return settings
 
 

@@ -48,8 +48,8 @@ class _ReadLog:
 
 class _EventStream:
     def __init__(self, source: EventSource, paths: Sequence[Path]) -> None:
-        self._source, self.paths = source, paths
-        self._events = Events(paths, source.products)
+        self._source, self._events = source, Events(paths, source.products)
+        self.paths = [file.path for file in self._events.files]
         self.locate = self._events.locate
 
     def batches(self, config: Config, train_stats: Mapping[str, Any]) -> Iterator[Any]:

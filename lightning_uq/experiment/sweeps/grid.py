@@ -52,9 +52,9 @@ def load_grid(file: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Gr
         config_file, arguments = _parse_command(content.get("command", []))
         beside = path.parent / config_file
         fixed = read_settings(beside if beside.is_file() else config_file)
+        fixed |= _wandb_settings(content)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    fixed |= {key: content[name] for name, key in _WANDB_SETTINGS.items() if name in content}
     fixed |= arguments
     for key, value in parse_overrides(overrides).items():
         axes[key] = value if isinstance(value, list) and not holds_list(key) else [value]
@@ -96,22 +96,41 @@ def _check_keys(content: dict[str, Any]) -> None:
         raise InputError("it has no `parameters`")
 
 
+def _wandb_settings(content: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that `name`, `project` and `entity` stand for. Errors name the latter."""
+    settings = {}
+    for name, key in _WANDB_SETTINGS.items():
+        if name not in content:
+            continue
+        if not isinstance(content[name], str):
+            raise InputError(f"`{name}` must be one value, not {content[name]!r}")
+        settings[key] = content[name]
+        try:
+            build_config({key: content[name]})
+        except InputError as error:
+            raise InputError(str(error).replace(key, f"`{name}`")) from error
+    return settings
+
+
 def _parse_axes(parameters: Any, prefix: str = "") -> dict[str, list[Any]]:
     if not isinstance(parameters, dict):
         raise InputError("`parameters` must map each setting to its `values` or `value`")
-    axes = {}
+    axes: dict[str, list[Any]] = {}
     for name, given in parameters.items():
         match given:
             case {"values": list(values)} if given.keys() <= {"values", "distribution"}:
-                axes[prefix + name] = values
+                found = {prefix + name: values}
             case {"value": value} if given.keys() <= {"value", "distribution"}:
-                axes[prefix + name] = [value]
+                found = {prefix + name: [value]}
             case {"parameters": inner} if len(given) == 1:
-                axes |= _parse_axes(inner, f"{prefix}{name}.")
+                found = _parse_axes(inner, f"{prefix}{name}.")
             case _:
                 raise InputError(
                     f"the parameter {prefix}{name} needs `values: [a, b]` or `value: a`"
                 )
+        if repeated := axes.keys() & found.keys():
+            raise InputError(f"the parameter {min(repeated)} is set twice")
+        axes |= found
     return axes
 
 

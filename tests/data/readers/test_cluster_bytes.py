@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_uq import InputError
-from lightning_uq.data.readers.cluster_bytes import decode_clusters
+from lightning_uq.data.readers.larcv.cluster_bytes import decode_clusters
 from tests.data.readers.larcv_files import cluster_bytes
 
 VOXELS = st.tuples(st.integers(0, 2**64 - 1), st.floats(width=32, allow_nan=False))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lightning_uq import InputError
-from lightning_uq.data import open_events
+from lightning_uq.data import describe, open_events
 
 IMAGE = {"coords": np.arange(12.0).reshape(4, 3), "energy": [1, 2, 3, 4]}
 
@@ -52,3 +52,25 @@ def test_a_huge_array_is_refused_by_its_header(tmp_path):
                 np.lib.format.write_array_header_1_0(member, header)
     with pytest.raises(InputError, match="past the limit"):
         open_events(tmp_path / "huge.npz")
+
+
+def test_voxels_outside_the_grid_or_of_great_energy_are_noted(tmp_path):
+    coords = [[0, 0, 0], [9, 19, 29], [10, 0, 0], [0, -1, 0]]
+    np.savez(tmp_path / "odd.npz", coords=coords, energy=[1, 1e6, 1, 1], grid=[10, 20, 30])
+    assert describe(tmp_path / "odd.npz")["notes"] == {
+        "voxels of odd.npz lie outside its grid of 10 × 20 × 30, and are kept": 2,
+        "voxels of odd.npz have an energy over 10,000 MeV. Check the unit": 1,
+    }
+
+
+@pytest.mark.parametrize("energy", [1e38, 1e39])
+def test_an_energy_that_would_overflow_is_refused(tmp_path, energy):
+    np.savez(tmp_path / "odd.npz", coords=np.eye(3), energy=[1, energy, 1])
+    with pytest.raises(InputError, match=r"odd\.npz, entry 0: voxel 1 has energy 1e\+3[89]"):
+        open_events(tmp_path / "odd.npz")[0]
+
+
+def test_arrays_that_differ_only_in_case_are_ambiguous(tmp_path):
+    np.savez(tmp_path / "odd.npz", coords=np.eye(3), energy=np.ones(3), Energy=np.zeros(3))
+    with pytest.raises(InputError, match="differ only in case"):
+        open_events(tmp_path / "odd.npz")

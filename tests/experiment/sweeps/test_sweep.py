@@ -99,8 +99,11 @@ def test_a_users_own_file(tmp_path):
         ("  seed:", "  sead:", "Did you mean 'seed'"),
         ("--config", "--conf", "`--config`"),
         ("name: mpv", "run_cap: 3", "needs a W&B server"),
+        ("name: mpv", "name:", r"mine\.yaml: `name` has no value"),
+        ("project: lightning_uq", "project: [a, b]", "`project` must be one value"),
+        ("  seed:", "  a.b: {value: 1}\n  a: {parameters: {b: {value: 2}}}\n  seed:", "a.b is set"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_faulty_sweep_file(tmp_path, old, new, message):
     (tmp_path / "mine.yaml").write_text(SWEEP_FILE.read_text().replace(old, new))

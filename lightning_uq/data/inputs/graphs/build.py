@@ -12,6 +12,8 @@ from lightning_uq.errors import InputError
 from lightning_uq.runtime.settings import at_least, choice
 
 MAX_NODES = 1000
+# The time to find the closest pairs grows as this product.
+MAX_NODES_TIMES_VOXELS = 10**9
 
 
 @dataclass
@@ -61,6 +63,11 @@ def build_graph(event: Event, config: GraphConfig) -> Graph:
     rows = np.flatnonzero(is_node)
     if len(rows) > MAX_NODES:
         raise InputError(f"{len(rows):,} particles is past the limit of {MAX_NODES:,} a graph")
+    if len(rows) * (count := int(sizes[rows].sum())) > MAX_NODES_TIMES_VOXELS:
+        raise InputError(
+            f"{len(rows):,} particles × {count:,} voxels is past the limit of "
+            f"{MAX_NODES_TIMES_VOXELS:,} a graph. Divide the event into smaller ones."
+        )
     if not len(rows):
         no_nodes = np.zeros((0, node_layout.width), np.float32)
         return Graph(no_nodes, np.zeros((0, edge_layout.width), np.float32), label[rows], rows)

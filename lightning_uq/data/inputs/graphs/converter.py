@@ -31,7 +31,7 @@ class GraphConverter:
     )
 
     def __init__(self, config: GraphConfig) -> None:
-        self._config = config
+        self._config, self.uses_true_ends = config, config.end_points == "auto"
         self.identity = ["graphs", _REVISION, asdict(config)]
         self.columns: dict[str, np.dtype] = {
             "nodes": np.dtype(("<f4", NODE_LAYOUTS[config.features].width)),

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial.distance import cdist
 
+from lightning_uq import InputError
+from lightning_uq.data.inputs.graphs import build, closest
 from lightning_uq.data.inputs.graphs.build import GraphConfig, build_graph, complete_edges
 from lightning_uq.data.inputs.graphs.closest import closest_pairs
 from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS
@@ -33,6 +35,28 @@ def test_two_lines_by_hand():
     np.testing.assert_allclose(edge[10:19], [0.36, 0.48, 0, 0.48, 0.64, 0, 0, 0, 0])
     np.testing.assert_allclose(edge[19:], np.sqrt([74, 65, 34, 25]))
     np.testing.assert_allclose(graph.edges[1, :10], [7, 4, 0, 4, 0, 0, 0.6, 0.8, 0, 5])
+
+
+@pytest.mark.parametrize("width", [4, 30, 700])
+def test_the_trees_of_large_particles_find_the_same_pairs_even_in_ties(monkeypatch, width):
+    rng, sizes = np.random.default_rng(width), [300, 1, 40, 900, 17, 500]
+    clouds = [rng.integers(width, size=(size, 3)) + rng.integers(width, size=3) for size in sizes]
+    points = np.concatenate([cloud[np.lexsort(cloud.T[::-1])] for cloud in clouds]) - 383.5
+    bounds = np.cumsum([0, *sizes])
+    by_boxes = closest_pairs(points, bounds)
+    monkeypatch.setattr(closest, "_LARGE_VOXELS", 20)
+    by_trees = closest_pairs(points, bounds)
+    np.testing.assert_array_equal(by_trees, by_boxes)
+    for i, j in permutations(range(len(sizes)), 2):
+        gap = np.linalg.norm(points[by_trees[i, j]] - points[by_trees[j, i]])
+        assert gap == pytest.approx(cdist(clouds[i], clouds[j]).min())
+
+
+def test_too_many_voxels_for_so_many_particles_are_refused(monkeypatch):
+    monkeypatch.setattr(build, "MAX_NODES_TIMES_VOXELS", 19)
+    event = event_of(line((0, 0, 0), (1, 0, 0), 5), line((0, 9, 0), (1, 0, 0), 5))
+    with pytest.raises(InputError, match="2 particles × 10 voxels is past the limit"):
+        build_graph(event, GraphConfig())
 
 
 def test_the_papers_features_lead_the_extended_ones(multi_events):

@@ -1,13 +1,21 @@
 """larcv2's ROOT files, through uproot. Product P is the tree `P_tree`, one entry an event."""
 
 from bisect import bisect_right
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from lightning_uq.data.event import MAX_VOXELS, check_particle_count, check_voxel_count
-from lightning_uq.data.readers.cluster_bytes import decode_clusters
-from lightning_uq.data.readers.larcv import NEWER_FIELDS, PARTICLE_FIELDS, LarcvFile, Truth, Voxels
+from lightning_uq.data.readers.larcv.cluster_bytes import decode_clusters
+from lightning_uq.data.readers.larcv.product_file import (
+    NEWER_FIELDS,
+    PARTICLE_FIELDS,
+    POINT_FIELDS,
+    ProductFile,
+    Truth,
+    Voxels,
+)
 from lightning_uq.errors import InputError
 
 _CLUSTER_LEAF = "_voxel_vv._voxel_v"
@@ -68,21 +76,29 @@ class _Root:
         return leaf[entry]
 
 
-class Larcv2File(LarcvFile):
+class Larcv2File(ProductFile):
     format = "larcv2"
     axis_order = "F"
 
-    def _open(self) -> _Root:
+    def open(self, products: Collection[str]) -> _Root:
         return _Root(self.path)
 
     def _entries(self) -> dict[str, int]:
-        root = self._open()
+        root = _Root(self.path)
         if (end := root.file.file.fEND) > (size := self.path.stat().st_size):
             raise InputError(f"it is truncated, at {size:,} of {end:,} bytes. Fetch it again.")
         trees = root.file.keys(recursive=False, cycle=False, filter_classname="TTree")
         return {name.removesuffix("_tree"): root.file[name].num_entries for name in trees}
 
-    def _voxels(self, handle: _Root, product: str, entry: int) -> Voxels:
+    def event_ids(self) -> np.ndarray:
+        root, leaves = _Root(self.path), ("_run", "_subrun", "_event")
+        for product in sorted(self.entries):
+            if all(root.has(product, leaf) for leaf in leaves):
+                tree = root.file[f"{product}_tree"]
+                return np.column_stack([tree[leaf].array(library="np") for leaf in leaves])
+        return np.zeros(0)
+
+    def voxels(self, handle: _Root, product: str, entry: int) -> Voxels:
         x, y, z = (int(handle.read(product, f"_meta._{axis}num", entry)) for axis in "xyz")
         if product.startswith("sparse3d_"):
             ids, values = (handle.read(product, f"_voxel_v._{n}", entry) for n in ("id", "value"))
@@ -95,7 +111,22 @@ class Larcv2File(LarcvFile):
             raise InputError(f"{product} lists {listed} clusters, but holds {len(sizes)}")
         return Voxels(ids, values, (x, y, z), sizes)
 
-    def _truth(self, handle: _Root, product: str, entry: int) -> Truth:
+    def frame(self, handle: _Root, product: str, entry: int) -> np.ndarray | None:
+        leaves = [*(f"_meta._p1.{a}" for a in "xyz"), *(f"_meta._{a}len" for a in "xyz")]
+        if not all(handle.has(product, leaf) for leaf in leaves):
+            return None
+        return np.reshape([handle.read(product, leaf, entry) for leaf in leaves], (2, 3))
+
+    def points(self, handle: _Root, product: str, entry: int) -> Truth:
+        return {
+            name: np.column_stack(
+                [handle.read(product, f"_part_v._{name}._{axis}", entry) for axis in "xyzt"]
+            )
+            for name in POINT_FIELDS
+            if handle.has(product, f"_part_v._{name}._x")
+        }
+
+    def truth(self, handle: _Root, product: str, entry: int) -> Truth:
         newer = [name for name in NEWER_FIELDS if handle.has(product, f"_part_v._{name}")]
         truth = {
             name: handle.read(product, f"_part_v._{name}", entry)

@@ -1,8 +1,11 @@
-"""Builds an event from larcv's products. The larcv2 and larcv3 readers share this."""
+"""Builds events from larcv's products, which may lie in several files."""
 
 import math
-from abc import abstractmethod
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,27 +28,22 @@ from lightning_uq.data.readers.base import (
     semantic_classes,
     whole_numbers,
 )
+from lightning_uq.data.readers.containers import wrap_read_errors
+from lightning_uq.data.readers.larcv.end_points import NEITHER, UNITS, Steps, end_points, find_unit
+from lightning_uq.data.readers.larcv.product_file import POINT_FIELDS, ProductFile, Truth, Voxels
 from lightning_uq.data.readers.products import Products, choose_products
 from lightning_uq.errors import InputError
-
-PARTICLE_FIELDS = ("pdg", "shape", "trackid", "parent_trackid", "parent_pdg", "ancestor_trackid")
-NEWER_FIELDS = ("group_id", "interaction_id")
 
 _UNSET_IDS = (2**16 - 1, 2**32 - 1)
 _UNSET_TRACK = 2**32 - 1
 _PI_ZERO = 111
+_STRAY_POINTS = "start points were not read, as they lie far from their voxels in any unit"
+# How many of a file's first entries may be read to find the unit of its points.
+_SAMPLED_ENTRIES = 50
+# With less of a product's voxels in the image than this, its file is of other events.
+_MIN_OVERLAP = 0.1
 
-Truth = dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Voxels:
-    """One event of a sparse3d product, or with `sizes` of a cluster3d one, cluster by cluster."""
-
-    ids: np.ndarray
-    values: np.ndarray
-    grid: tuple[int, int, int]
-    sizes: np.ndarray | None = None
+_Handles = dict[ProductFile, Any]
 
 
 @dataclass(frozen=True)
@@ -59,63 +57,136 @@ class _Hits:
 
 
 class LarcvFile(EventFile):
-    # `F` where x is the fastest axis of a voxel id, and `C` where z is.
-    axis_order: Any
+    """The events of one larcv file, or of several that hold different products of them."""
 
-    def __init__(self, path: Path, products: Products) -> None:
-        self._products = products
-        super().__init__(path)
-
-    @abstractmethod
-    def _entries(self) -> dict[str, int]:
-        """Return the number of events of every product, by its name."""
-
-    @abstractmethod
-    def _voxels(self, handle: Any, product: str, entry: int) -> Voxels: ...
-
-    @abstractmethod
-    def _truth(self, handle: Any, product: str, entry: int) -> Truth:
-        """Read the `PARTICLE_FIELDS`, and those of `NEWER_FIELDS` that the product has."""
+    def __init__(self, parts: Sequence[ProductFile], products: Products) -> None:
+        homes = {name: part for part in reversed(parts) for name in part.entries}
+        with wrap_read_errors(parts[0].path):
+            chosen = choose_products(homes, products)
+        roles = [role for role in ("energy", "clusters", "semantic", "particles") if role in chosen]
+        self._homes = {role: homes[chosen[role]] for role in roles}
+        self._chosen, self._image_role = chosen, roles[0]
+        self._main = self._homes[self._image_role]
+        self.format = self._main.format
+        super().__init__(self._main.path)
 
     def _inspect(self) -> int:
-        entries = self._entries()
-        self.choices = choose_products(entries, self._products)
-        lengths = {name: entries[name] for name in self.choices.values() if name in entries}
+        self.choices, others = self._chosen, []
+        for part, products in self._products().items():
+            with wrap_read_errors(part.path):
+                others += [part.path, *part.linked_files(products)]
+        self.linked = list(dict.fromkeys(others))[1:]
+        chosen = {self.choices[role]: part for role, part in self._homes.items()}
+        lengths = {name: part.entries[name] for name, part in chosen.items()}
         if len(set(lengths.values())) > 1:
             raise InputError(f"its products disagree on the number of events: {lengths}")
         return max(lengths.values())
 
-    def _read(self, handle: Any, entry: int, notes: Notes) -> Event:
-        found = {
-            role: self._voxels(handle, self.choices[role], entry)
-            for role in ("energy", "semantic", "clusters")
-            if role in self.choices
-        }
-        image = found["energy"] if "energy" in found else _summed(found["clusters"])
-        for role, voxels in found.items():
-            _check_grid(self.choices[role], voxels, image)
+    def _products(self) -> dict[ProductFile, list[str]]:
+        products: dict[ProductFile, list[str]] = {}
+        for role, part in self._homes.items():
+            products.setdefault(part, []).append(self.choices[role])
+        return products
+
+    def _open(self) -> _Handles:
+        return {part: part.open(products) for part, products in self._products().items()}
+
+    def _get(self, handles: _Handles, method: str, role: str, entry: int) -> Any:
+        """Call a `ProductFile` method on the role's product, in whichever file holds it."""
+        part = self._homes[role]
+        with wrap_read_errors(part.path, entry):
+            return getattr(part, method)(handles[part], self.choices[role], entry)
+
+    def _read(self, handle: _Handles, entry: int, notes: Notes) -> Event:
+        image, found = self._images(handle, entry)
         semantic = particle = particles = truth = hits = None
         if "semantic" in found:
             semantic = _semantic(image, found["semantic"], self.choices["semantic_scheme"], notes)
         if "particles" in self.choices:
-            truth = self._truth(handle, self.choices["particles"], entry)
+            truth = self._get(handle, "truth", "particles", entry)
         if "clusters" in found:
             hits = _cluster_hits(found["clusters"], truth, notes)
         if truth is not None:
-            particle, particles = _particles(image, semantic, hits, truth, notes)
+            shape = _shapes(image, semantic, hits, truth)
+            row_of_cluster, particles = _particles(hits, truth, shape)
+            if hits is not None:
+                owner = _owners(image, semantic, hits, shape, notes)
+                particle = np.append(row_of_cluster, np.int32(UNKNOWN))[owner]
+                if (unit := self._point_unit) == NEITHER:
+                    notes[_STRAY_POINTS] += len(particles)
+                elif unit:
+                    steps = self._steps(handle, entry, image, hits)
+                    points = end_points(steps, unit, row_of_cluster, shape, notes)
+                    particles = replace(particles, **points)
         elif hits is not None:
             particle = _owners(image, None, hits, np.zeros(hits.clusters), notes)
-        coords = np.zeros((len(image.ids), 3), np.int32)
-        if len(coords):
-            coords.T[:] = np.unravel_index(image.ids.astype(np.intp), image.grid, self.axis_order)
         return Event(
-            coords=coords,
+            coords=self._coords(image.ids, image.grid),
             energy=image.values.astype(np.float32),
             grid=image.grid,
             semantic=semantic,
             particle=particle,
             particles=particles,
         )
+
+    def _images(self, handle: _Handles, entry: int) -> tuple[Voxels, dict[str, Voxels]]:
+        """Return the image of energies, and each product of voxels by its role."""
+        roles = [role for role in self._homes if role != "particles"]
+        found = {role: self._get(handle, "voxels", role, entry) for role in roles}
+        image = found["energy"] if "energy" in found else _summed(found["clusters"])
+        for role, voxels in found.items():
+            _check_grid(self.choices[role], voxels, image)
+            if self._homes[role] is not self._main:
+                _check_same_event(self._homes[role].path, voxels, image)
+        return image, found
+
+    def _coords(self, ids: np.ndarray, grid: tuple[int, int, int]) -> np.ndarray:
+        coords = np.zeros((len(ids), 3), np.int32)
+        if len(coords):
+            coords.T[:] = np.unravel_index(ids.astype(np.intp), grid, self._main.axis_order)
+        return coords
+
+    @property
+    def has_larcv_points(self) -> bool:
+        return self._point_unit in UNITS
+
+    @cached_property
+    def _point_unit(self) -> str | None:
+        """One unit serves the whole file, so that all its events have the same labels."""
+        if not self._homes.keys() >= {"clusters", "particles"}:
+            return None
+        return find_unit(self._first_steps())
+
+    def _first_steps(self) -> Iterator[Steps]:
+        with wrap_read_errors(self.path):
+            handle = self._open()
+        for entry in range(min(len(self), _SAMPLED_ENTRIES)):
+            # A faulty entry is reported when it is read.
+            with suppress(InputError), wrap_read_errors(self.path, entry):
+                if not self._get(handle, "points", "particles", entry):
+                    return
+                image, found = self._images(handle, entry)
+                truth = self._get(handle, "truth", "particles", entry)
+                hits = _cluster_hits(found["clusters"], truth, Counter())
+                yield self._steps(handle, entry, image, hits)
+
+    def _steps(self, handle: _Handles, entry: int, image: Voxels, hits: _Hits) -> Steps:
+        points = self._get(handle, "points", "particles", entry)
+        first, last = (points.get(name, np.zeros((hits.clusters, 4))) for name in POINT_FIELDS)
+        frame = self._get(handle, "frame", self._image_role, entry) if len(image.ids) else None
+        is_lit = np.isin(hits.ids, image.ids)
+        coords = self._coords(hits.ids[is_lit], image.grid)
+        return Steps(first, last, frame, coords, hits.cluster[is_lit])
+
+
+def _check_same_event(path: Path, voxels: Voxels, image: Voxels) -> None:
+    if len(voxels.ids) and len(image.ids):
+        shared = len(np.intersect1d(voxels.ids, image.ids))
+        if shared < _MIN_OVERLAP * min(len(np.unique(voxels.ids)), len(image.ids)):
+            raise InputError(
+                f"{path} has the same event numbers, and so is joined to it, but its voxels are "
+                "of another event. Leave it out, or give the file that belongs."
+            )
 
 
 def _summed(clusters: Voxels) -> Voxels:
@@ -191,12 +262,10 @@ def _owners(
     return _look_up(image.ids, ids, owners)
 
 
-def _particles(
-    image: Voxels, semantic: np.ndarray | None, hits: _Hits | None, truth: Truth, notes: Notes
-) -> tuple[np.ndarray | None, Particles]:
+def _particles(hits: _Hits | None, truth: Truth, shape: np.ndarray) -> tuple[np.ndarray, Particles]:
+    """Return each cluster's row in the table of particles, and that table."""
     count = len(truth["pdg"])
     group = own = np.arange(count)
-    shape = _shapes(image, semantic, hits, truth)
     if "group_id" in truth:
         group = _ids(truth["group_id"])
         # A cluster without a group is a particle of its own, under an id that no group has.
@@ -204,13 +273,10 @@ def _particles(
         group = np.where(group >= 0, group, spare)
     sizes = np.zeros(count, int) if hits is None else np.bincount(hits.cluster, minlength=count)
     row_of_cluster, leaders = group_rows(group, group == own, sizes)
-    particle = interaction = None
-    if hits is not None:
-        owner = _owners(image, semantic, hits, shape, notes)
-        particle = np.append(row_of_cluster, np.int32(UNKNOWN))[owner]
+    interaction = None
     if "interaction_id" in truth:
         interaction = _ids(truth["interaction_id"])[leaders].astype(np.int32)
-    return particle, Particles(
+    return row_of_cluster, Particles(
         shape=shape[leaders],
         pid=classes_of_pdg(truth["pdg"][leaders]),
         pdg=truth["pdg"][leaders].astype(np.int32),
