@@ -97,19 +97,31 @@ def _possible_headers(lines: list[str]) -> Iterator[_Header]:
     first, first_line = next(iter(plain.items()), (len(lines), ""))
     for names, separator in _splits(first_line, " "):
         yield _Header(names, first, separator)
-    for number in sorted((n for n in comments if n < first), reverse=True):
+    rows_begin = next((n for n, line in plain.items() if _is_mostly_numbers(line)), len(lines))
+    for number in sorted((n for n in comments if n < rows_begin), reverse=True):
+        row = next((line.strip() for n, line in plain.items() if n > number), "")
         for names, separator in _splits(comments[number], f"{_SEPARATORS} "):
             # `savetxt` takes its header as typed, so the rows may have another separator.
             options = (separator, *_SEPARATORS, " ")
-            fitting = (s for s in options if len(_cells(first_line.strip(), s)) == len(names))
+            fitting = (s for s in options if len(_cells(row, s)) == len(names))
             yield _Header(names, number, next(fitting, separator), is_comment=True)
+
+
+def _is_mostly_numbers(line: str) -> bool:
+    words = re.findall(rf"[^ {_SEPARATORS}]+", line)
+    return 2 * sum(bool(_NUMBER.fullmatch(word)) for word in words) > len(words)
 
 
 def _splits(line: str, separators: str) -> Iterator[tuple[list[str], str]]:
     for separator in separators:
-        names = [cell.strip().lower() for cell in _cells(line, separator)]
+        names = _names(_cells(line, separator))
         if "label" in names and len(names) > 1:
             yield names, separator
+
+
+def _names(cells: list[str]) -> list[str]:
+    # A spreadsheet takes `savetxt`'s mark for part of the first name, and may quote or move it.
+    return [cell.strip().lower().removeprefix("# ") for cell in cells]
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -191,7 +203,7 @@ class _Parser:
     def _has_data(self, line: _Line) -> bool:
         number, row = line
         # Files that were joined repeat their header.
-        if not "".join(row).strip() or [cell.strip().lower() for cell in row] == self._header:
+        if not "".join(row).strip() or _names(row) == self._header:
             return False
         if len(row) < self._width or "".join(row[len(self._header) :]).strip():
             raise InputError(

@@ -126,6 +126,7 @@ def test_files_as_people_save_them(tmp_path, content):
         ("model:\n\trounds: 1", "line 2"),
         ("optim: {rate: 1}", "unknown key 'optim.rate'"),
         ("seed: {}", "seed"),
+        ("task:\u00a0mpv\nseed: 1", "no-break spaces"),
         ("seed: !!python/object/apply:os.getpid []", "whole number"),
         (
             "a0: &a0 [x, x]\n"

@@ -76,8 +76,10 @@ def test_a_bad_row_is_named(tmp_path, suffix, place, probs, label, cause):
         'label,cat,dog,notes\n0,.9,.1,"long,\nand bent"\n1,.25,.75,2" gap\n1,.6,.4,"5 cm" wide',
         "#,label,cat,dog\n1,0,.9,.1\n2,1,.25,.75\n3,1,.6,.4\n",
         "# by label, then class\n" + CLEAN,
+        "My scores\n\n# " + CLEAN,
+        CLEAN.replace("label", '"# label"'),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_csv_as_people_save_it(tmp_path, text):
     (tmp_path / "theirs.csv").write_bytes(text.encode())

@@ -60,7 +60,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except RecursionError as error:
         raise InputError(f"{path} is not valid YAML: {_TOO_DEEP}") from error
     except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        cause = " ".join(str(error).split())
+        if "\N{NO-BREAK SPACE}".encode() in path.read_bytes():
+            cause += ". It has no-break spaces, as pasted text often does. Type plain ones."
+        raise InputError(f"{path} is not valid YAML: {cause}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold lines of `key: value`, with a space after each colon")
     return content
