@@ -41,8 +41,7 @@ class Steps:
 
     def in_voxels(self, steps: np.ndarray, unit: str) -> np.ndarray:
         """Return `[clusters, 3]` voxel indices, with NaN for a step that is not set."""
-        is_set = (np.abs(steps[:, :3]) < _MAX_POSITION).all(axis=1) & steps.any(axis=1)
-        points = np.where(is_set[:, None], steps[:, :3], np.nan)
+        points = np.where(are_set(steps)[:, None], steps[:, :3], np.nan)
         if unit == "cm":
             if self.frame is None or not (self.frame[1] > 0).all():
                 return np.full_like(points, np.nan)
@@ -63,12 +62,15 @@ class Steps:
         return found
 
 
+def are_set(steps: np.ndarray) -> np.ndarray:
+    return (np.abs(steps[:, :3]) < _MAX_POSITION).all(axis=1) & steps.any(axis=1)
+
+
 def find_unit(events: Iterable[Steps]) -> str | None:
     """Return the unit in which most first steps lie on their own clusters, or None if unset."""
     near, total = dict.fromkeys(UNITS, 0), 0
     for steps in events:
-        is_set = ~np.isnan(steps.in_voxels(steps.first, "voxels")[:, 0])
-        total += int(is_set[np.unique(steps.cluster)].sum())
+        total += int(are_set(steps.first)[np.unique(steps.cluster)].sum())
         for unit in UNITS:
             is_near = steps.distances(steps.in_voxels(steps.first, unit)) <= _NEAR_VOXELS
             near[unit] += len(np.unique(steps.cluster[is_near]))

@@ -29,7 +29,14 @@ from lightning_uq.data.readers.base import (
     whole_numbers,
 )
 from lightning_uq.data.readers.containers import wrap_read_errors
-from lightning_uq.data.readers.larcv.end_points import NEITHER, UNITS, Steps, end_points, find_unit
+from lightning_uq.data.readers.larcv.end_points import (
+    NEITHER,
+    UNITS,
+    Steps,
+    are_set,
+    end_points,
+    find_unit,
+)
 from lightning_uq.data.readers.larcv.product_file import POINT_FIELDS, ProductFile, Truth, Voxels
 from lightning_uq.data.readers.products import Products, choose_products
 from lightning_uq.errors import InputError
@@ -64,7 +71,7 @@ class LarcvFile(EventFile):
         with wrap_read_errors(parts[0].path):
             chosen = choose_products(homes, products)
         roles = [role for role in ("energy", "clusters", "semantic", "particles") if role in chosen]
-        self._homes = {role: homes[chosen[role]] for role in roles}
+        self._homes: dict[str, ProductFile] = {role: homes[chosen[role]] for role in roles}
         self._chosen, self._image_role = chosen, roles[0]
         self._main = self._homes[self._image_role]
         self.format = self._main.format
@@ -163,8 +170,9 @@ class LarcvFile(EventFile):
         for entry in range(min(len(self), _SAMPLED_ENTRIES)):
             # A faulty entry is reported when it is read.
             with suppress(InputError), wrap_read_errors(self.path, entry):
-                if not self._get(handle, "points", "particles", entry):
-                    return
+                first = self._get(handle, "points", "particles", entry).get("first_step")
+                if first is None or not are_set(first).any():
+                    continue
                 image, found = self._images(handle, entry)
                 truth = self._get(handle, "truth", "particles", entry)
                 hits = _cluster_hits(found["clusters"], truth, Counter())
