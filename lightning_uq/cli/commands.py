@@ -45,15 +45,19 @@ def duq(arguments: Namespace) -> str:
     closure = ("calculated", "observed", "residual_width")
     if rows := result.get("rows"):
         return table(rows, [next(iter(rows[0])), *closure, "accuracy", "ace"])
+
+    def with_errors(*names: str) -> dict[str, object]:
+        return {key: each for key, each in result.items() if key.removesuffix("_error") in names}
+
     shown = ("passes", "centre", *closure, "undecided", "undecided_width")
     parts = [
         f"Sampled: {result['subset']}.",
-        listing({name: result[name] for name in shown}),
+        listing(with_errors(*shown)),
         "That closure tests a Gaussian approximation of the passes. Against the truth:",
-        listing({name: result[name] for name in ("accuracy", "ace")}),
+        listing(with_errors("accuracy", "ace")),
     ]
     if points := result["working_points"]:
-        band = ("test_items", "efficiency", "efficiency_error", "correlated_low", "correlated_high")
+        band = ("test_items", "efficiency", "correlated_low", "correlated_high")
         parts.append(table(points, ["signal", "target", "cut", *band, "residual_width"]))
     return "\n\n".join(parts)
 
@@ -81,8 +85,8 @@ def ood(arguments: Namespace) -> str:
     rows = experiment.ood(
         arguments.folder, *split_arguments(arguments.words), seeds=arguments.seeds
     )
-    aurocs = [name for name in rows[0] if name.startswith("auroc")]
-    return table(rows, ["set", "run", "unknown_items", *aurocs], arguments.json)
+    aurocs = [name for name in rows[0] if name.startswith("auroc") and "error" not in name]
+    return table(rows, ["set", "run", "unknown_items", *aurocs, "fpr95_entropy"], arguments.json)
 
 
 def combine(arguments: Namespace) -> str:

@@ -21,15 +21,25 @@ def format_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> str:
 def listing(content: Mapping[str, Any], as_json: bool = False) -> str:
     if as_json:
         return json.dumps(content, indent=2)
-    lines = [(name, _format(value)) for name, value in content.items()]
+    lines = list(_with_errors(content).items())
     return tabulate(lines, tablefmt="plain", disable_numparse=True)
 
 
 def table(rows: Sequence[Mapping[str, Any]], shown: Sequence[str], as_json: bool = False) -> str:
     if as_json:
         return json.dumps(rows, indent=2)
-    cells = [[_format(row[name]) for name in shown] for row in rows]
+    cells = [[row[name] for name in shown] for row in map(_with_errors, rows)]
     return tabulate(cells, shown, disable_numparse=True)
+
+
+def _with_errors(content: Mapping[str, Any]) -> dict[str, str]:
+    """Format each value, and put any `<name>_error` after it as ±."""
+    texts = {name: _format(value) for name, value in content.items()}
+    for name in content:
+        error = texts.pop(f"{name}_error", None)
+        if error and content[name] is not None:
+            texts[name] += f" ± {error}"
+    return texts
 
 
 def _format(value: Any) -> str:
@@ -41,5 +51,7 @@ def _format(value: Any) -> str:
         case list():
             return ", ".join(map(_format, value)) or "none"
         case dict():
-            return "\n".join(f"{name}: {_format(each)}" for name, each in value.items()) or "none"
+            return (
+                "\n".join(f"{name}: {text}" for name, text in _with_errors(value).items()) or "none"
+            )
     return str(value)

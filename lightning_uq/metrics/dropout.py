@@ -14,12 +14,11 @@ from lightning_uq.errors import InputError
 from lightning_uq.metrics.base import SUM_TOLERANCE
 
 CENTRES = ("median", "mean", "mode")
-QUANTILES = ndtr([-1, 0, 1])
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A centre, and the 15.9% and 84.1% quantiles."""
+    """A centre, and the quantiles that end its band: at 1σ, those of 15.9% and 84.1%."""
 
     centre: np.ndarray
     low: np.ndarray
@@ -56,8 +55,10 @@ class Significance:
         }
 
 
-def interval(values: Any, centre: str = "median") -> Interval:
-    """The centre and 68% interval of values `[passes, …]`. `mode` is the half-sample mode.
+def interval(values: Any, centre: str = "median", *, sigmas: float = 1) -> Interval:
+    """The centre and band of values `[passes, …]`, which holds 68% of them, or 95% at 2 `sigmas`.
+
+    `mode` is the half-sample mode, which estimates the most probable value (MAP).
 
     Example:
         >>> found = interval(np.arange(101.0))
@@ -66,11 +67,13 @@ def interval(values: Any, centre: str = "median") -> Interval:
     """
     if centre not in CENTRES:
         raise InputError(f"centre must be one of {', '.join(CENTRES)}, not {centre!r}")
+    if not sigmas > 0:
+        raise InputError(f"sigmas must be above 0, not {sigmas!r}")
     values = as_array(values)
     if not values.ndim or len(values) < 2 or not np.isfinite(values).all():
         raise InputError("an interval needs two or more passes, and finite values")
     ordered = np.sort(np.ascontiguousarray(np.moveaxis(values, 0, -1)))
-    low, middle, high = np.quantile(ordered, QUANTILES, axis=-1)
+    low, middle, high = np.quantile(ordered, ndtr([-sigmas, 0, sigmas]), axis=-1)
     if centre == "mean":
         # The mean of equal values can differ from them by a rounding error.
         middle = ordered.mean(axis=-1).clip(ordered[..., 0], ordered[..., -1])

@@ -2,14 +2,19 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_uq.metrics.base import ScoredItems
+from lightning_uq.metrics.event_errors import error_of_share
 from lightning_uq.metrics.functional import auroc
-from lightning_uq.metrics.rank_histogram import RankMetric
+from lightning_uq.metrics.rank_histogram import RankMetric, cell_of
 
 _KEPT_SHARE = 0.95
+# Past this many, events share a group. Groups of events are as independent as events are.
+_GROUPS = 251
+_CELLS, _RESAMPLES = 4096, 400
 
 
 class OodDetection(RankMetric):
@@ -19,8 +24,8 @@ class OodDetection(RankMetric):
     of OOD items that pass the tightest cut that keeps 95% of the in-distribution ones.
     """
 
-    def __init__(self) -> None:
-        super().__init__(2, sync_on_compute=False)
+    def __init__(self, max_items: int | None = None) -> None:
+        super().__init__(2, max_items=max_items, sync_on_compute=False)
 
     def update(self, score: Tensor, is_ood: Tensor) -> None:  # type: ignore[override]
         self._add(score.double().clamp(0, 1), is_ood)
@@ -34,3 +39,37 @@ class OodDetection(RankMetric):
             return {"auroc": math.nan, "fpr95": math.nan}
         cut = int(torch.searchsorted(known.cumsum(dim=0) / known.sum(), _KEPT_SHARE))
         return {"auroc": float(auroc(known, ood)), "fpr95": float(ood[: cut + 1].sum() / ood.sum())}
+
+
+class OodErrors:
+    """The errors of `OodDetection`'s figures, from resampling the events of both sets.
+
+    An event that has items of both kinds is resampled as a whole.
+    """
+
+    def __init__(self) -> None:
+        self._counts = np.zeros((2, _GROUPS, _CELLS), np.int32)
+
+    def update(self, score: Tensor, is_ood: Tensor, event: Tensor) -> None:
+        cell = cell_of(score.double().clamp(0, 1), _CELLS)
+        np.add.at(self._counts, (is_ood.long().numpy(), event.numpy() % _GROUPS, cell.numpy()), 1)
+
+    def compute(self) -> dict[str, float]:
+        items = self._counts.sum(axis=2)
+        scarcer = min(items, key=np.count_nonzero)
+        if np.count_nonzero(scarcer) < 2:
+            return {"auroc_error": math.nan, "fpr95_error": math.nan}
+        counts = self._counts[:, items.any(axis=0)][..., self._counts.any(axis=(0, 1))]
+        # Row 0 is the test set itself. RandomState's stream never changes.
+        weights = np.random.RandomState(0).poisson(size=(1 + _RESAMPLES, counts.shape[1]))
+        weights[0] = 1
+        known, ood = torch.from_numpy(weights.astype(float) @ counts.astype(float))
+        kept = known.cumsum(dim=1) / known.sum(dim=1, keepdim=True)
+        cut = (kept < _KEPT_SHARE).sum(dim=1, keepdim=True)
+        passing = ood.cumsum(dim=1).gather(1, cut)[:, 0] / ood.sum(dim=1)
+        is_defined = known.any(dim=1) & ood.any(dim=1)
+        figures = {"auroc_error": auroc(known, ood), "fpr95_error": passing}
+        return {
+            name: float(error_of_share(float(each[0]), float(each[is_defined].var()), scarcer))
+            for name, each in figures.items()
+        }

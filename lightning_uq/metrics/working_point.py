@@ -8,6 +8,7 @@ import numpy as np
 
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.dropout import Significance, as_array, as_samples, in_widths, interval
+from lightning_uq.metrics.event_errors import share_error, sums_by_event
 
 _SMALLEST = np.finfo(np.float64).tiny
 
@@ -64,11 +65,6 @@ def cut_significance(scores: Any, cut: float, centre: str = "median") -> Signifi
     return Significance(z, (scores > cut).mean(axis=0))
 
 
-def binomial_error(share: Any, items: Any) -> Any:
-    """The error of a share by Laplace's rule of succession. It is not 0 at a share of 0 or 1."""
-    return np.sqrt((share * items + 1) * ((1 - share) * items + 1) / (items + 2) ** 3)
-
-
 class EfficiencyBands:
     """The share of items above a cut, in bins of any variable. Items may come in several parts.
 
@@ -83,23 +79,36 @@ class EfficiencyBands:
         if self._edges.ndim != 1 or len(edges) < 2 or not (np.diff(self._edges) > 0).all():
             raise InputError(f"edges must be two or more rising numbers, not {edges}")
         self._sums: Any = 0
+        self._by_event: Any = 0
+        self._added = 0
 
-    def update(self, scores: Any, variable: Any) -> None:
-        """Add the scores `[passes, items]` of signal items, with their `variable` `[items]`."""
+    def update(self, scores: Any, variable: Any, event: Any = None) -> None:
+        """Add the scores `[passes, items]` of signal items, with their `variable` `[items]`.
+
+        `event` `[items]` is a number that the items of one event share, in all parts. Without it,
+        each item counts as an event of its own.
+        """
         scores, variable = as_array(scores), as_array(variable)
         if scores.ndim != 2 or variable.shape != scores.shape[1:] or np.isnan(variable).any():
             raise InputError("scores must be [passes, items], with a number for each as variable")
+        event = self._added + np.arange(len(variable)) if event is None else as_array(event)
+        if event.shape != variable.shape or (event != np.round(event)).any():
+            raise InputError("event must be a whole number for each item")
+        self._added += len(variable)
         found = interval(scores, self._centre)
         is_above = np.vstack([found.centre, found.low, found.high, scores]) > self._cut
         bins = np.digitize(variable, self._edges)[:, None] == np.arange(1, len(self._edges))
         self._sums = self._sums + np.vstack([np.ones_like(variable), variable, is_above]) @ bins
+        counts = np.stack([bins & is_above[0][:, None], bins], axis=1)
+        self._by_event = self._by_event + sums_by_event(event.astype(np.int64), counts)
 
     def compute(self) -> dict[str, np.ndarray]:
         """For each bin, with NaN in an empty one:
 
-        `efficiency` takes each item at its centre. `correlated_low` and `correlated_high` move
-        all items to the same end of their intervals at once. `pass_median`, `pass_low` and
-        `pass_high` are the median and the 68% interval of the efficiency of one pass.
+        `efficiency` takes each item at its centre, and `efficiency_error` is from resampling the
+        events. `correlated_low` and `correlated_high` move all items to the same end of their
+        intervals at once. `pass_median`, `pass_low` and `pass_high` are the median and the 68%
+        interval of the efficiency of one pass.
         """
         if not np.ndim(self._sums):
             raise InputError("no items have been added")
@@ -109,5 +118,6 @@ class EfficiencyBands:
         names = ("variable", "efficiency", "correlated_low", "correlated_high")
         columns = dict(zip(names, means, strict=False))
         columns |= {"pass_median": passes.centre, "pass_low": passes.low, "pass_high": passes.high}
+        columns["efficiency_error"] = share_error(self._by_event[:, 0], self._by_event[:, 1])
         bins = {"low": self._edges[:-1], "high": self._edges[1:], "items": items.astype(int)}
         return bins | {name: np.where(items, each, math.nan) for name, each in columns.items()}

@@ -12,11 +12,16 @@ import torch
 from lightning_uq.metrics import working_point
 from lightning_uq.metrics.collection import StandardMetrics
 from lightning_uq.metrics.dropout import CENTRES, Significance, interval, significance
-from lightning_uq.metrics.working_point import EfficiencyBands, binomial_error
+from lightning_uq.metrics.event_errors import mean_error, share_error, sums_by_event
+from lightning_uq.metrics.working_point import EfficiencyBands
 from lightning_uq.runtime.settings import at_least, between, choice, validated_field
 
 _FEWER_PASSES = (10, 30, 100, 300, 1000, 3000, 10_000, 30_000)
 _MOST_POINTS, _MOST_IN_A_LIST, _BINS = 3000, 100, 10
+# An item is stable once its centre stays this near to its final value.
+STABLE_WITHIN = 0.01
+_TRACED_SHARES = (0.2, 0.5, 0.8, 0.95)
+_BANDS = ("centre", "low", "high", "map", "low_2sigma", "high_2sigma")
 
 
 def _list_field(accepts: Callable[[np.ndarray], Any], wording: str) -> Any:
@@ -49,27 +54,33 @@ class DuqConfig:
 class Selection:
     """The signal class, background fractions, cut for each target efficiency, and bin edges.
 
-    `items` is the number of validation items that chose the cuts.
+    `scores` are the centres of the validation items that chose the cuts, and `event` their events.
     """
 
     signal: int
     fractions: Sequence[float] | None
     cuts: dict[float, float]
     edges: Sequence[float]
-    items: int
+    scores: np.ndarray
+    event: np.ndarray
 
 
 class SignificanceSummary:
+    """Accumulates what `duq` reports. Each `…_error` is from resampling the events."""
+
     def __init__(self, classes: Sequence[str], centre: str, selection: Selection | None) -> None:
         self._classes, self._centre, self._selection = classes, centre, selection
         self._metrics, self._counts, self._passes = StandardMetrics(classes), 0, 0
         self._parts: dict[Any, list[np.ndarray]] = defaultdict(list)
+        self._events: list[np.ndarray] = []
         self._bands: dict[float, EfficiencyBands] = {}
         if selection:
             for target, cut in selection.cuts.items():
                 self._bands[target] = EfficiencyBands(cut, selection.edges, centre)
 
-    def add(self, samples: np.ndarray, label: np.ndarray, variable: np.ndarray) -> None:
+    def add(
+        self, samples: np.ndarray, label: np.ndarray, variable: np.ndarray, event: np.ndarray
+    ) -> None:
         """Add the probabilities `[passes, items, classes]` of labelled items."""
         self._passes, mean = len(samples), samples.mean(axis=0)
         self._metrics.update(torch.from_numpy(mean), torch.from_numpy(label))
@@ -80,6 +91,9 @@ class SignificanceSummary:
         stable = significance(samples, centre=self._centre)
         self._keep(label=label, predicted=mean.argmax(axis=1), confidence=mean.max(axis=1))
         self._keep(stability=stable.calculated, **vars(interval(own, self._centre)))
+        wide = interval(own, "mode", sigmas=2)
+        self._keep(map=wide.centre, low_2sigma=wide.low, high_2sigma=wide.high)
+        self._events.append(event)
         for count in self._pass_counts():
             for centre in CENTRES:
                 found = significance(samples[:count], label, centre)
@@ -94,25 +108,34 @@ class SignificanceSummary:
                     found = working_point.cut_significance(scores, cut, centre)
                     self._parts["cut", centre, target].append(np.c_[found.z, found.observed])
                 is_signal = (label == selection.signal) & np.isfinite(variable)
-                self._bands[target].update(scores[:, is_signal], variable[is_signal])
+                self._bands[target].update(
+                    scores[:, is_signal], variable[is_signal], event[is_signal]
+                )
 
     def result(self) -> dict[str, Any]:
         """The results for the whole sample."""
         metrics, label = self._metrics.compute(), self._column("label")
-        counts = interval(self._counts)
+        counts, found = interval(self._counts), self._significance(self._centre, self._passes)
+        event, is_right = self._event, self._column("predicted") == label
         return {
             "passes": self._passes,
             "items": len(label),
             "centre": self._centre,
-            **self._significance(self._centre, self._passes).closure(),
+            "events": len(np.unique(event)),
+            **found.closure(),
+            "calculated_error": _error(event, found.calculated),
+            "observed_error": _error(event, found.observed),
+            "residual_mean_error": _error(event, found.calculated - found.observed),
+            "accuracy_error": _error(event, is_right),
             **{name: metrics[name] for name in ("accuracy", "ace", "ece")},
             "stability": self._column("stability").mean(),
-            **{f"true_class_{n}": self._column(n).mean() for n in ("centre", "low", "high")},
+            **{f"true_class_{n}": self._column(n).mean() for n in _BANDS},
             "convergence": list(self._convergence()),
             "working_points": list(self._working_points()),
             "class_counts": [
                 {"class": name, "true": int((label == n).sum()), "predicted": counts.centre[n]}
                 | {"low": counts.low[n], "high": counts.high[n]}
+                | {"true_error": len(label) * _error(event, label == n)}
                 for n, name in enumerate(self._classes)
             ],
         }
@@ -126,15 +149,18 @@ class SignificanceSummary:
         return {
             "points": {name: items[name][shown] for name in names},
             "reliability": {
-                n: _reliability(items[n], is_right) for n in ("confidence", "stability")
+                n: _reliability(items[n], is_right, self._event)
+                for n in ("confidence", "stability")
             },
             "bands": {f"{target:g}": bands.compute() for target, bands in self._bands.items()},
+            "traces": list(self._traces(items)),
         }
 
     def items(self) -> dict[str, np.ndarray]:
         found = self._significance(self._centre, self._passes)
         columns = {key: self._column(key) for key in self._parts if isinstance(key, str)}
         columns |= {"z": found.z, "calculated": found.calculated, "observed": found.observed}
+        columns["stable_after"] = self._stable_after(self._centre)
         for target in self._bands:
             found = self._significance("cut", self._centre, target)
             columns[f"calculated_{target:g}"] = found.calculated
@@ -144,10 +170,35 @@ class SignificanceSummary:
     def _convergence(self) -> Iterator[dict[str, Any]]:
         for centre in CENTRES:
             final = self._column((centre, self._passes))[:, 2]
+            stable_after = self._stable_after(centre)
             for count in self._pass_counts():
                 drift = np.sqrt(np.mean(np.square(self._column((centre, count))[:, 2] - final)))
                 closure = self._significance(centre, count).closure()
-                yield {"centre": centre, "passes": count, **closure, "drift": drift}
+                settling = {"drift": drift, "stable": (stable_after <= count).mean()}
+                yield {"centre": centre, "passes": count} | closure | settling
+
+    def _by_passes(self, centre: str) -> np.ndarray:
+        """`[pass counts, items, 3]`: Z, the observed share and the true class's centre."""
+        return np.stack([self._column((centre, count)) for count in self._pass_counts()])
+
+    def _stable_after(self, centre: str) -> np.ndarray:
+        """For each item, the count of passes from which its centre stays near its final value."""
+        centres = self._by_passes(centre)[..., 2]
+        is_near = np.abs(centres - centres[-1]) <= STABLE_WITHIN
+        stays_near = np.logical_and.accumulate(is_near[::-1])[::-1]
+        return np.array(self._pass_counts())[stays_near.argmax(axis=0)]
+
+    def _traces(self, items: dict[str, np.ndarray]) -> Iterator[dict[str, Any]]:
+        """A few items against the number of passes, from mostly wrong to mostly right."""
+        by_passes = {centre: self._by_passes(centre) for centre in CENTRES}
+        nearest = (np.abs(items["observed"] - share).argmin() for share in _TRACED_SHARES)
+        for row in dict.fromkeys(nearest):
+            yield (
+                {"row": row, "class": self._classes[items["label"][row]]}
+                | {name: items[name][row] for name in _BANDS[1:]}
+                | {"passes": self._pass_counts(), "observed": by_passes["mean"][:, row, 1]}
+                | {centre: values[:, row, 2] for centre, values in by_passes.items()}
+            )
 
     def _working_points(self) -> Iterator[dict[str, Any]]:
         if not (selection := self._selection):
@@ -163,15 +214,22 @@ class SignificanceSummary:
             ):
                 passes_cut = self._column(f"discriminant_{end}")[rows] > cut
                 shares[name] = passes_cut.mean() if rows.any() else np.nan
+                if end == "centre":
+                    shares[f"{name}_error"] = _error(self._event[rows], passes_cut)
             closures = {c: self._significance("cut", c, target).closure() for c in CENTRES}
             yield (
                 {"signal": self._classes[selection.signal], "target": target, "cut": cut}
-                | {"validation_items": selection.items, "test_items": is_signal.sum()}
+                | {"validation_items": len(selection.scores), "test_items": is_signal.sum()}
+                | {"test_events": len(np.unique(self._event[is_signal]))}
+                | {"target_error": _error(selection.event, selection.scores > cut)}
                 | shares
-                | {"efficiency_error": binomial_error(shares["efficiency"], is_signal.sum())}
                 | closures[self._centre]
                 | {f"residual_width_{c}": each["residual_width"] for c, each in closures.items()}
             )
+
+    @property
+    def _event(self) -> np.ndarray:
+        return np.concatenate(self._events)
 
     def _pass_counts(self) -> list[int]:
         return [*(count for count in _FEWER_PASSES if count < self._passes), self._passes]
@@ -187,12 +245,21 @@ class SignificanceSummary:
         return Significance(*self._column(key).T[:2])
 
 
-def _reliability(stated: np.ndarray, is_right: np.ndarray) -> list[dict[str, float]]:
+def _error(event: np.ndarray, values: np.ndarray) -> float:
+    """The error of the mean of the items' values, or of the share of them that are true."""
+    error = share_error if values.dtype == bool else mean_error
+    return float(error(sums_by_event(event, values), sums_by_event(event)))
+
+
+def _reliability(
+    stated: np.ndarray, is_right: np.ndarray, event: np.ndarray
+) -> list[dict[str, float]]:
     """The stated probability and the accuracy in each non-empty bin of equal width."""
     edges = [*np.arange(_BINS) / _BINS, np.inf]
     bins = ((stated >= low) & (stated < high) for low, high in pairwise(edges))
     return [
         {"items": rows.sum(), "stated": stated[rows].mean(), "accuracy": is_right[rows].mean()}
+        | {"accuracy_error": _error(event[rows], is_right[rows])}
         for rows in bins
         if rows.any()
     ]

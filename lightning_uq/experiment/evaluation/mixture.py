@@ -1,7 +1,7 @@
 """The strategy of `combine`: the mean of networks that differ in architecture, loss or method."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,21 @@ from torch import Tensor, nn
 
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.runs import Mixture
+from lightning_uq.metrics.disagreement import DISAGREEMENTS, Design, disagreement, summed_distances
+from lightning_uq.metrics.event_errors import mean_error, sums_by_event
 from lightning_uq.prediction import BatchPrediction, Prediction
 from lightning_uq.runtime.files import to_jsonable
 from lightning_uq.strategies import Strategy
 
 MIXED = "mixed_ensemble"
-DISAGREEMENTS = ("architecture_entropy", "seed_entropy", "architecture_variance", "seed_variance")
+_ALL_DIGITS = 17
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixedPrediction(BatchPrediction):
+    """A prediction with its labelled items' `summed_distances`, `[batches, members, members]`."""
+
+    distances: Tensor
 
 
 class MixedEnsemble(Strategy):
@@ -26,15 +35,22 @@ class MixedEnsemble(Strategy):
 
     def set_members(self, modules: Sequence[Any], architectures: Sequence[int]) -> None:
         self.networks = nn.ModuleList(modules)
-        self._groups = torch.tensor([architectures, [each.config.seed for each in modules]])
+        self._design = Design(architectures, [each.config.seed for each in modules])
 
     def item_losses(self, logits: Tensor, labels: Tensor, progress: float) -> Tensor:
         raise InputError("a mixed ensemble is not trained. Train its members, and `combine` them.")
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        # `predict` fills this in. The samples themselves can be too many to hand on.
+        self._distances = torch.zeros(self._design.alike.shape, dtype=torch.float64)
+        prediction = super().predict_step(batch, batch_idx, dataloader_idx)  # type: ignore[misc]
+        return MixedPrediction(**vars(prediction), distances=self._distances[None])
 
     def predict(self, batch: Any) -> Prediction:
         members: Any = self.networks
         parts = [member.predict(batch) for member in members]
         samples = torch.stack([part.probs for part in parts])
+        self._distances = summed_distances(samples[:, batch.label >= 0]).cpu()
         whole = Prediction.from_samples(samples, most_kept=self.most_kept_values)
         # A member that samples, or has a Dirichlet, brings an epistemic part of its own.
         aleatoric = torch.stack([part.aleatoric for part in parts]).mean(dim=0)
@@ -42,53 +58,38 @@ class MixedEnsemble(Strategy):
             whole,
             aleatoric=aleatoric,
             epistemic=(whole.entropy - aleatoric).clamp(min=0),
-            extras=disagreement(samples, *self._groups.to(samples.device)),
+            extras=disagreement(samples, self._design),
         )
-
-
-def disagreement(samples: Tensor, architectures: Tensor, seeds: Tensor) -> dict[str, Tensor]:
-    """For each item, what of the members' disagreement lies between architectures, and within.
-
-    The two entropies add up to the members' mutual information. But with few seeds, part of their
-    scatter shows between architectures. The variances are free of that: they come from the
-    distances within pairs of members, and are NaN where there is no such pair. Pairs that share a
-    seed are left out, since they also share their batches and perhaps their first weights.
-    """
-    alike = (architectures[:, None] == architectures).to(samples)
-    apart = (seeds[:, None] != seeds).to(samples)
-    own = torch.tensordot(alike / alike.sum(dim=1, keepdim=True), samples, 1)
-    mean = samples.mean(dim=0)
-    each, of_own, whole = (torch.special.entr(p).sum(dim=-1) for p in (samples, own, mean))
-    centred = samples - mean
-
-    def half_squared_distance(pairs: Tensor) -> Tensor:
-        laplacian = (pairs.sum(dim=1).diag() - pairs) / pairs.sum()
-        return (centred * torch.tensordot(laplacian, centred, 1)).sum(dim=(0, 2))
-
-    within, across = (
-        half_squared_distance(apart * alike),
-        half_squared_distance(apart * (1 - alike)),
-    )
-    parts = whole - of_own.mean(dim=0), (of_own - each).mean(dim=0), across - within, within
-    return dict(zip(DISAGREEMENTS, parts, strict=True))
 
 
 class Structure:
     """Accumulates `structure` in a mixed ensemble's metrics, over the labelled test items."""
 
     def __init__(self, mixture: Mixture) -> None:
-        self._architectures = mixture.architectures
+        self._architectures = len(set(mixture.architectures))
+        self._design = Design(mixture.architectures, [each.seed for each in mixture.configs])
         self._sums, self._items = dict.fromkeys(DISAGREEMENTS, 0.0), 0
+        self._distances: Any = 0
+        self._by_event: Any = 0
 
-    def add(self, batch: BatchPrediction) -> None:
+    def add(self, batch: Any) -> None:
+        """Add a `MixedPrediction`."""
         scored = batch.label.numpy() >= 0
+        parts = {name: batch.extras[name].numpy()[scored] for name in DISAGREEMENTS}
         self._items += int(scored.sum())
-        for name in DISAGREEMENTS:
-            self._sums[name] += batch.extras[name].numpy()[scored].sum()
+        for name, values in parts.items():
+            self._sums[name] += values.sum()
+        self._distances += batch.distances.sum(dim=0).numpy()
+        between, within = parts["architecture_variance"], parts["seed_variance"]
+        self._by_event += sums_by_event(
+            batch.event.numpy()[scored], np.c_[between, between + within]
+        )
 
     def result(self) -> dict[str, Any]:
         means = {name: np.float64(total) / self._items for name, total in self._sums.items()}
-        between = np.maximum(means["architecture_variance"], 0)
-        with np.errstate(invalid="ignore"):
+        between = means["architecture_variance"]
+        with np.errstate(invalid="ignore", divide="ignore"):
             means["architecture_share"] = between / (between + means["seed_variance"])
-        return {"architectures": len(set(self._architectures))} | to_jsonable(means, 17)
+        errors = self._design.share_error(self._distances), mean_error(*self._by_event.T)
+        means["architecture_share_error"] = np.hypot(*errors)
+        return {"architectures": self._architectures} | to_jsonable(means, _ALL_DIGITS)

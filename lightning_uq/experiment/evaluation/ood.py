@@ -20,7 +20,7 @@ from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.test_loop import run_test
 from lightning_uq.experiment.runs import Model
-from lightning_uq.metrics.ood import OodDetection
+from lightning_uq.metrics.ood import OodDetection, OodErrors
 from lightning_uq.prediction import BatchPrediction, Prediction
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import to_jsonable
@@ -81,20 +81,30 @@ def score_ood(
 class _OodMetrics:
     def __init__(self) -> None:
         self._scores: dict[str, OodDetection] = defaultdict(OodDetection)
-        self._items = [0, 0]
+        self._errors: dict[str, OodErrors] = defaultdict(OodErrors)
+        self._items, self._events = [0, 0], [0, 0]
 
     def add(self, min_label: int, is_ood: bool, batch: BatchPrediction) -> None:
         rows = batch.label >= min_label
         self._items[is_ood] += int(rows.sum())
+        self._events[is_ood] += len(batch.event[rows].unique())
+        kind = torch.full_like(rows, is_ood)[rows]
         for name, score in _scores(batch).items():
-            self._scores[name].update(score[rows], torch.full_like(rows, is_ood)[rows])
+            self._scores[name].update(score[rows], kind)
+            self._errors[name].update(score[rows], kind, batch.event[rows])
 
     def result(self) -> dict[str, Any]:
-        values = {name: to_jsonable(score.compute(), 17) for name, score in self._scores.items()}
-        return {"known_items": self._items[0], "unknown_items": self._items[1]} | {
-            f"{metric}_{name}": values.get(name, {}).get(metric)
+        values = {
+            name: to_jsonable(score.compute() | self._errors[name].compute(), 17)
+            for name, score in self._scores.items()
+        }
+        counts = {"known_items": self._items[0], "unknown_items": self._items[1]}
+        counts |= {"known_events": self._events[0], "unknown_events": self._events[1]}
+        return counts | {
+            f"{metric}_{name}{suffix}": values.get(name, {}).get(metric + suffix)
             for name in SCORES
             for metric in ("auroc", "fpr95")
+            for suffix in ("", "_error")
         }
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -28,13 +29,13 @@ from lightning_uq.experiment.evaluation.run_record import (
     method_settings,
     write_record,
 )
-from lightning_uq.experiment.evaluation.test_loop import save_results
+from lightning_uq.experiment.evaluation.test_loop import measure, save_results
 from lightning_uq.experiment.launch.rank_group import on_devices
-from lightning_uq.experiment.runs import Mixture, Run, home_of, load_member, record_of
+from lightning_uq.experiment.runs import Mixture, Run, home_of, load_member, load_model, record_of
 from lightning_uq.experiment.studies.outputs import Folder, refresh_report, runs_under
 from lightning_uq.experiment.tracking.tracker import Tracker
 from lightning_uq.runtime import ranks
-from lightning_uq.runtime.files import read_json
+from lightning_uq.runtime.files import read_json, write_json
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.strategies.base import MAX_MEMBERS
 
@@ -90,11 +91,21 @@ def combine(
     with caching(config, first):
         data = own_data(config, first)
         on_devices(config, _build, saved, first, members, data, folder)
+        if "architecture_share_error" not in (metrics := Run(folder).metrics)["structure"]:
+            # An earlier release built it, and its share may be biased.
+            tested = data.shifted(config.shift)
+            measured = on_devices(config, measure, load_model(Run(folder)), tested)
+            write_json(folder / "metrics.json", metrics | {"structure": measured["structure"]})
     run = Run(folder)
     if run.metrics["structure"]["architecture_share"] is None:
         _log.warning(
             "Architecture and seed cannot be told apart. That takes two architectures, and two "
             "seeds of at least one."
+        )
+    elif 1 in Counter(member.architecture for member in members).values():
+        _log.warning(
+            "An architecture has only one seed, which may be an unlucky one. The error of "
+            "architecture_share allows for that. Give each three or more seeds to narrow it."
         )
     refresh_report(home if (home / "networks").is_dir() else folder, config)
     return run

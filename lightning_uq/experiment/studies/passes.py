@@ -86,7 +86,7 @@ def sample(
     varies: list[bool] = []
 
     def add(chunk: _Chunk) -> None:
-        summary.add(chunk.samples, chunk.label, chunk.variable)
+        summary.add(chunk.samples, chunk.label, chunk.variable, chunk.event)
         item_ids.append((chunk.event, chunk.item, chunk.variable))
         varies.append(any(varies) or not np.allclose(chunk.samples, chunk.samples[0], 1e-5, 0))
 
@@ -155,14 +155,15 @@ def _sample_chunks(
 
 def _selection(config: Config, module: Any, data: EventDataModule) -> Selection | None:
     settings, signal = config.duq, module.classes.index(config.duq.signal)
-    events, parts = _choose_events(config, data, data.split.val), [np.zeros((2, 0))]
+    events, parts = _choose_events(config, data, data.split.val), [np.zeros((3, 0))]
 
     def add(chunk: _Chunk) -> None:
         found = interval(discriminant(chunk.samples, signal, settings.fractions), settings.centre)
-        parts.append(np.stack([found.centre, chunk.variable])[:, chunk.label == signal])
+        columns = np.stack([found.centre, chunk.variable, chunk.event])
+        parts.append(columns[:, chunk.label == signal])
 
     _sample_chunks(config, module, data, events, min(settings.passes, _PASSES_FOR_CUTS), add)
-    scores, variable = np.concatenate(parts, axis=1)
+    scores, variable, event = np.concatenate(parts, axis=1)
     if len(scores) < _MIN_CUT_ITEMS:
         if ranks.is_global_zero():
             _log.warning(
@@ -176,6 +177,5 @@ def _selection(config: Config, module: Any, data: EventDataModule) -> Selection 
     variable = variable[np.isfinite(variable)]
     bins = int(np.clip(len(variable) // _MIN_BIN_ITEMS, 1, _MAX_BINS))
     inner = np.unique(np.quantile(variable, np.arange(1, bins) / bins) if bins > 1 else [])
-    return Selection(
-        signal, settings.fractions, cuts, settings.edges or [-np.inf, *inner, np.inf], len(scores)
-    )
+    edges = settings.edges or [-np.inf, *inner, np.inf]
+    return Selection(signal, settings.fractions, cuts, edges, scores, event.astype(np.int64))

@@ -17,6 +17,7 @@ FIGURES = (
     shifts.curves,
     dropout.closure,
     dropout.convergence,
+    dropout.stability,
     dropout.efficiency,
     dropout.sweeps,
     dropout.class_counts,

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.metrics.dropout import CENTRES
-from lightning_uq.metrics.working_point import binomial_error
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, name_classes
+from lightning_uq.results.dropout import STABLE_WITHIN
 
 _BLUE, _RED, _GREEN = "#0072B2", "#D55E00", "#009E73"
 
 _CENTRE_COLOURS = dict(zip(CENTRES, (_BLUE, _RED, _GREEN), strict=True))
 _WIDE: dict[str, Any] = {"color": "#A6CEE8", "linewidth": 11, "zorder": 1}
 _NARROW: dict[str, Any] = {"color": "#E69F00", "linewidth": 5, "zorder": 1.5}
+# As in a plot of expected limits: green for 1σ, and yellow for 2σ.
+_BANDS = {"_2sigma": ("2σ band", "#F5E663"), "": ("1σ band", "#8FD19E")}
 _RESIDUAL_EDGES = np.linspace(-0.205, 0.205, 42).tolist()
 # Each study's title, the key of its points, and their axis.
 _SWEEPS = {
@@ -26,6 +28,8 @@ _SWEEPS = {
 _KEYS = (
     *("calculated", "observed", "accuracy", "residual_width", "ace"),
     *("true_class_centre", "true_class_low", "true_class_high"),
+    *("true_class_map", "true_class_low_2sigma", "true_class_high_2sigma"),
+    *("calculated_error", "observed_error", "accuracy_error"),
 )
 # The colour and the sideways offset of the dropout network, and of the variational one.
 _NETWORK_STYLES = (_BLUE, 0), (_RED, 0.2)
@@ -42,7 +46,8 @@ def _study_plot(
 
 
 def _column(rows: Sequence[Mapping[str, Any]], key: str) -> np.ndarray:
-    return np.array([row[key] for row in rows], float)
+    """The rows' values, which are NaN where a study of an earlier release lacks the key."""
+    return np.array([row.get(key) for row in rows], float)
 
 
 def closure(comparison: Comparison) -> Iterator[Plot]:
@@ -50,7 +55,8 @@ def closure(comparison: Comparison) -> Iterator[Plot]:
         "Left and centre: each item's calculated probability, Φ of its significance, against the "
         "share of its passes that succeed. Both come from the same passes, so they test a Gaussian "
         "approximation and not calibration. Residuals past ±0.2 are in the outer bins. Right: true "
-        "calibration, against the labels, of the mean probability and of the label-free form."
+        "calibration, against the labels, of the mean probability and of the label-free form, with "
+        "errors from resampling the events."
     )
     for entry, study in comparison.studies("duq"):
         title = "Dropout significance: closure and calibration"
@@ -73,13 +79,12 @@ def closure(comparison: Comparison) -> Iterator[Plot]:
             ("confidence", "Mean probability", "black"),
             ("stability", "Label-free Φ(Z)", _GREEN),
         ):
-            stated, right, items = (
-                _column(study["reliability"][key], each) for each in ("stated", "accuracy", "items")
-            )
-            error = binomial_error(right, items)
+            keys = "stated", "accuracy", "accuracy_error", "items"
+            bins = {each: _column(study["reliability"][key], each) for each in keys}
+            stated, right, error, _ = bins.values()
             handles.append(truth.errorbar(stated, right, error, color=colour, marker="o", lw=0.9))
             names.append(name)
-            plot.record(entry, curve=name, stated=stated, accuracy=right, items=items)
+            plot.record(entry, curve=name, **bins)
         for axes in (scatter, truth):
             axes.axline((0, 0), slope=1, **GUIDE)
             axes.set(xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
@@ -110,7 +115,7 @@ def convergence(comparison: Comparison) -> Iterator[Plot]:
         handles = []
         for centre, colour in _CENTRE_COLOURS.items():
             rows = [row for row in study["convergence"] if row["centre"] == centre]
-            values = {key: _column(rows, key) for key in ("passes", "observed", *panels)}
+            values = {key: _column(rows, key) for key in ("passes", "observed", "stable", *panels)}
             for axes, (key, label) in zip(plot.axes, panels.items(), strict=True):
                 # The last distance is 0 by its definition.
                 shown = slice(-1 if key == "drift" else None)
@@ -126,13 +131,50 @@ def convergence(comparison: Comparison) -> Iterator[Plot]:
         yield plot
 
 
+def stability(comparison: Comparison) -> Iterator[Plot]:
+    caption = (
+        "Single items, from mostly wrong to mostly right: the median, mean and mode (MAP) of the "
+        "true class's probability over the first so many passes, and the share of them that are "
+        "right. The bands are from all passes. Last: the share of all items whose centre stays "
+        f"within {STABLE_WITHIN} of its final value from there on."
+    )
+    for entry, study in comparison.studies("duq"):
+        if not (traces := study.get("traces")):
+            continue
+        title = "Dropout significance: the stability of each item"
+        layout = {"panels": len(traces) + 1, "columns": 3, "sharey": True}
+        plot = _study_plot(entry, study, "duq_stability", title, caption, **layout)
+        for axes, trace in zip(plot.axes, traces, strict=False):
+            passes = trace["passes"]
+            handles: list[Any] = [
+                axes.axhspan(trace[f"low{band}"], trace[f"high{band}"], color=colour, lw=0)
+                for band, (_, colour) in _BANDS.items()
+            ]
+            for centre, colour in _CENTRE_COLOURS.items():
+                handles += axes.plot(passes, trace[centre], "o-", color=colour)
+            handles += axes.plot(passes, trace["observed"], "--", color="black")
+            name = escape_label(f"Row {trace['row']}, a true {trace['class']}")
+            axes.set(title=name, ylabel="Probability")
+            plot.record(entry, **trace)
+        for centre, colour in _CENTRE_COLOURS.items():
+            # With all the passes, every item is stable by definition.
+            rows = [row for row in study["convergence"] if row["centre"] == centre][:-1]
+            plot.axes[-1].plot(_column(rows, "passes"), _column(rows, "stable"), "o-", color=colour)
+        plot.axes[-1].set(title="All items", ylabel="Stable share", ylim=(-0.03, 1.03))
+        for axes in plot.axes:
+            axes.set(xlim=(passes[0] / 1.5, passes[-1] * 1.5), xscale="log", xlabel="Passes")
+        bands = [name for name, _ in _BANDS.values()]
+        plot.legend(handles, [*bands, *map(str.capitalize, CENTRES), "Observed"])
+        yield plot
+
+
 def efficiency(comparison: Comparison) -> Iterator[Plot]:
     caption = (
         "The share of true signal above a cut that was chosen on validation events, with each item "
-        "at its centre, and its binomial error. The correlated band moves every item to the same "
-        "end of its 68% interval: it does not shrink with more items, and is the cautious "
-        "systematic. The per-pass band is the 68% interval of one pass's efficiency. Dropout masks "
-        "are independent between items, so it shrinks as 1/√N, unless the weights themselves vary."
+        "at its centre, and its error from resampling the events. The correlated band moves every "
+        "item to the same end of its 68% interval: it does not shrink with more items, and is "
+        "conservative. The per-pass band is the 68% interval of one pass's efficiency. Dropout "
+        "masks are independent between events, so it shrinks as 1/√events, unless the weights vary."
     )
     for entry, study in comparison.studies("duq"):
         points = study["working_points"]
@@ -146,8 +188,7 @@ def efficiency(comparison: Comparison) -> Iterator[Plot]:
             bins = {key: np.array(values, float) for key, values in band.items()}
             plot.record(entry, target=point["target"], cut=point["cut"], **bins)
             bins = {key: values[bins["items"] > 0] for key, values in bins.items()}
-            x, y, items = bins["variable"], bins["efficiency"], bins["items"]
-            error = binomial_error(y, items)
+            x, y, error = bins["variable"], bins["efficiency"], bins.get("efficiency_error")
             handles = [
                 axes.errorbar(x, y, error, color="black", marker="o", linestyle="", lw=0.9),
                 axes.vlines(x, bins["correlated_low"], bins["correlated_high"], **_WIDE),
@@ -164,9 +205,10 @@ def efficiency(comparison: Comparison) -> Iterator[Plot]:
 def sweeps(comparison: Comparison) -> Iterator[Plot]:
     caption = (
         "Left: the sample's calculated accuracy, the share of passes that are right, and the "
-        "accuracy of their mean. Centre: the closure's width, beside the true calibration error. "
-        "The first needs the labels and can stay small while the second grows. Right: the "
-        "probability of the true class with its 68% interval, as means over items."
+        "accuracy of their mean, with errors from resampling the events. Centre: the closure's "
+        "width, beside the true calibration error. The first needs the labels and can stay small "
+        "while the second grows. Right: the probability of the true class, with its centre, its "
+        "most probable value (MAP) and its 1σ and 2σ bands, as means over items."
     )
     for name, (subject, key, axis) in _SWEEPS.items():
         for entry, study in comparison.studies(f"duq_{name}"):
@@ -176,15 +218,26 @@ def sweeps(comparison: Comparison) -> Iterator[Plot]:
             y = {k: _column(study["rows"], k) for k in _KEYS}
             x, line = (points, "-") if axis else (np.arange(len(points)), "")
             accuracy, errors, spread = plot.axes
-            handles = [
+            handles: list[Any] = [
                 *accuracy.plot(x, y["calculated"], f"o{line}", color=_BLUE),
                 *accuracy.plot(x, y["observed"], f"x{line}", color=_RED),
                 *accuracy.plot(x, y["accuracy"], f"_{line}", color="black", lw=0.7, markersize=8),
                 *errors.plot(x, 100 * y["residual_width"], f"s{line}", color=_GREEN),
                 *errors.plot(x, 100 * y["ace"], f"^{line}", color="0.4"),
             ]
-            spread.vlines(x, y["true_class_low"], y["true_class_high"], color="black", lw=1)
-            spread.plot(x, y["true_class_centre"], "o", color="black")
+            for figure, colour in (
+                ("calculated", _BLUE),
+                ("observed", _RED),
+                ("accuracy", "black"),
+            ):
+                accuracy.errorbar(
+                    x, y[figure], y[f"{figure}_error"], fmt="none", color=colour, lw=0.7
+                )
+            for band, (_, colour) in _BANDS.items():
+                ends = y[f"true_class_low{band}"], y[f"true_class_high{band}"]
+                handles.append(spread.vlines(x, *ends, color=colour, lw=8, zorder=1))
+            handles += spread.plot(x, y["true_class_centre"], "o", color="black")
+            handles += spread.plot(x, y["true_class_map"], "D", color="black", fillstyle="none")
             labels = ("Sample accuracy", "%", "Probability of the true class")
             for axes, label in zip(plot.axes, labels, strict=True):
                 axes.set(xlabel=axis, ylabel=label)
@@ -194,6 +247,7 @@ def sweeps(comparison: Comparison) -> Iterator[Plot]:
             errors.set_ylim(bottom=0)
             plot.record(entry, **{key: points}, **y)
             names = ["Calculated", "Observed", "Accuracy of the mean", "Residual width", "ACE"]
+            names += [*(band for band, _ in _BANDS.values()), "Centre", "MAP"]
             plot.legend(handles, names)
             yield plot
 
@@ -201,17 +255,17 @@ def sweeps(comparison: Comparison) -> Iterator[Plot]:
 def class_counts(comparison: Comparison) -> Iterator[Plot]:
     caption = (
         "How many items one pass gives to each class, as the median and 68% interval over passes, "
-        "against the true count with its Poisson error. Both networks have the same architecture, "
-        "data and schedule."
+        "against the true count with its error from resampling the events. Both networks have the "
+        "same architecture, data and schedule."
     )
     for entry, study in comparison.studies("duq_variational"):
         title = "Class counts by dropout and by a variational network"
         plot = _study_plot(entry, study, "duq_counts", title, caption, panels=2, height=3.4)
         classes, true = comparison.classes, _column(study["class_counts"][0], "true")
-        x = np.arange(len(classes))
+        x, error = np.arange(len(classes)), _column(study["class_counts"][0], "true_error")
         handles: list[Any]
         for axes, base in zip(plot.axes, (0, true), strict=True):
-            handles = [axes.errorbar(x - 0.2, true - base, np.sqrt(true), fmt="_", color="black")]
+            handles = [axes.errorbar(x - 0.2, true - base, error, fmt="_", color="black")]
             for rows, (colour, step) in zip(study["class_counts"], _NETWORK_STYLES, strict=True):
                 low, middle, high = (_column(rows, k) - base for k in ("low", "predicted", "high"))
                 axes.vlines(x + step, low, high, color=colour)
@@ -220,7 +274,10 @@ def class_counts(comparison: Comparison) -> Iterator[Plot]:
         plot.axes[0].set(ylabel="Items")
         plot.axes[1].set(ylabel="Items − true count")
         for point, rows in zip(study["rows"], study["class_counts"], strict=True):
-            values = {key: _column(rows, key) for key in ("true", "predicted", "low", "high")}
+            values = {
+                key: _column(rows, key)
+                for key in ("true", "true_error", "predicted", "low", "high")
+            }
             plot.record(entry, network=point["network"], true_class=classes, **values)
         plot.legend(handles, ["Truth", "Dropout", "Variational"])
         yield plot

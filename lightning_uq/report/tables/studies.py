@@ -1,9 +1,13 @@
 """The tables of the studies that were made of finished runs."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.tables.report_table import ReportTable, means, simple_table
+import numpy as np
+
+from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.report.tables.report_table import Cell, ReportTable, means, simple_table
 
 _SCORES = {
     "entropy": "entropy",
@@ -11,11 +15,50 @@ _SCORES = {
     "max_probability": "max. probability",
     "vacuity": "vacuity",
 }
+_ERRORS = "± is half the 68% interval from resampling the test events."
+_NO_ERRORS = "A figure without ± has too few events, or is from a study of an earlier release."
 
 
 def study_tables(comparison: Comparison) -> Iterator[ReportTable]:
     tables = (make(comparison) for make in (_ood, _structure, _closure, _working_points))
     return (table for table in tables if table.rows)
+
+
+def _with_errors(
+    name: str,
+    title: str,
+    caption: str,
+    columns: Mapping[str, tuple[str, str]],
+    values: Sequence[tuple[Entry, Mapping[str, Any]]],
+    uncertain: Sequence[str],
+) -> ReportTable:
+    """A `simple_table` in which each `uncertain` key is followed by ± its `<key>_error`."""
+    table, lacks_one = simple_table(name, title, caption, columns, values), False
+    for cells, record, (_, found) in zip(table.rows, table.records, values, strict=True):
+        for key in uncertain:
+            error = found.get(f"{key}_error")
+            record[f"{key}_error"] = error = math.nan if error is None else error
+            if math.isnan(error):
+                lacks_one |= not math.isnan(record[key])
+            else:
+                place = 1 + list(columns).index(key)
+                cells[place] = Cell(f"{cells[place].text} ± {error:{columns[key][1]}}")
+    if lacks_one:
+        table.caption += f" {_NO_ERRORS}"
+    return table
+
+
+def _over_seeds(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The means of some runs' OOD rows, and the spread of the entropy's AUROC among them.
+
+    The runs share their events, so the mean of their errors bounds the error of their mean.
+    """
+    keys = dict.fromkeys(key for row in rows for key in row)
+    found = means([keys | dict(row) for row in rows]) | {"runs": len(rows)}
+    if len(rows) > 1:
+        entropy = np.array([row["auroc_entropy"] for row in rows], float)
+        found["auroc_entropy_spread"] = float(entropy.std(ddof=1))
+    return found
 
 
 def _ood(comparison: Comparison) -> ReportTable:
@@ -24,22 +67,27 @@ def _ood(comparison: Comparison) -> ReportTable:
         for entry in comparison.entries
     ]
     rows = [
-        (entry, means(alike) | {"runs": len(alike)})
+        (entry, _over_seeds(alike))
         for name in dict.fromkeys(row["set"] for _, own in found for row in own)
         for entry, own in found
         if (alike := [row for row in own if row["set"] == name])
     ]
     columns = {"set": ("OOD set", ""), "runs": ("Runs", "d"), "unknown_items": ("Items", ",.0f")}
-    for figure, heading in (("auroc", "AUROC"), ("fpr95", "FPR95")):
-        columns |= {f"{figure}_{k}": (f"{heading}: {name}", ".3f") for k, name in _SCORES.items()}
+    figures = {
+        f"{figure}_{key}": (f"{figure.upper()}: {name}", ".3f")
+        for figure in ("auroc", "fpr95")
+        for key, name in _SCORES.items()
+    }
+    columns |= figures | {"auroc_entropy_spread": ("Seeds' s.d. of AUROC: entropy", ".3f")}
     which = {row["set"]: f"{row['set']}: {row['which']}" for _, row in rows}
     caption = (
         "Out-of-distribution (OOD) items against the run's own test items, as means over seeds. "
         "AUROC is the chance that an OOD item scores as more uncertain than a test item, so 0.5 is "
         "no skill. FPR95 is the share of OOD items that pass a cut which keeps 95% of the test "
-        f"items. The items that count as OOD are, for {'; for '.join(which.values())}."
+        f"items. The items that count as OOD are, for {'; for '.join(which.values())}. "
+        f"{_ERRORS} For a mean over seeds it is conservative, and leaves out their scatter."
     )
-    return simple_table("ood", "Out-of-distribution particles", caption, columns, rows)
+    return _with_errors("ood", "Out-of-distribution particles", caption, columns, rows, [*figures])
 
 
 def _structure(comparison: Comparison) -> ReportTable:
@@ -61,9 +109,11 @@ def _structure(comparison: Comparison) -> ReportTable:
     caption = (
         "The members' disagreement, as means over test items. The two entropies add up to their "
         "mutual information, but with few seeds the first also holds some of the seeds' scatter. "
-        "The variances of the probabilities are corrected for that, and give the share."
+        "The variances of the probabilities are corrected for that, and give the share, which "
+        "noise can take below 0. Its error is from the seeds and the events, and is conservative."
     )
-    return simple_table("structure", "Architecture or seed?", caption, columns, rows)
+    title = "Architecture or seed?"
+    return _with_errors("structure", title, caption, columns, rows, ["architecture_share"])
 
 
 def _closure(comparison: Comparison) -> ReportTable:
@@ -82,23 +132,28 @@ def _closure(comparison: Comparison) -> ReportTable:
     caption = (
         "Dong's closure test, for each method's first run that `duq` was given. On an undecided "
         "item 5% to 95% of the passes are right, and the others close trivially. The closure says "
-        "nothing of calibration, which the last column gives."
+        f"nothing of calibration, which the last column gives. {_ERRORS}"
     )
-    return simple_table("duq", "Dropout significance", caption, columns, comparison.studies("duq"))
+    rows, uncertain = comparison.studies("duq"), ["calculated", "observed", "accuracy"]
+    return _with_errors("duq", "Dropout significance", caption, columns, rows, uncertain)
 
 
 def _working_points(comparison: Comparison) -> ReportTable:
     studies = comparison.studies("duq")
-    rows = [(entry, study | point) for entry, study in studies for point in study["working_points"]]
+    rows = [
+        # A study that counted no events has a binomial error, which is too small.
+        (entry, study | point | ({} if "test_events" in point else {"efficiency_error": None}))
+        for entry, study in studies
+        for point in study["working_points"]
+    ]
     columns = {
         "conditions": ("Test events", ""),
         "signal": ("Signal", ""),
-        "target": ("Target", ".0%"),
+        "target": ("Target", ".1%"),
         "cut": ("Cut", ".2f"),
         "validation_items": ("Items that chose it", ",d"),
         "test_items": ("Items tested", ",d"),
         "efficiency": ("Efficiency", ".1%"),
-        "efficiency_error": ("Binomial error", ".1%"),
         "correlated_low": ("Band: low", ".1%"),
         "correlated_high": ("High", ".1%"),
         "background_efficiency": ("Background kept", ".2%"),
@@ -107,8 +162,10 @@ def _working_points(comparison: Comparison) -> ReportTable:
         "undecided_width": ("Width, undecided", ".2%"),
     }
     caption = (
-        "Each cut on the discriminant reaches its target on validation events. The rest is on test "
-        "events: the efficiency with its fully correlated band, and the width of calculated less "
-        "observed probability of passing, with either centre and for the undecided items alone."
+        "Each cut on the discriminant reaches its target on validation events, within their error. "
+        "The rest is on test events: the efficiency with its fully correlated band, which is "
+        "conservative, and the width of calculated less observed probability of passing, with "
+        f"either centre and for the undecided items alone. {_ERRORS}"
     )
-    return simple_table("duq_working_points", "Working points", caption, columns, rows)
+    uncertain = ["target", "efficiency", "background_efficiency"]
+    return _with_errors("duq_working_points", "Working points", caption, columns, rows, uncertain)
