@@ -3,6 +3,7 @@
     python examples/digits.py fit --config digits method=mc_dropout
     python examples/digits.py duq runs/digits/digits-mc_dropout-seed0-*
 
+`--config weak_digits` is the talk's weakened network, which leaves most images in doubt.
 It uses scikit-learn's 8 × 8 digits, unless `data.path` names a folder of MNIST's four IDX files.
 """
 
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from lightning.pytorch.callbacks import EarlyStopping
 from scipy import ndimage
 from torch import nn
 
@@ -76,6 +78,32 @@ class Digits(ArrayTask):
             layers += [convolution, ACTIVATIONS[model.activation](), nn.Dropout(model.dropout)]
         head = nn.Linear(16 * model.filters, len(self.classes))
         return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), head)
+
+
+@dataclass
+class WeakCNNConfig(CNNConfig):
+    filters: int = 4
+    kernel: int = 2
+    stop_at_accuracy: float = 0.7
+
+
+@register_task
+class WeakDigits(Digits):
+    """As in the talk: 2 × 2 kernels, and training that stops at a validation accuracy of 70%."""
+
+    task = "weak_digits"
+    sections: ClassVar = {"model": WeakCNNConfig}
+    # An epoch of MNIST would take the network far past its target.
+    defaults: ClassVar = Digits.defaults | {"trainer.val_check_interval": 5}
+    architectures: ClassVar = {
+        "3 × 3 kernels": {"model.kernel": 3},
+        "elu": {"model.activation": "elu"},
+        "tanh": {"model.activation": "tanh"},
+    }
+
+    def configure_callbacks(self) -> list[EarlyStopping]:
+        target = self.config.model.stop_at_accuracy
+        return [EarlyStopping("val/accuracy", mode="max", patience=100, stopping_threshold=target)]
 
 
 def read_idx(path: Path, axes: int) -> np.ndarray:

@@ -55,6 +55,12 @@ def test_digits_are_learnt_and_the_closure_survives_a_rotation_that_calibration_
         evaluate(run, ["shift.noise_mev=1"])
 
 
+def test_the_weakened_network_stops_at_its_target_and_leaves_most_images_in_doubt(examples):
+    run = fit(load_config("weak_digits", QUIET))
+    assert 0.6 < run.metrics["accuracy"] < 0.8
+    assert duq(run, ["duq.passes=30", "launch.threads=1"])["undecided"] > 0.5
+
+
 def test_mnists_files_keep_their_own_split_packed_or_not(examples, tmp_path):
     digits = load_digits()
     images = np.kron(digits.images * 15, np.ones((3, 3)))

@@ -40,7 +40,7 @@ def error_of_share(share: Any, variance: Any, items: np.ndarray) -> Any:
     """
     events = np.count_nonzero(items, axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        independent = np.where(variance > 1e-20, share * (1 - share) / variance, events)
+        independent = np.where(variance > 1e-20, np.divide(share * (1 - share), variance), events)
         hits, misses = share * independent, (1 - share) * independent
         return student_factor(events) * np.sqrt((hits + 1) * (misses + 1) / (independent + 2) ** 3)
 

@@ -65,6 +65,8 @@ def test_the_three_centres_of_a_lognormal():
     found = [float(interval(values, centre).centre) for centre in ("median", "mean", "mode")]
     assert found == pytest.approx([1, np.exp(0.125), np.exp(-0.25)], abs=5e-3)
     assert (interval(values).low, interval(values).high) == pytest.approx(np.exp([-0.5, 0.5]), 1e-3)
+    wide = interval(values, sigmas=2)
+    assert (wide.low, wide.high) == pytest.approx(np.exp([-1, 1]), 1e-3)
 
 
 @given(st.integers(0, 1000), st.integers(2, 30), st.integers(2, 5))
@@ -140,6 +142,7 @@ def test_the_correlated_band_keeps_its_width_and_the_per_pass_band_shrinks():
         (lambda p: significance(p[:1], [0, 0]), "two or more passes"),
         (lambda p: significance(p, [0, 0], "middle"), "median, mean, mode"),
         (lambda p: discriminant(p, 0, [0.5, 0.2]), "add up to 1"),
+        (lambda p: interval(p, sigmas=0), "above 0"),
         (lambda p: discriminant(p, 3), "from 0 to 2"),
         (lambda p: cut_for_efficiency(p[0, 0], 77), "fraction"),
         (lambda p: EfficiencyBands(0, [1, 1]), "rising"),

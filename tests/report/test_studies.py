@@ -24,16 +24,21 @@ def test_every_study_reaches_the_report_and_wandb(quick, tmp_path, capsys):
 
     page, files = report(output).read_text(encoding="utf-8"), output / "report/mpv"
     assert "One temperature-scaled network against an ensemble of 2" in page
-    kinds = ["closure", "passes", "efficiency", "dropout", "rotation", "variational", "counts"]
+    kinds = ["closure", "passes", "stability", "efficiency", "counts"]
+    kinds += ["dropout", "rotation", "variational"]
     drawn = {f"duq_{kind}_deterministic" for kind in [*kinds, "architecture"]}
     assert {path.stem for path in files.glob("duq_*.png")} == drawn
     assert not (output / "report/mpv-2").exists()
+    point = closure["working_points"][0]
+    assert f"{point['efficiency']:.1%} ± {point['efficiency_error']:.1%}" in page
     for name, column, expected in (
         ("duq", "residual_width", closure["residual_width"]),
         ("scaling", "ace_temperature", table.rows[0].summary("temperature_ace")[0]),
         ("conformal", "coverage", table.rows[0].summary("conformal_coverage")[0]),
         ("structure", "seed_entropy", mixed.metrics["structure"]["seed_entropy"]),
         ("ood", "auroc_entropy", ood_rows[0]["auroc_entropy"]),
+        ("ood", "fpr95_entropy_error", ood_rows[0]["fpr95_entropy_error"]),
+        ("duq_working_points", "efficiency_error", point["efficiency_error"]),
         ("shifts_1", "accuracy", shifted[0]["accuracy"]),
     ):
         assert float(records(output, name)[0][column]) == pytest.approx(expected), name

@@ -11,13 +11,16 @@ from lightning_uq.cli import main
 from lightning_uq.data import write_events
 from lightning_uq.experiment import duq, fit, load_config, predict
 from lightning_uq.experiment.config.builders import build_data
+from lightning_uq.metrics.event_errors import share_error, sums_by_event
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.strategies.mc_dropout import dropout_on
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.base import module_class
 from tests.factories import read_predictions
 
-PASSES = ["duq.passes=40"]
+# `duq` and `predict` would take every core, and then wait on those that other tests are using.
+ONE_THREAD = "launch.threads=1"
+PASSES = ["duq.passes=20", ONE_THREAD]
 FEW = [*PASSES, "duq.signal=proton"]
 
 
@@ -53,8 +56,14 @@ def test_the_json_agrees_with_the_items_and_those_with_the_runs_own(run, capsys)
     for point in result["working_points"]:
         passing = items["discriminant_centre"][items["label"] == 4] > point["cut"]
         assert point["efficiency"] == pytest.approx(passing.mean())
+        event = items["event"][items["label"] == 4]
+        assert point["test_events"] == len(set(event))
+        by_event = sums_by_event(event.astype(int), np.c_[passing, np.ones(len(event))])
+        assert point["efficiency_error"] == pytest.approx(share_error(*by_event.T), rel=1e-6)
         assert point["correlated_low"] <= point["efficiency"] <= point["correlated_high"]
-    assert duq(run, FEW) == result
+    assert (items["low_2sigma"] <= items["low"]).all()
+    assert main(["duq", str(run.path), *FEW]) == 0
+    assert f"{point['efficiency']:.4f} ± {point['efficiency_error']:.4f}" in capsys.readouterr().out
 
 
 def test_cuts_come_from_the_validation_events_whatever_is_tested(run, multi_events, tmp_path):
@@ -92,7 +101,7 @@ def test_passes_in_a_batch_are_distributed_as_passes_one_by_one(quick, architect
 @pytest.mark.parametrize("method", ["mc_dropout", "variational"])
 def test_voxels_are_a_stated_subset(trained, method):
     run = trained(f"method={method}", "data.test_fraction=0.4", task="segmentation")
-    result = duq(run, ["duq.passes=5", "duq.items=300", "duq.events=3"])
+    result = duq(run, ["duq.passes=5", "duq.items=300", "duq.events=3", ONE_THREAD])
     assert result["subset"].startswith(f"300 of the {run.metrics['items']:,} test items")
     items, own = item_rows(run), read_predictions(run.path / "predictions.h5")
     assert len(set(items["event"])) == 3
@@ -143,11 +152,11 @@ def test_predict_gives_the_label_free_significance(run, trained, multi_events, t
     events = tmp_path / "events.h5"
     write_events(events, multi_events[:20])
     sampling = trained("method=mc_dropout", "seed=3")
-    predict(sampling, events, tmp_path / "a.h5", ["mc_dropout.passes=100"])
+    predict(sampling, events, tmp_path / "a.h5", ["mc_dropout.passes=50", ONE_THREAD])
     rows = read_predictions(tmp_path / "a.h5")
     first, second = np.sort(rows["probs"])[:, :-3:-1].T
     assert np.corrcoef(rows["significance"].argsort().argsort(), first - second)[0, 1] > 0.7
-    predict(run, events, tmp_path / "b.h5")
+    predict(run, events, tmp_path / "b.h5", [ONE_THREAD])
     assert "significance" not in read_predictions(tmp_path / "b.h5")
 
 

@@ -36,6 +36,18 @@ def test_only_the_unknown_primaries_of_a_set_count(trained, multi_events, tmp_pa
     for name in ("entropy", "epistemic", "vacuity", "max_probability"):
         expected = auroc(own[name][own["label"] >= 0], odd[name][is_odd])
         assert found[f"auroc_{name}"] == pytest.approx(expected, abs=1e-3)
+    assert found["unknown_events"] == len(set(odd["event"][is_odd]))
+    rows = [own["label"] >= 0, is_odd]
+    by_event = [
+        [each["entropy"][kept & (each["event"] == e)] for e in set(each["event"][kept])]
+        for each, kept in zip((own, odd), rows, strict=True)
+    ]
+    rng = np.random.default_rng(0)
+    resampled = [
+        auroc(*(np.concatenate([e[n] for n in rng.choice(len(e), len(e))]) for e in by_event))
+        for _ in range(100)
+    ]
+    assert found["auroc_entropy_error"] == pytest.approx(np.std(resampled), rel=0.35)
     everything = evaluate(run, [f"ood.path={tmp_path / 'odd.h5'}", "ood.items=all"])["ood"]
     assert everything["unknown_items"] == is_odd.sum() + (odd["label"] >= 0).sum()
 
