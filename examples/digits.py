@@ -94,7 +94,7 @@ class WeakDigits(Digits):
     task = "weak_digits"
     sections: ClassVar = {"model": WeakCNNConfig}
     # An epoch of MNIST would take the network far past its target.
-    defaults: ClassVar = Digits.defaults | {"trainer.val_check_interval": 5}
+    defaults: ClassVar = Digits.defaults | {"trainer.val_check_interval": 1}
     architectures: ClassVar = {
         "3 × 3 kernels": {"model.kernel": 3},
         "elu": {"model.activation": "elu"},
