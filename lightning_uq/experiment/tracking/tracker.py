@@ -51,7 +51,9 @@ def is_logged_in() -> bool:
 
 
 def _client_settings() -> Any:
-    settings = _import_wandb().Settings(silent=True)
+    """Read W&B's settings as `wandb.setup` does, without starting its service."""
+    folder = os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb"
+    settings = _import_wandb().Settings(silent=True, settings_system=f"{folder}/settings")
     settings.update_from_system_settings()
     settings.update_from_env_vars(dict(os.environ))
     return settings
