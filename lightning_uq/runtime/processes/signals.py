@@ -26,7 +26,7 @@ def exit_on_sigterm() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    command = [sys.executable, "-I", "-S", _WATCHDOG, str(os.getpid()), str(_GRACE_SECONDS)]
+    command = [sys.executable, "-I", "-S", str(_WATCHDOG), str(os.getpid()), str(_GRACE_SECONDS)]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
     ) as watchdog:
