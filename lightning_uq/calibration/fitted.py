@@ -15,6 +15,9 @@ KINDS = {
     for score in SCORES
     for per_class in (False, True)
 }
+# Sets at a level below the accuracy hardly ever hold two classes, so these are fitted as well.
+HIGHER_LEVELS = (0.95, 0.99, 0.995, 0.999)
+HIGHER_KINDS = ("lac", "lac_per_class")
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Calibration:
         guaranteed: Whether those events neither trained the model nor chose its weights.
         notes: Warnings about the fit, for the user.
         new_images: The events' hashes, if they came from other files than the run's.
+        higher_sets: By level and then by kind, the sets at those `HIGHER_LEVELS` that are above
+            `level` and have enough events.
     """
 
     scalings: dict[str, Scaling]
@@ -52,6 +57,7 @@ class Calibration:
     guaranteed: bool
     notes: list[str]
     new_images: list[int] = field(default_factory=list)
+    higher_sets: dict[str, dict[str, PredictionSets]] = field(default_factory=dict)
 
     def without_guarantee(self, reason: str) -> Self:
         note = f"The sets' coverage is not guaranteed, since {reason}"
@@ -70,8 +76,13 @@ class Calibration:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         scalings = {name: Scaling(**each) for name, each in record["scalings"].items()}
-        sets = {name: PredictionSets(**each) for name, each in record["sets"].items()}
-        return replace(cls(**record), scalings=scalings, sets=sets)
+        higher = {level: _read_sets(each) for level, each in record.get("higher_sets", {}).items()}
+        sets = _read_sets(record["sets"])
+        return replace(cls(**record), scalings=scalings, sets=sets, higher_sets=higher)
+
+
+def _read_sets(record: dict[str, Any]) -> dict[str, PredictionSets]:
+    return {kind: PredictionSets(**each) for kind, each in record.items()}
 
 
 def event_noise(event: np.ndarray) -> np.ndarray:

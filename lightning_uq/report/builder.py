@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lightning_uq.errors import InputError
@@ -57,7 +58,7 @@ def report(folder: str | os.PathLike[str], *, target_accuracy: float = TARGET_AC
     comparisons = compare(found.runs)
     # A sweep's own table stays as the sweep wrote it.
     if comparisons and not all((folder / name).exists() for name in (MANIFEST, "results.csv")):
-        results_table(comparisons, folder).save()
+        replace(results_table(comparisons, folder), missing_runs=len(found.missing)).save()
     return write_report(folder, comparisons, found.missing, target_accuracy)
 
 
@@ -75,6 +76,9 @@ def write_report(
         slug = task if seen[task] == 1 else f"{task}-{seen[task]}"
         tables = [*metric_tables(each), *calibration_tables(each), *study_tables(each)]
         tables += usage_tables(each, target_accuracy)
+        if missing:
+            for table in tables:
+                table.mark_partial(len(missing))
         sections.append(Section(each, slug, list(findings(each)), tables))
     drawn = [s for s in sections if len(s.comparison.entries) <= _MOST_METHODS_DRAWN][:_MOST_DRAWN]
     for section, figures in zip(drawn, draw([s.comparison for s in drawn]), strict=True):

@@ -4,16 +4,20 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from lightning_uq.errors import InputError
 from lightning_uq.report.palette import method_order
 from lightning_uq.results.run_folder import RunResults
 
 _TASK_ORDER = ("single", "segmentation", "mpv")
 # Hashes say that two runs differ, but not how.
 _HASHED = ("fingerprint", "split", "inputs")
+# Dropout is idle if its epistemic part is a smaller share of the entropy than this.
+_IDLE_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,21 @@ class Entry:
     def names(self) -> dict[str, Any]:
         """The columns that identify it in a CSV file."""
         return {"method": self.method, "title": self.title}
+
+    @cached_property
+    def idle_note(self) -> str:
+        """For MC dropout whose passes hardly differ, a sentence that says so."""
+        try:
+            shares = [run.epistemic_share() for run in self.runs if self.method == "mc_dropout"]
+        except (InputError, OSError):
+            return ""
+        if not shares or not (share := np.array(shares, float).mean()) < _IDLE_SHARE:
+            return ""
+        percent = np.format_float_positional(100 * share, 1, fractional=False, trim="-")
+        return (
+            f"{self.title} is idle: its epistemic part is about {percent}% of the entropy, so its "
+            "passes hardly differ, and its row is that of one network trained with dropout."
+        )
 
     def stack(self, *keys: str) -> np.ndarray:
         """The value under these nested keys in each run's summary, as `[runs, …]`."""

@@ -3,9 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from lightning_uq.report.comparison import Comparison, Entry
-from lightning_uq.report.intervals import FEWEST_EVENTS, difference, leader, rivals
-from lightning_uq.report.quantities import QUANTITIES, counted
-from lightning_uq.report.tables.calibration import scaling_against_ensemble
+from lightning_uq.report.intervals import (
+    FEWEST_EVENTS,
+    calibration_error,
+    difference,
+    have_seeds,
+    leader,
+    rivals,
+)
+from lightning_uq.report.quantities import HEADLINE, QUANTITIES, counted
+from lightning_uq.report.tables.calibration import miscalibrated, scaled
+from lightning_uq.report.tables.metrics import against_baseline
 
 _BEST = {"accuracy": "highest accuracy", "auroc": "highest AUROC", "ace": "lowest ACE"}
 
@@ -16,41 +24,86 @@ def findings(comparison: Comparison) -> Iterator[str]:
     what = f"{counted(len(entries), 'method')} in {counted(runs, 'run')}"
     tested = f"tested on {first.metrics['items']:,} items of {comparison.data}"
     yield f"{what if first.record else 'A model'}, {tested}."
+    yield from (entry.idle_note for entry in entries if entry.idle_note)
     if first.summary["independent_groups"] < FEWEST_EVENTS:
         yield f"There are under {FEWEST_EVENTS} test events, which is too few for any interval."
         return
     if len(entries) > 1:
         yield from (_ranking(entries, metric) for metric in _BEST)
-    if baseline := comparison.baseline:
-        yield from _against(baseline, entries)
-    yield from scaling_against_ensemble(comparison)
-    if best := leader(entries, "ace"):
-        ace, floor = best.values("ace").mean(), best.mean("if_calibrated", "ace")
-        yield (
-            f"A perfectly calibrated model would show an ACE of {floor:.2%} at this sample size, "
-            f"where {best.title} shows {ace:.2%}."
-        )
+    yield from _against_baseline(comparison)
+    yield from _one_against_ensemble(comparison)
+    yield from _calibration(comparison)
     if len(entries) > 1 and (single := [entry for entry in entries if len(entry.runs) == 1]):
-        yield f"With one run, the variation between trainings is not known for {_listed(single)}."
+        yield (
+            f"With one run, the variation between trainings is not known for {_listed(single)}. "
+            "So what is said of that run is about its networks, and not about the method."
+        )
 
 
 def _ranking(entries: Sequence[Entry], metric: str) -> str:
     shown = QUANTITIES[metric]
     if not (best := leader(entries, metric)):
         return f"{shown.name} is undefined for some methods, so they are not ranked by it."
-    claim = f"{best.title} has the {_BEST[metric]}, {shown.format(best.values(metric).mean())}"
-    close = rivals(entries, best, metric)
-    if not close:
-        return f"{claim}{shown.unit}, and clearly beats every other method."
-    others = "any other method" if len(close) == len(entries) - 1 > 1 else _listed(close, "or")
-    return f"{claim}{shown.unit}, but these data do not set it apart from {others}."
+    value = shown.format(best.values(metric).mean())
+    claim = f"{best.title} has the {_BEST[metric]}, {value}{shown.unit}"
+    if close := rivals(entries, best, metric, len(HEADLINE)):
+        is_all = len(close) == len(entries) - 1 > 1
+        others = "any other method" if is_all else _listed(close, "or")
+        return f"{claim}, but these data do not set it apart from {others}."
+    if have_seeds(entries):
+        return f"{claim}, and clearly beats every other method."
+    return f"{claim}. It beats the other networks here, but other seeds may not repeat that."
 
 
-def _against(baseline: Entry, entries: Sequence[Entry]) -> Iterator[str]:
+def _against_baseline(comparison: Comparison) -> Iterator[str]:
+    gaps = against_baseline(comparison, "ace")
     for sign, word in ((-1, "better"), (1, "worse")):
-        gaps = {entry: difference(entry, baseline, "ace") for entry in entries}
-        if clear := [entry for entry, gap in gaps.items() if gap.is_clear and sign * gap.value > 0]:
-            yield f"Clearly {word} calibrated than the deterministic network: {_listed(clear)}."
+        found = [entry for entry, gap in gaps.items() if gap.sign == sign]
+        claim = f"{word} calibrated than the deterministic network, both before scaling"
+        if methods := [entry for entry in found if gaps[entry].is_clear]:
+            yield f"Clearly {claim}: {_listed(methods)}."
+        if networks := [entry for entry in found if not gaps[entry].is_clear]:
+            yield f"For these networks only, {claim}: {_listed(networks)}."
+
+
+def _one_against_ensemble(comparison: Comparison) -> Iterator[str]:
+    """Whether an ensemble still gains once both it and the single network have a temperature."""
+    ensemble = next((e for e in comparison.entries if e.method == "naive_ensemble"), None)
+    single = comparison.baseline and scaled(comparison.baseline)
+    if not (single and ensemble and (ensemble := scaled(ensemble))):
+        return
+    verdicts, metrics = [], ("ace", "nll")
+    for metric in metrics:
+        gap, shown = difference(single, ensemble, metric, len(metrics)), QUANTITIES[metric]
+        ours, theirs = (shown.format(each.values(metric).mean()) for each in (single, ensemble))
+        word = "worse" if gap.sign > 0 else "better"
+        real = f"clearly {word}" if gap.is_clear else f"{word} for these networks"
+        verdict = real if gap.networks_differ else "no clear difference"
+        verdicts.append(f"{shown.heading} {ours} against {theirs}, {verdict}")
+    members = ensemble.runs[0].metrics["members"]
+    yield (
+        f"One network against an ensemble of {members}, both temperature-scaled: "
+        f"{'; '.join(verdicts)}."
+    )
+
+
+def _calibration(comparison: Comparison) -> Iterator[str]:
+    entries, failed = comparison.entries, miscalibrated(comparison)
+    if (best := leader(entries, "ace")) and (error := calibration_error(best, "ace")):
+        yield (
+            f"A perfectly calibrated model would show an ACE of {error.floor:.2%} on these events, "
+            f"where {best.title} shows {best.values('ace').mean():.2%}. Its true ACE is from "
+            f"{error.interval[0]:.2%} to {error.interval[1]:.2%}, at 68%."
+        )
+    for scaling, when in (("none", "before scaling"), ("temperature", "after temperature scaling")):
+        if found := [entry for entry in entries if failed.get((entry, scaling))]:
+            yield f"Networks that are shown not to be calibrated {when}: {_listed(found)}."
+    if early := [entry for entry in entries if not entry.has("calibration_bins")]:
+        yield (
+            f"Calibration errors have no interval, floor or verdict for {_listed(early)}, since an "
+            "earlier release tested some runs. Delete those runs' folders and sweep again: the "
+            "networks are stored apart, so that trains nothing."
+        )
 
 
 def _listed(entries: Sequence[Entry], conjunction: str = "and") -> str:

@@ -45,3 +45,7 @@ def quantity(metric: str) -> Quantity:
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def partial_note(missing_runs: int) -> str:
+    return f"PARTIAL: this leaves out {counted(missing_runs, 'failed or missing run')}."

@@ -4,7 +4,7 @@ An event's weight in a resample follows from its number alone. So all runs that 
 same events see the same resamples, and their differences can be resampled too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from lightning_uq.metrics import functional
-from lightning_uq.results.histograms import Cells, Histogram
+from lightning_uq.results.calibration_error import CalibrationError, bin_record
+from lightning_uq.results.histograms import Histogram
 from lightning_uq.results.item_arrays import ItemArrays
 
 RESAMPLES = 300
@@ -43,6 +44,7 @@ class PoissonBootstrap:
         self._confusion = Histogram(count, count, weights=weights)
         self._energy = Histogram(len(_ENERGY_EDGES) - 1, weights=weights)
         self._groups = np.zeros(_GROUPS, bool)
+        self._groups_by_energy = np.zeros((len(_ENERGY_EDGES) - 1, _GROUPS), bool)
 
     def add(self, rows: ItemArrays) -> None:
         count, group = len(self._classes), rows.event % _GROUPS
@@ -60,18 +62,22 @@ class PoissonBootstrap:
         if rows.energy is not None:
             bins = np.digitize(rows.energy, _ENERGY_EDGES[1:-1])
             self._energy.add(bins, right, confidence, group)
+            self._groups_by_energy[bins, group] = True
 
     def deviations(self) -> dict[str, Any]:
         """Each metric on each resample, minus its value on the test set."""
         return {
+            "calibration_bins": self._calibration_bins(),
             "independent_groups": int(self._groups.sum()),
             # Cells blur a metric a little, but hardly how it moves from one resample to the next.
             "deviations": {name: (x[1:] - x[0]).numpy() for name, x in self._metrics().items()},
         }
 
     def result(self) -> dict[str, Any]:
-        return self.deviations() | {
-            "if_calibrated": self._if_calibrated(),
+        resampled = self.deviations()
+        bins = resampled["calibration_bins"]
+        return resampled | {
+            "if_calibrated": {name: CalibrationError([each]).floor for name, each in bins.items()},
             "confusion": self._confusion.cells().counts[0].long().numpy(),
             "energy": self._by_energy(),
         }
@@ -85,14 +91,15 @@ class PoissonBootstrap:
             "accuracy": confusion.diagonal(dim1=1, dim2=2).sum(dim=1) / items,
             "auroc": functional.auroc(entropy.hits, entropy.misses),
             "w1": functional.wasserstein(nats, entropy.hits, entropy.misses),
-            **self._calibration_errors(lambda histogram: histogram.cells(skip_empty=True)),
+            **self._calibration_errors(),
             "nll": nll.sum(dim=(1, 2)) / items,
             "brier": brier.sum(dim=(1, 2)) / items,
             **functional.class_scores(confusion, self._classes),
         }
 
-    def _calibration_errors(self, read: Callable[[Histogram], Cells]) -> dict[str, Tensor]:
-        top, marginal, bins = map(read, (self._confidence, self._marginal, self._equal_width))
+    def _calibration_errors(self) -> dict[str, Tensor]:
+        histograms = self._confidence, self._marginal, self._equal_width
+        top, marginal, bins = (each.cells(skip_empty=True) for each in histograms)
         of_each_class = functional.adaptive_calibration_error(marginal.counts, marginal.excess)
         return {
             "ace": functional.adaptive_calibration_error(top.counts, top.excess),
@@ -100,19 +107,17 @@ class PoissonBootstrap:
             "ece": functional.calibration_error(bins.counts, bins.excess),
         }
 
-    def _if_calibrated(self) -> dict[str, float]:
-        """The mean calibration errors if each item were right with just its stated probability."""
-        rng = np.random.RandomState(0)
-
-        def redraw(histogram: Histogram) -> Cells:
-            counts, _, sums = (each[0] for each in histogram.cells())
-            chance = (sums / counts.clamp(min=1)).clamp(0, 1)
-            # Empty cells advance the random stream too, so they are dropped only after the draw.
-            hits = rng.binomial(counts.long().numpy(), chance.numpy(), (RESAMPLES, *counts.shape))
-            drawn = torch.broadcast_tensors(counts, torch.from_numpy(hits), sums)
-            return Cells(*(each[..., histogram.is_occupied] for each in drawn))
-
-        return {name: float(x.mean()) for name, x in self._calibration_errors(redraw).items()}
+    def _calibration_bins(self) -> dict[str, dict[str, np.ndarray]]:
+        binned = {
+            "ace": _in_equal_count_bins(self._confidence),
+            "ace_marginal": _in_equal_count_bins(self._marginal),
+            "ece": self._equal_width.cells(),
+        }
+        shape = 1 + RESAMPLES, -1, functional.BINS
+        return {
+            name: bin_record(*(each.numpy().reshape(shape) for each in totals))
+            for name, totals in binned.items()
+        }
 
     def _by_energy(self) -> dict[str, np.ndarray] | None:
         counts, hits, confidences = (each.numpy() for each in self._energy.cells())
@@ -121,7 +126,15 @@ class PoissonBootstrap:
         accuracy = hits / counts
         excess = confidences / counts - accuracy
         result = {"edges": _ENERGY_EDGES, "items": counts[0].astype(int)}
+        result["events"] = self._groups_by_energy.sum(axis=1)
         for name, values in (("accuracy", accuracy), ("overconfidence", excess)):
             spread = np.ma.masked_invalid(values[1:]).std(axis=0).filled(np.nan)
             result |= {name: values[0], f"{name}_error": spread}
         return result
+
+
+def _in_equal_count_bins(histogram: Histogram) -> Sequence[Tensor]:
+    """Each resample's totals in the bins of the test set. Moving edges would add false noise."""
+    cells = histogram.cells(skip_empty=True)
+    counts = cells.counts[:1].expand_as(cells.counts)
+    return [functional.equal_count_sums(counts, each) for each in cells]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.metrics import functional
+from lightning_uq.results.entropy_cuts import SMALLEST_ENTROPY, EntropyCuts
 from lightning_uq.results.histograms import Histogram
 from lightning_uq.results.item_arrays import ItemArrays
 
@@ -17,8 +18,6 @@ SHARES = np.linspace(0, 1, 201)
 
 _CELLS = 2**15
 _ENTROPY_BINS = 32
-_CUTS = 400
-_SMALLEST_ENTROPY = 1e-6
 _PART_BINS = 36
 
 
@@ -43,21 +42,6 @@ class Ranking:
         }
 
 
-class EntropyCuts:
-    """How many items, and how many right answers, each of many cuts on the entropy keeps."""
-
-    def __init__(self, classes: int) -> None:
-        self._cuts = np.geomspace(_SMALLEST_ENTROPY, np.log(classes), _CUTS)
-        self._histogram = Histogram(_CUTS)
-
-    def add(self, rows: ItemArrays) -> None:
-        self._histogram.add(self._cuts[:-1].searchsorted(rows.entropy), rows.is_right, rows.entropy)
-
-    def result(self) -> dict[str, np.ndarray]:
-        kept, right, _ = (each.cumsum(dim=0).long().numpy() for each in self._histogram.cells())
-        return {"entropy": self._cuts, "kept": kept, "right": right}
-
-
 class Curves:
     """Accumulates the histograms behind the figures, for the test set without resampling."""
 
@@ -67,7 +51,7 @@ class Curves:
         self._by_class, self._marginal = Histogram(classes, _CELLS), Histogram(classes, _CELLS)
         self._entropy_edges = np.linspace(0, np.log(classes), _ENTROPY_BINS + 1)
         self._entropy, self._categories = Histogram(_ENTROPY_BINS), Histogram(2)
-        self._part_edges = np.geomspace(_SMALLEST_ENTROPY, np.log(classes), _PART_BINS + 1)
+        self._part_edges = np.geomspace(SMALLEST_ENTROPY, np.log(classes), _PART_BINS + 1)
         self._parts = Histogram(_PART_BINS, _PART_BINS)
 
     def add(self, rows: ItemArrays) -> None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from lightning_uq.errors import InputError
 from lightning_uq.runtime.files import read_json, write_json
 from lightning_uq.runtime.progress import progress
@@ -62,6 +64,17 @@ class RunResults:
 
     def calibration(self) -> dict[str, Any] | None:
         return self._optional(CALIBRATION)
+
+    def epistemic_share(self) -> float | None:
+        """The epistemic part's share of the summed entropy, to about a fifth of itself."""
+        if not (summary := self.summary or self._optional("summary.json")):
+            return None
+        if not (parts := summary["parts"]):
+            return 0
+        edges, items = np.array(parts["edges"]), np.array(parts["items"])
+        centres = np.sqrt(edges[1:] * edges[:-1])
+        aleatoric, epistemic = items.sum(axis=1) @ centres, items.sum(axis=0) @ centres
+        return float(epistemic / (aleatoric + epistemic))
 
     def study(self, name: str) -> dict[str, Any] | None:
         return self._optional(f"{STUDIES}/{name}.json")

@@ -100,3 +100,12 @@ def test_coverage_by_hand():
     expected = {"coverage": 5 / 6, "coverage_error": 1 / 6, "item_coverage": 0.75, "size": 1}
     expected |= {"empty": 1 / 6, "coverage_a": 0.5, "coverage_b": 1, "coverage_c": None}
     assert tally.result() == pytest.approx(expected)
+
+
+def test_only_lacs_empty_sets_are_the_least_confident_items():
+    rng = np.random.default_rng(0)
+    probs = rng.dirichlet([0.03] * 3, 6000)
+    label, confidence = rng.multinomial(1, probs).argmax(axis=1), probs.max(axis=1)
+    lac, aps = (~fit_conformal(probs, label, score=s)(probs).any(axis=1) for s in ("lac", "aps"))
+    assert confidence[lac].max() < confidence[~lac].min()
+    assert confidence[aps].mean() > confidence[~aps].mean()

@@ -24,16 +24,23 @@ def draw(events, seed, items=10):
     return 1.5 * signal, label, np.arange(events).repeat(items)
 
 
+def items_of(logits, label, event, energy=None):
+    probs = softmax(logits, axis=1)
+    return ItemArrays(probs, label, probs.argmax(axis=1), event, energy=energy)
+
+
 def summary_of(logits, label, event, energy=None, batches=1):
-    probs, summariser = softmax(logits, axis=1), Summariser(CLASSES)
-    items = ItemArrays(probs, label, probs.argmax(axis=1), event, energy=energy)
+    items, summariser = items_of(logits, label, event, energy), Summariser(CLASSES)
     for rows in np.array_split(np.arange(len(label)), batches):
         summariser.add(items.where(rows))
     return summariser.result()
 
 
 def run_of(logits, label, event, seed=0, energy=None):
-    metrics = reference_metrics(softmax(logits, axis=1), label) | {"seed": seed}
+    metrics = reference_metrics(softmax(logits, axis=1), label) | {
+        "seed": seed,
+        "items": len(label),
+    }
     return RunResults(metrics, summary_of(logits, label, event, energy))
 
 

@@ -1,25 +1,30 @@
 """What is drawn and tabulated, against `metrics.json` and the predictions themselves."""
 
 import shutil
+from dataclasses import replace
 from inspect import isgeneratorfunction
 from itertools import pairwise
 
 import numpy as np
+import pandas
 import pytest
 from sklearn.metrics import confusion_matrix
 
 from lightning_uq import InputError
 from lightning_uq.metrics.collection import METRIC_KEYS
 from lightning_uq.report import builder, report
-from lightning_uq.report.comparison import Comparison, compare
+from lightning_uq.report.comparison import Comparison, Entry, compare
 from lightning_uq.report.figures import FIGURES, calibration, entropy, outcomes
+from lightning_uq.report.findings import findings
 from lightning_uq.report.palette import method_colour
-from lightning_uq.report.tables.usage import chosen_cut
-from lightning_uq.results.run_folder import find_runs
-from lightning_uq.runtime.files import read_json
+from lightning_uq.report.tables.results_table import results_table
+from lightning_uq.results.calibration_error import CALIBRATION_ERRORS
+from lightning_uq.results.curves import Curves
+from lightning_uq.results.run_folder import RunResults, find_runs
+from lightning_uq.runtime.files import read_json, to_jsonable, write_json
 from lightning_uq.scoring import score
 from tests.factories import read_predictions
-from tests.report.synthetic import draw, entry_of, records, run_of
+from tests.report.synthetic import draw, entry_of, items_of, records, run_of
 
 METHODS = ["deterministic", "naive_ensemble", "mc_dropout", "edl_mll"]
 ENSEMBLE = {"method": "naive_ensemble"}
@@ -54,7 +59,8 @@ def test_the_tables_give_the_mean_and_spread_of_the_saved_metrics(swept, method)
     for metric in METRIC_KEYS:
         values = saved(swept, method, metric)
         assert float(row[metric]) == pytest.approx(values.mean())
-        assert float(row[f"{metric}_low"]) < values.mean() < float(row[f"{metric}_high"])
+        low, high = (float(row[f"{metric}_{end}"]) for end in ("low", "high"))
+        assert 0 <= low < high if metric in CALIBRATION_ERRORS else low < values.mean() < high
         spread = values.std(ddof=1) if len(values) > 1 else np.nan
         assert column([row], f"{metric}_std") == pytest.approx([spread], nan_ok=True)
         gaps = column(records(swept, "differences", method=method, metric=metric), "difference")
@@ -148,16 +154,6 @@ def test_the_energy_axis_is_legible_over_any_range(bins):
     assert all(left.x1 + 5 < right.x0 for left, right in pairwise(boxes))
 
 
-def test_the_cut_is_chosen_on_validation_and_only_applied_to_the_test():
-    summary = {
-        "validation_cuts": {"kept": [5, 50, 100, 200], "right": [5, 49, 99, 180]},
-        "cuts": {"entropy": [0.1, 0.2, 0.3, 0.4], "kept": [1, 2, 8, 10], "right": [1, 2, 6, 8]},
-    }
-    expected = {"entropy_cut": 0.3, "validation_kept": 0.5, "test_kept": 0.8, "test_accuracy": 0.75}
-    assert chosen_cut(summary, 0.99) == expected
-    assert chosen_cut(summary, 1) is None
-
-
 def test_a_report_needs_no_weights_predictions_or_cache_and_counts_a_copy_once(swept, copy):
     shutil.copytree(next(copy.glob("mpv-deterministic-seed0-*")), copy / "backup")
     for path in [*copy.glob("**/weights.pt"), *copy.glob("*/predictions.h5")]:
@@ -176,8 +172,47 @@ def test_a_partial_report_says_what_is_missing(copy):
     assert "mpv-naive_ensemble has not finished" in page
     assert "summary.json is damaged" in page
     assert [row["runs"] for row in records(copy, "table1")] == ["2", "2", "1"]
+    for path in (copy / "report").rglob("*.*"):
+        if path.suffix in (".md", ".tex"):
+            assert "PARTIAL: this leaves out 2 failed or missing runs" in path.read_text()
+        elif path.suffix == ".csv":
+            assert set(pandas.read_csv(path)["missing_runs"]) == {2}
+    report(copy.parent)
+    assert set(pandas.read_csv(copy.parent / "results.csv")["missing_runs"]) == {2}
     assert (copy / "report" / "mine.txt").exists()
     assert not list(copy.glob("report/**/*.png"))
+
+
+@pytest.mark.parametrize(("epistemic", "is_idle"), [(1e-4, True), (0.1, False)])
+def test_dropout_that_changes_nothing_is_called_idle(copy, epistemic, is_idle):
+    logits, label, event = draw(50, seed=0)
+    rows = items_of(logits, label, event)
+    curves = Curves(3)
+    curves.add(
+        replace(rows, aleatoric=(1 - epistemic) * rows.entropy, epistemic=epistemic * rows.entropy)
+    )
+    with np.errstate(invalid="ignore"):
+        parts = to_jsonable(curves.result()["parts"])
+    for path in copy.glob("mpv-mc_dropout-*/summary.json"):
+        write_json(path, read_json(path) | {"parts": parts})
+        run = RunResults.load(path.parent)
+        assert run.epistemic_share() == pytest.approx(epistemic, rel=0.2)
+    assert ("MC dropout is idle" in report(copy).read_text()) == is_idle
+    assert ("MC dropout (idle)" in (copy / "report" / "table1.tex").read_text()) == is_idle
+    printed = str(
+        results_table([Comparison("mpv", "", {}, [Entry("mc_dropout", "MC dropout", [run])])], copy)
+    )
+    assert ("MC dropout (idle)" in printed) == ("about 0.01% of the entropy" in printed) == is_idle
+
+
+def test_one_network_and_the_ensemble_are_both_scaled_when_compared(swept, comparison):
+    (line,) = (each for each in findings(comparison) if "against an ensemble" in each)
+    single, ensemble = (
+        np.mean([each["nll"] for each in saved(swept, method, "temperature")])
+        for method in ("deterministic", "naive_ensemble")
+    )
+    assert f"NLL (nats) {single:.3f} against {ensemble:.3f}" in line
+    assert "clearly" not in line  # the ensemble is one run
 
 
 def test_another_models_names_stay_text(tmp_path):

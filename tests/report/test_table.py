@@ -1,7 +1,9 @@
 import csv
 
 from lightning_uq.metrics.collection import METRIC_KEYS
-from lightning_uq.report.tables.results_table import ResultsTable, Row
+from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.report.tables.results_table import ResultsTable, Row, results_table
+from lightning_uq.results.run_folder import RunResults
 
 
 def test_mean_spread_and_undefined_values(tmp_path):
@@ -15,3 +17,14 @@ def test_mean_spread_and_undefined_values(tmp_path):
     (record,) = csv.DictReader(table.path.read_text().splitlines())
     assert record["auroc"] == record["auroc_std"] == ""
     assert record["data.path"] == "'=cmd()"
+
+
+def test_a_partial_table_says_so_and_the_worst_class_is_named(tmp_path):
+    sets = {"level": 0.9, "coverage_error": 0.01, "coverage_a": 0.95, "coverage_b": 0.7}
+    run = dict.fromkeys(METRIC_KEYS, 0.5) | {"members": 1, "items": 9, "conformal": sets}
+    done = Entry("deterministic", "One", [RunResults(run | {"temperature": {"value": 1}}, {})])
+    entries = [done, Entry("edl_mll", "Other", [], failed=2)]
+    table = results_table([Comparison("mpv", "mine", {}, entries)], tmp_path)
+    assert "PARTIAL: this leaves out 2 failed or missing runs" in str(table)
+    assert [record["missing_runs"] for record in table.records()] == [2, 2]
+    assert "0.700 b" in str(table)

@@ -1,7 +1,7 @@
 """Fits a model's scalings and conformal sets, on events that are not tested."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +10,13 @@ import numpy as np
 
 from lightning_uq.calibration import PredictionSets, fit_temperature, fit_vector_scaling
 from lightning_uq.calibration.conformal import Calibrator, events_needed
-from lightning_uq.calibration.fitted import KINDS, Calibration, event_noise
+from lightning_uq.calibration.fitted import (
+    HIGHER_KINDS,
+    HIGHER_LEVELS,
+    KINDS,
+    Calibration,
+    event_noise,
+)
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.inference import file_columns, predict_batches
@@ -37,12 +43,13 @@ def fit_calibration(
     scratch: Path,
     *,
     is_new_data: bool = False,
-    on_validation: Callable[[BatchPrediction], None] = lambda batch: None,
+    on_held_out: Callable[[BatchPrediction, bool], None] = lambda batch, is_validation: None,
 ) -> Calibration:
     """Scale on the validation events, and fit the sets on the calibration events.
 
     Of new data, the part that would be tested serves for both. The sets are made from the
     probabilities before scaling, so neither fit spoils the other. Every rank takes part.
+    `on_held_out` is given each batch, and whether it is of the validation events.
     """
     classes, split = TASKS[config.task].classes, data.split
     calibrator = Calibrator(len(classes))
@@ -54,12 +61,14 @@ def fit_calibration(
         predict_batches(config, module, batches, listener)
 
     def add_to_sets(batch: BatchPrediction) -> None:
+        if has_own:
+            on_held_out(batch, False)
         event = batch.event.numpy()
         calibrator.add(batch.probs.numpy(), batch.label.numpy(), event, event_noise(event))
 
     def add_to_scalings(batch: BatchPrediction) -> None:
         assert spool
-        on_validation(batch)
+        on_held_out(batch, True)
         spool.append(batch, **file_columns(batch, data.dataset.locate))
         if not has_own:
             add_to_sets(batch)
@@ -79,6 +88,9 @@ def fit_calibration(
 
     sets, notes = _sets(config, calibrator)
     fitted = Calibration(scalings, sets, config.conformal.level, calibrator.events, True, notes)
+    for level in HIGHER_LEVELS:
+        if level > fitted.level and calibrator.events >= events_needed(level):
+            fitted.higher_sets[str(level)] = _fit_sets(config, calibrator, level, HIGHER_KINDS)
     if temperature.temperature == 1:
         fitted.notes.append(
             "The held-out items have no mistake to fit a temperature on, so it is 1"
@@ -94,16 +106,24 @@ def fit_calibration(
     return ranks.broadcast(fitted)
 
 
-def _sets(config: Config, calibrator: Calibrator) -> tuple[dict[str, PredictionSets], list[str]]:
-    """Return the sets of each kind, and warnings if there were too few events."""
-    task, level = TASKS[config.task], config.conformal.level
-    left_out, sets = task.left_out(config), {}
-    for kind, (score, per_class) in KINDS.items():
+def _fit_sets(
+    config: Config, calibrator: Calibrator, level: float, kinds: Iterable[str]
+) -> dict[str, PredictionSets]:
+    left_out, sets = TASKS[config.task].left_out(config), {}
+    for kind in kinds:
+        score, per_class = KINDS[kind]
         found = calibrator.sets(level, score, per_class=per_class).thresholds
         # No score is below 0, so a class that was never trained is in no set.
         sets[kind] = PredictionSets(
             score, tuple(-1 if n in left_out else t for n, t in enumerate(found))
         )
+    return sets
+
+
+def _sets(config: Config, calibrator: Calibrator) -> tuple[dict[str, PredictionSets], list[str]]:
+    """Return the sets of each kind, and warnings if there were too few events."""
+    task, level = TASKS[config.task], config.conformal.level
+    sets = _fit_sets(config, calibrator, level, KINDS)
     events, need = (
         calibrator.events,
         f"sets at a level of {level:g}, which need {events_needed(level)}",

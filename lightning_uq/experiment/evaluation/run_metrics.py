@@ -30,9 +30,14 @@ class RunMetrics(TestMetrics):
     ) -> None:
         task = TASKS[config.task]
         super().__init__(config, task.classes, calibration, each_class=task.reports_each_class)
-        self._model, self._bootstrap = model, PoissonBootstrap(task.classes) if in_full else None
+        self._model = model
+        self._bootstraps: dict[str, PoissonBootstrap] = {}
+        self._higher: dict[str, dict[str, Coverage]] = {}
         if in_full and calibration:
+            self._bootstraps = {name: PoissonBootstrap(task.classes) for name in self._scalings}
             self.coverage = {kind: Coverage(task.classes) for kind in calibration.sets}
+            for level, sets in calibration.higher_sets.items():
+                self._higher[level] = {kind: Coverage(task.classes) for kind in sets}
         self._structure = Structure(model) if isinstance(model, Mixture) else None
         self._entropy = 0.0
 
@@ -51,9 +56,14 @@ class RunMetrics(TestMetrics):
         noise: np.ndarray,
     ) -> None:
         super().update(probs, label, predicted, event, noise)
-        if self._bootstrap and self.calibration:
-            scaled = self.calibration.scalings["temperature"](probs)
-            self._bootstrap.add(ItemArrays(scaled, label, predicted, event))
+        for name, bootstrap in self._bootstraps.items():
+            scaled = self._scalings[name](probs)
+            answer = predicted if name == "temperature" else scaled.argmax(axis=1)
+            bootstrap.add(ItemArrays(scaled, label, answer, event))
+        for level, coverages in self._higher.items():
+            assert self.calibration
+            for kind, sets in self.calibration.higher_sets[level].items():
+                coverages[kind].add(sets(probs, noise), label, event)
 
     @property
     def mean_entropy(self) -> float:
@@ -72,11 +82,14 @@ class RunMetrics(TestMetrics):
     def calibration_record(self) -> dict[str, Any]:
         self.flush()
         assert self.calibration
-        assert self._bootstrap
         with np.errstate(invalid="ignore", divide="ignore"):
-            resampled = to_jsonable(self._bootstrap.deviations())
+            resampled = {name: each.deviations() for name, each in self._bootstraps.items()}
         return {
             "fit": self.calibration.record(),
-            "sets": {kind: coverage.result() for kind, coverage in self.coverage.items()},
-            "temperature": resampled,
-        }
+            "sets": _results(self.coverage),
+            "higher_sets": {level: _results(each) for level, each in self._higher.items()},
+        } | to_jsonable(resampled)
+
+
+def _results(coverages: dict[str, Coverage]) -> dict[str, Any]:
+    return {kind: coverage.full_result() for kind, coverage in coverages.items()}

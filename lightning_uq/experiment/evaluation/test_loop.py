@@ -15,8 +15,8 @@ from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
 from lightning_uq.experiment.runs import Model
 from lightning_uq.experiment.training.costs import Cost
 from lightning_uq.prediction import BatchPrediction
-from lightning_uq.results.curves import EntropyCuts
 from lightning_uq.results.displays import EventDisplays
+from lightning_uq.results.entropy_cuts import EntropyCuts
 from lightning_uq.results.prediction_file import write_predictions
 from lightning_uq.results.run_folder import CALIBRATION
 from lightning_uq.results.summary import Summariser
@@ -53,14 +53,15 @@ def save_results(
 ) -> dict[str, Any]:
     """Calibrate, test, write the results in `folder`, and return the cost of testing."""
     task, cost = TASKS[config.task], Cost()
-    cuts = EntropyCuts(len(task.classes))
-    calibration = fit_calibration(
-        config,
-        model,
-        data,
-        folder,
-        on_validation=lambda each: cuts.add(item_arrays(each).labelled()),
-    )
+    cuts = {name: EntropyCuts(len(task.classes)) for name in ("validation_cuts", "held_out_cuts")}
+
+    def count_cuts(batch: BatchPrediction, is_validation: bool) -> None:
+        rows = item_arrays(batch).labelled()
+        cuts["held_out_cuts"].add(rows)
+        if is_validation:
+            cuts["validation_cuts"].add(rows)
+
+    calibration = fit_calibration(config, model, data, folder, on_held_out=count_cuts)
     data = data.shifted(config.shift)
     if not ranks.is_global_zero():
         run_test(config, model, data)
@@ -81,7 +82,9 @@ def save_results(
         run_test(config, model, data, results.add, keep, cost=cost)
     write_json(folder / "metrics.json", results.compute())
     write_json(folder / CALIBRATION, results.calibration_record(), indent=None)
-    summary = summariser.result() | {"validation_cuts": to_jsonable(cuts.result())}
+    summary = summariser.result() | {
+        name: to_jsonable(each.result()) for name, each in cuts.items()
+    }
     write_json(folder / "summary.json", summary, indent=None)
     write_json(folder / "displays.json", displays.result(data.dataset.event_display), indent=None)
     return asdict(cost)

@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from lightning_uq.report.comparison import Comparison
 from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, line_style, name_classes
 from lightning_uq.report.figures.outcomes import draw_estimate
+from lightning_uq.report.intervals import calibration_error
 from lightning_uq.report.palette import method_colour
 from lightning_uq.report.quantities import QUANTITIES
 
@@ -91,15 +92,16 @@ def by_class(comparison: Comparison) -> Plot:
 
 def floor(comparison: Comparison) -> Plot:
     caption = (
-        "Each measured error with its 68% interval, beside the mean error of a model with the same "
-        "probabilities that is perfectly calibrated, on as many items. That floor takes the items "
-        "as independent, so for voxels the true one is higher."
+        "Each measured error, the 68% interval of the true error, and the mean error that a "
+        "calibrated model with the same probabilities would show on these events. The interval "
+        "allows for that floor, so it can lie below the measured error."
     )
     entries, title = comparison.entries, "Calibration error, and its floor at this sample size"
     plot = Plot("calibration_floor", title, caption, 3, height=0.9 + 0.32 * len(entries))
     for axes, metric in zip(plot.axes, ("ace", "ace_marginal", "ece"), strict=True):
         for line, entry in enumerate(entries):
-            lowest = entry.mean("if_calibrated", metric)
+            error = calibration_error(entry, metric)
+            lowest = error.floor if error else np.nan
             axes.barh(line, 100 * lowest, 0.6, color="0.8")
             draw_estimate(plot, axes, entry, metric, line, if_calibrated=lowest)
         axes.set(xlabel=QUANTITIES[metric].heading)

@@ -15,7 +15,10 @@ _MOST_CLASSES_WITH_TEXT = 7
 
 
 def overview(comparison: Comparison) -> Plot:
-    caption = "The mean over seeds with its 68% interval from resampling events, and each seed."
+    caption = (
+        "The mean over seeds with its 68% interval from resampling events, and each seed. The "
+        "ACE's interval allows for its bias, so it can lie below the measured value."
+    )
     entries = comparison.entries
     plot = Plot("overview", "The methods compared", caption, 4, height=0.9 + 0.32 * len(entries))
     for axes, metric in zip(plot.axes, HEADLINE, strict=True):
@@ -38,7 +41,8 @@ def draw_estimate(
     found, scale = estimate(entry, metric), QUANTITIES[metric].scale
     axes.plot([scale * found.low, scale * found.high], [line, line], **line_style(entry, marker=""))
     axes.plot(scale * found.value, line, **line_style(entry, markersize=5.5))
-    plot.record(entry, metric=metric, **vars(found), **more)
+    numbers = {name: getattr(found, name) for name in ("value", "low", "high", "spread")}
+    plot.record(entry, metric=metric, **numbers, **more)
 
 
 def confusion(comparison: Comparison) -> Plot:
@@ -70,17 +74,22 @@ def by_energy(comparison: Comparison) -> Plot | None:
     if not all(entry.has("energy") for entry in comparison.entries):
         return None
     edges, items = (comparison.entries[0].mean("energy", name) for name in ("edges", "items"))
-    if not (shown := items >= _FEWEST_IN_A_BIN).any():
+    # Early runs did not count each bin's events.
+    events = np.array(comparison.first.summary["energy"].get("events", items))
+    if not (shown := events >= _FEWEST_IN_A_BIN).any():
         return None
     caption = (
-        "By the energy that an item deposits, with 68% errors from resampling events, as means "
-        f"over seeds. Bins of under {_FEWEST_IN_A_BIN} items are left out."
+        "By the energy that an item deposits, as means over seeds. The 68% errors are from "
+        "resampling one run's events, so they are conservative for several. A bin with no mistake "
+        f"has no error bar, and bins of under {_FEWEST_IN_A_BIN} events are left out."
     )
     plot = Plot("energy", "Accuracy and calibration against energy", caption, 2, height=3.6)
     low, high, count = edges[:-1][shown], edges[1:][shown], len(comparison.entries)
     names = ("accuracy", "accuracy_error", "overconfidence", "overconfidence_error")
     for place, entry in enumerate(comparison.entries):
         columns = {name: entry.mean("energy", name)[shown] for name in names}
+        for name in names[1::2]:
+            columns[name][columns["accuracy"] == 1] = np.nan
         # Side by side within the bin, so that the error bars do not hide one another.
         x = low * (high / low) ** (0.5 + 0.4 * (place - (count - 1) / 2) / count)
         for axes, name, scale in zip(plot.axes, names[::2], (1, 100), strict=True):

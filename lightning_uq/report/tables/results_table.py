@@ -15,6 +15,7 @@ from lightning_uq.report.quantities import (
     QUANTITIES,
     Quantity,
     counted,
+    partial_note,
     quantity,
 )
 from lightning_uq.runtime.files import write_text
@@ -43,9 +44,18 @@ class Row:
     folders: Sequence[str] = ()
     is_ensemble: bool = False
     failed: int = 0
+    idle_note: str = ""
 
     def class_scores(self, *prefixes: str) -> list[str]:
         return [key for run in self.runs[:1] for key in run if key.startswith(prefixes)]
+
+    def worst_class(self) -> tuple[str, float] | None:
+        """The class that the prediction sets cover least often, and its coverage."""
+        sets = self.runs[0].get("conformal", {}) if self.runs else {}
+        keys = [key for key in sets if key.startswith("coverage_") and key != "coverage_error"]
+        means = {key.removeprefix("coverage_"): self.summary(f"conformal_{key}")[0] for key in keys}
+        defined = [(name, mean) for name, mean in means.items() if mean is not None]
+        return min(defined, key=lambda pair: pair[1], default=None)
 
     def summary(self, metric: str) -> tuple[float | None, float | None]:
         """The mean and the sample standard deviation. One undefined run leaves both undefined."""
@@ -65,6 +75,7 @@ class ResultsTable:
     path: Path
     failures: Mapping[str, str] = field(default_factory=dict)
     report: Path | None = None
+    missing_runs: int = 0
 
     def __str__(self) -> str:
         tables = [_tabulate("Method", self.rows, {m: quantity(m) for m in _PRINTED}, seeds=True)]
@@ -73,14 +84,17 @@ class ResultsTable:
                 columns = {key: quantity(key) for key in rows[0].class_scores(prefix)}
                 tables.append(_tabulate(title, rows, columns))
         if rows := [row for row in self.rows if row.summary("temperature_value")[0]]:
-            tables.append(_tabulate("After calibration", rows, _CALIBRATED))
+            tables.append(_tabulate("After calibration", rows, _CALIBRATED, worst_class=True))
         items = " or ".join(sorted({f"{run['items']:,}" for row in self.rows for run in row.runs}))
         notes = [
             f"Mean ± standard deviation over seeds, on {items or 0} test items.",
+            *dict.fromkeys(row.idle_note for row in self.rows if row.idle_note),
             *(f"Data: {data}." for data in self.data),
             *(f"FAILED {title}: {reason}." for title, reason in self.failures.items()),
             f"All metrics: {self.path}",
         ]
+        if self.missing_runs:
+            notes.insert(0, partial_note(self.missing_runs))
         if self.report:
             notes.append(f"Figures and intervals: {self.report}")
         return "\n\n".join([*tables, "\n".join(notes)])
@@ -89,7 +103,8 @@ class ResultsTable:
         """The rows of `results.csv`."""
         records = [_record(row) for row in self.rows]
         blank = {key: None for record in records for key in record}
-        return [blank | record for record in records]
+        partial = {"missing_runs": self.missing_runs} if self.missing_runs else {}
+        return [blank | record | partial for record in records]
 
     def save(self) -> None:
         write_text(self.path, as_csv(self.records()))
@@ -109,12 +124,14 @@ def results_table(
             folders=[str(run.folder.relative_to(output)) for run in entry.runs if run.folder],
             is_ensemble=entry.is_ensemble,
             failed=entry.failed,
+            idle_note=entry.idle_note,
         )
         for comparison in comparisons
         for entry in comparison.entries
     ]
     data = list(dict.fromkeys(comparison.data for comparison in comparisons))
-    return ResultsTable(rows, data, output / "results.csv", failures or {})
+    missing = sum(row.failed for row in rows)
+    return ResultsTable(rows, data, output / "results.csv", failures or {}, missing_runs=missing)
 
 
 def _seeds(row: Row) -> str:
@@ -127,13 +144,21 @@ def _seeds(row: Row) -> str:
 
 
 def _tabulate(
-    title: str, rows: Sequence[Row], metrics: Mapping[str, Quantity], *, seeds: bool = False
+    title: str,
+    rows: Sequence[Row],
+    metrics: Mapping[str, Quantity],
+    *,
+    seeds: bool = False,
+    worst_class: bool = False,
 ) -> str:
-    columns = [[title, *(row.title for row in rows)]]
+    columns = [[title, *(f"{r.title} (idle)" if r.idle_note else r.title for r in rows)]]
     columns += [[key, *(row.settings[key] for row in rows)] for key in rows[0].settings]
     if seeds:
         columns.append(["Seeds", *map(_seeds, rows)])
     columns += [[s.heading, *(_cell(row, m, s) for row in rows)] for m, s in metrics.items()]
+    if worst_class:
+        found = (row.worst_class() for row in rows)
+        columns.append(["Worst class", *(f"{x[1]:.3f} {x[0]}" if x else "" for x in found)])
     return tabulate(zip(*columns, strict=True), "firstrow", disable_numparse=True)
 
 

@@ -7,11 +7,20 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.tables.report_table import ReportTable, means, simple_table
+from lightning_uq.report.intervals import Estimate
+from lightning_uq.report.quantities import Quantity
+from lightning_uq.report.tables.report_table import (
+    Cell,
+    ReportTable,
+    means,
+    number,
+    simple_table,
+    with_error,
+)
+from lightning_uq.results.entropy_cuts import CONFIDENCE, CutResults
 from lightning_uq.results.run_folder import RunResults
 
-# A cut that keeps a handful of items reaches any accuracy by luck.
-_FEWEST_KEPT = 20
+_TARGETS = (0.9, 0.95, 0.99, 0.999)
 
 
 def usage_tables(comparison: Comparison, target_accuracy: float) -> Iterator[ReportTable]:
@@ -21,19 +30,27 @@ def usage_tables(comparison: Comparison, target_accuracy: float) -> Iterator[Rep
         yield from _costs(comparison)
 
 
-def chosen_cut(summary: Mapping[str, Any], target: float) -> dict[str, float] | None:
-    """The loosest cut that reaches the target on validation data, and its test results."""
-    kept, right = (np.array(summary["validation_cuts"][name]) for name in ("kept", "right"))
-    reached = np.flatnonzero((right >= target * kept) & (kept >= _FEWEST_KEPT))
-    if not len(reached):
+def chosen_cut(run: RunResults, target: float) -> dict[str, float] | None:
+    """The loosest cut that is shown to reach the target on held-out events, and its test."""
+    held_out = _held_out(run)
+    if (cut := held_out.loosest_reaching(target)) is None:
         return None
-    cut, test = reached[-1], summary["cuts"]
+    test = CutResults.read(run.summary["cuts"], run.summary["independent_groups"])
+    low, high = test.accuracy_interval(cut)
     return {
-        "entropy_cut": test["entropy"][cut],
-        "validation_kept": kept[cut] / kept[-1],
-        "test_kept": test["kept"][cut] / test["kept"][-1],
-        "test_accuracy": test["right"][cut] / test["kept"][cut] if test["kept"][cut] else math.nan,
+        "entropy_cut": run.summary["cuts"]["entropy"][cut],
+        "validation_kept": held_out.kept[cut],
+        "test_kept": test.kept[cut],
+        "test_kept_error": test.kept_error[cut],
+        "test_accuracy": test.accuracy[cut],
+        "test_accuracy_low": low,
+        "test_accuracy_high": high,
     }
+
+
+def _held_out(run: RunResults) -> CutResults:
+    cuts = run.summary.get("held_out_cuts") or run.summary["validation_cuts"]
+    return CutResults.read(cuts, run.record["data"]["events"]["val"])
 
 
 def _categories(comparison: Comparison) -> ReportTable:
@@ -48,26 +65,41 @@ def _categories(comparison: Comparison) -> ReportTable:
     return simple_table("categories", "The four categories", caption, columns, values)
 
 
-def _cuts(comparison: Comparison, target: float) -> ReportTable:
-    columns = {
-        "runs_reaching": ("Runs that reach it", "d"),
-        "entropy_cut": ("Cut (nats)", ".3g"),
-        "validation_kept": ("Validation kept", ".1%"),
-        "test_kept": ("Test kept", ".1%"),
-        "test_accuracy": ("Test accuracy of those", ".4f"),
-    }
-    values = []
-    for entry in comparison.entries:
-        cuts = [cut for run in entry.runs if (cut := chosen_cut(run.summary, target))]
-        values.append((entry, {"runs_reaching": len(cuts)} | means(cuts)))
+def _cuts(comparison: Comparison, asked: float) -> ReportTable:
+    rows, records = [], []
+    for target in sorted({*_TARGETS, asked}):
+        for entry in comparison.entries:
+            cuts = [cut for run in entry.runs if (cut := chosen_cut(run, target))]
+            found, reason = means(cuts), ""
+            if cuts:
+                accuracy = Estimate(*(found[f"test_accuracy{x}"] for x in ("", "_low", "_high")))
+                kept = with_error(found["test_kept"], found["test_kept_error"])
+                cells = [
+                    Cell(f"{len(cuts)} of {len(entry.runs)}"),
+                    Cell(f"{found['entropy_cut']:.3g}"),
+                    number(kept, Quantity("", 1, "%", 1)),
+                    number(accuracy, Quantity("", 1, decimals=4)),
+                ]
+            else:
+                seems_to = any((_held_out(run).accuracy >= target).any() for run in entry.runs)
+                reason = "too few events" if seems_to else "out of reach"
+                cells = [Cell(f"none: {reason}"), *[Cell("–")] * 3]
+            rows.append([Cell(entry.title), Cell(f"{target:g}"), *cells])
+            record = {"target": target, "confidence": CONFIDENCE, "runs_reaching": len(cuts)}
+            records.append(entry.names | record | {"no_cut": reason} | found)
+    headings = [
+        *("Method", "Target accuracy", "Runs with a cut", "Cut (nats)"),
+        *("Test kept (%)", "Test accuracy of those"),
+    ]
     caption = (
-        "Keep an item if its entropy is at most the cut. Each run's cut is the loosest that "
-        f"reaches the target on its validation events, with {_FEWEST_KEPT} items or more kept. The "
-        "table gives means over the runs that have one. Those events also chose the weights, so "
-        "the test accuracy can fall short."
+        "Keep an item if its entropy is at most the cut. Each run's cut is the loosest that its "
+        f"validation and calibration events show to reach the target, with {CONFIDENCE:.0%} "
+        "confidence or more. With too few events, some cut seems to reach it but may not. The "
+        "table gives means over the runs that have a cut. The 68% intervals take the event as the "
+        "unit, and are those of one run, so they are conservative."
     )
-    title = f"The entropy cut for an accuracy of {target:g}"
-    return simple_table("entropy_cut", title, caption, columns, values)
+    title = "The entropy cut for each target accuracy"
+    return ReportTable("entropy_cut", title, caption, headings, rows, records)
 
 
 def _costs(comparison: Comparison) -> Iterator[ReportTable]:

@@ -1,16 +1,18 @@
 import h5py
 import numpy as np
+import pandas
 import pytest
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 
 from lightning_uq import InputError
 from lightning_uq.calibration import fit_conformal, fit_temperature
-from lightning_uq.data import write_events
+from lightning_uq.data import PARTICLE_CLASSES, write_events
 from lightning_uq.experiment import calibrate, evaluate, fit, load_config, predict, scan, sweep
 from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.report.comparison import compare
 from lightning_uq.report.figures.shifts import curves
+from lightning_uq.report.tables.calibration import calibration_tables
 from lightning_uq.results.run_folder import find_runs
 from tests.factories import read_predictions
 
@@ -126,3 +128,27 @@ def test_another_level_outdates_a_scans_coverage_and_is_not_averaged_in(quick, t
     calibrate(first, overrides=["conformal.level=0.5"])
     assert np.isnan(coverages()).all()
     assert sweep("mpv", words).records()[0]["conformal_coverage"] is None
+
+
+def test_sets_are_also_fitted_above_the_accuracy(quick, multi_events, tmp_path):
+    run = fit(load_config("mpv", [*quick, *LONGER]))
+    write_events(tmp_path / "new.h5", multi_events[60:100])
+
+    def table():
+        (comparison,) = compare(find_runs(run.path).runs)
+        return next(each for each in calibration_tables(comparison) if each.name == "conformal")
+
+    calibrate(run, overrides=["conformal.level=0.01"])
+    assert "15 events are too few for sets above the accuracy, at 0.95" in table().caption
+    calibrate(run, [tmp_path / "new.h5"])
+    predict(run, tmp_path / "new.h5", tmp_path / "held.h5")
+    held, test = map(read_predictions, (tmp_path / "held.h5", run.path / "predictions.h5"))
+    sets = fit_conformal(held["probs"], held["label"], level=0.95, event=held["event"])
+    is_held = sets(test["probs"])[np.arange(len(test["label"])), test["label"]]
+    items = pandas.DataFrame({"held": is_held, "label": test["label"], "event": test["event"]})
+    by_event = items[items.label >= 0].groupby(["label", "event"]).held.mean()
+    by_class = by_event.groupby("label").agg(["mean", "sem"]).sort_values("mean", kind="stable")
+    (found,) = (x for x in table().records if (x["level"], x["sets"]) == (0.95, "LAC"))
+    assert found["worst_class"] == PARTICLE_CLASSES[by_class.index[0]]
+    worst = [found["worst_coverage"], found["worst_coverage_error"]]
+    assert worst == pytest.approx(by_class.iloc[0].tolist())
