@@ -55,6 +55,7 @@ def test_digits_are_learnt_and_the_closure_survives_a_rotation_that_calibration_
         evaluate(run, ["shift.noise_mev=1"])
 
 
+@pytest.mark.slow
 def test_the_weakened_network_stops_at_its_target_and_leaves_most_images_in_doubt(examples):
     run = fit(load_config("weak_digits", QUIET))
     assert 0.6 < run.metrics["accuracy"] < 0.8

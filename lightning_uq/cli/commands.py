@@ -77,7 +77,19 @@ def scan(arguments: Namespace) -> str:
     rows = experiment.scan(
         arguments.folder, arguments.words, seeds=arguments.seeds, events=arguments.events
     )
-    shown = ["shift", "run", "strength", "items", "accuracy", "ace", "entropy", "coverage"]
+    shown = [
+        "shift",
+        "run",
+        "strength",
+        "items",
+        "accuracy",
+        "ace",
+        "ace_interval",
+        "entropy",
+        "coverage",
+    ]
+    if not arguments.json:
+        rows = [row | {"ace_interval": [row.get("ace_low"), row.get("ace_high")]} for row in rows]
     return table(rows, shown, arguments.json)
 
 

@@ -13,10 +13,10 @@ def test_every_study_reaches_the_report_and_wandb(quick, tmp_path, capsys):
     settings += ["method=[deterministic,naive_ensemble,edl_br]", "seed=[0,1]", "wandb.mode=offline"]
     table, output = sweep("mpv", [*quick, *settings]), tmp_path / "out"
     run = Run(output / table.rows[0].folders[0])
-    closure = duq(run, ["duq.passes=30", "duq.signal=proton"])
+    closure = duq(run, ["duq.passes=30", "duq.signal=proton", "launch.threads=1"])
     own = {"rotation": ["duq.angles=[0,45]"], "dropout": ["duq.rates=[0.1]"]}
     for study in ("rotation", "dropout", "architecture", "variational"):
-        words = ["duq.passes=30", *own.get(study, ()), "--study", study]
+        words = ["duq.passes=30", "launch.threads=1", *own.get(study, ()), "--study", study]
         assert main(["duq", str(run.path), *words]) == 0
         assert "residual_width" in capsys.readouterr().out
     mixed = combine([output / folder for row in table.rows for folder in row.folders])
@@ -39,6 +39,7 @@ def test_every_study_reaches_the_report_and_wandb(quick, tmp_path, capsys):
         ("ood", "auroc_entropy", ood_rows[0]["auroc_entropy"]),
         ("ood", "fpr95_entropy_error", ood_rows[0]["fpr95_entropy_error"]),
         ("duq_working_points", "efficiency_error", point["efficiency_error"]),
+        ("shifts_1", "accuracy_error", shifted[0]["accuracy_error"]),
         ("shifts_1", "accuracy", shifted[0]["accuracy"]),
     ):
         assert float(records(output, name)[0][column]) == pytest.approx(expected), name

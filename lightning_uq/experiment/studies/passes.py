@@ -15,8 +15,10 @@ from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.inference import predict_batches
 from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.runs import Model
+from lightning_uq.experiment.studies.metric_errors import MetricErrors
 from lightning_uq.metrics import cut_for_efficiency, discriminant, interval
 from lightning_uq.results.dropout import Selection, SignificanceSummary
+from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import to_jsonable
 from lightning_uq.runtime.progress import progress
@@ -84,9 +86,12 @@ def sample(
     summary = SignificanceSummary(task.classes, settings.centre, selection)
     item_ids: list[tuple[np.ndarray, ...]] = []
     varies: list[bool] = []
+    errors = MetricErrors(task.classes)
 
     def add(chunk: _Chunk) -> None:
         summary.add(chunk.samples, chunk.label, chunk.variable, chunk.event)
+        mean = chunk.samples.mean(axis=0)
+        errors.add(ItemArrays(mean, chunk.label, mean.argmax(axis=1), chunk.event))
         item_ids.append((chunk.event, chunk.item, chunk.variable))
         varies.append(any(varies) or not np.allclose(chunk.samples, chunk.samples[0], 1e-5, 0))
 
@@ -102,7 +107,8 @@ def sample(
         f"at random from {len(events):,} of the {len(data.split.test):,} test events"
     )
     about = {"task": config.task, "method": sampled_by(config.method), "subset": subset}
-    result = to_jsonable(about | summary.result())
+    of_ace = {key: each for key, each in errors.result(None).items() if key.startswith("ace_")}
+    result = to_jsonable(about | summary.result() | of_ace)
     plot_data = to_jsonable(summary.drawn() | {"variable": task.variable}, digits=5)
     items = {"file": file, "event": entry, "item": item, "variable": variable} | summary.items()
     return ranks.broadcast(Sampled(result, plot_data, items))

@@ -1,5 +1,6 @@
 """`scan`: tests finished runs under each detector shift at rising strengths."""
 
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
@@ -30,6 +31,8 @@ from lightning_uq.experiment.launch.devices import gpu_count, rank_count
 from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Model, Run, load_calibration, load_model, results_of
 from lightning_uq.experiment.studies import outputs
+from lightning_uq.experiment.studies.metric_errors import MetricErrors
+from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.processes.pool import map_on_cores
 from lightning_uq.runtime.progress import progress
@@ -48,6 +51,8 @@ _STRENGTHS = {
     "dead_fraction": (0.02, 0.05, 0.15),
 }
 _MAX_STRENGTHS = 100
+
+_log = logging.getLogger(__name__)
 
 
 def scan(
@@ -83,6 +88,11 @@ def scan(
             config = next(iter(configs.values()))
     if not rows:
         raise InputError(f"every run in {home} was tested under a shift. Scan unshifted ones.")
+    if older := sorted({row["run"] for row in rows if "accuracy_error" not in row}):
+        _log.warning(
+            f"An earlier release scanned {', '.join(older)}, and saved no errors. To get them, "
+            "delete studies/shift_*.json there, and scan again."
+        )
     outputs.refresh_report(home, config)
     return rows
 
@@ -198,13 +208,30 @@ def _test_curves(
             curve.save(run, [each[run] for each in found])
 
 
+class _MetricsWithErrors(RunMetrics):
+    def __init__(self, config: Config, model: Model, calibration: Calibration | None) -> None:
+        super().__init__(config, model, calibration)
+        self.errors = MetricErrors(TASKS[config.task].classes)
+
+    def update(
+        self,
+        probs: np.ndarray,
+        label: np.ndarray,
+        predicted: np.ndarray,
+        event: np.ndarray,
+        noise: np.ndarray,
+    ) -> None:
+        super().update(probs, label, predicted, event, noise)
+        self.errors.add(ItemArrays(probs, label, predicted, event))
+
+
 def _measure(
     config: Config, model: Model, data: EventDataModule, calibration: Calibration | None
 ) -> dict[str, Any]:
     if calibration:
         temperature = calibration.scalings["temperature"]
         calibration = replace(calibration, scalings={"temperature": temperature})
-    results = RunMetrics(config, model, calibration)
+    results = _MetricsWithErrors(config, model, calibration)
     run_test(config, model, data, results.add)
     if not ranks.is_global_zero():
         return ranks.broadcast(None)
@@ -213,5 +240,6 @@ def _measure(
     return ranks.broadcast(
         {name: metrics[name] for name in ("items", "accuracy", "auroc", "ace", "nll")}
         | {"entropy": results.mean_entropy, "scaled_ace": metrics.get("temperature", {}).get("ace")}
-        | {name: sets.get(name) for name in ("level", "coverage", "size")}
+        | {name: sets.get(name) for name in ("level", "coverage", "coverage_error", "size")}
+        | results.errors.result(metrics["auroc"])
     )

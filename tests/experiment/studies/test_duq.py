@@ -112,8 +112,10 @@ def test_voxels_are_a_stated_subset(trained, method):
     assert (items["high"] > items["low"]).mean() > 0.5
 
 
-def test_the_studies_train_only_what_they_lack(run, trainings):
-    closure = duq(run, FEW)
+def test_the_studies_train_only_what_they_lack(trained, trainings):
+    run = trained()
+    trainings.clear()
+    closure = duq(run, PASSES)
     rates = duq(run, [*PASSES, "duq.rates=[0.5,0.1]"], study="dropout")["rows"]
     assert len(trainings) == 1
     widths = [row["true_class_high"] - row["true_class_low"] for row in rates]

@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+from scipy.stats import norm, t
+from sklearn.metrics import roc_auc_score
 
+from benchmarks.known_truth import _models
 from lightning_uq import InputError
 from lightning_uq.data import Shift, write_events
 from lightning_uq.experiment import evaluate, fit, load_config, scan, sweep
 from lightning_uq.experiment.studies import scan as scan_module
+from lightning_uq.experiment.studies.metric_errors import MetricErrors
 from tests.factories import read_predictions
 
 
@@ -41,9 +45,31 @@ def test_a_scan_is_exact_at_no_strength_and_resumes(quick, tmp_path, monkeypatch
     assert own["energy_scale", 1]["entropy"] == pytest.approx(
         entropy["entropy"][entropy["label"] >= 0].mean()
     )
+    scored = entropy["label"] >= 0
+    event, values = entropy["event"][scored], entropy["entropy"][scored]
+    without = np.array([values[event != each].mean() for each in np.unique(event)])
+    jackknife = np.sqrt(len(without) - 1) * without.std()
+    assert own["energy_scale", 1]["entropy_error"] == pytest.approx(
+        t.ppf(norm.cdf(1), len(without) - 1) * jackknife, rel=1e-4
+    )
     monkeypatch.setattr(scan_module, "_measure", None)
     assert scan(tmp_path / "out", words) == rows
     assert not list(tmp_path.glob("out/cache/.partial*"))
+
+
+def test_the_errors_are_the_scatter_between_test_sets():
+    drawn = [_models.Events(seed).items(_models.Model(scale=2)) for seed in range(80)]
+    errors = MetricErrors(_models.CLASSES)
+    errors.add(drawn[0])
+    aurocs = [roc_auc_score(~each.is_right, each.entropy) for each in drawn]
+    found = errors.result(aurocs[0])
+    for name, values in (
+        ("accuracy_error", [each.is_right.mean() for each in drawn]),
+        ("nll_error", [each.nll.mean() for each in drawn]),
+        ("auroc_error", aurocs),
+    ):
+        assert found[name] == pytest.approx(np.std(values), rel=0.3), name
+    assert found["ace_floor"] < found["ace_low"] < found["ace_high"]
 
 
 @pytest.mark.parametrize(
