@@ -44,7 +44,9 @@ def duq(arguments: Namespace) -> str:
         return listing(result, as_json=True)
     closure = ("calculated", "observed", "residual_width")
     if rows := result.get("rows"):
-        return table(rows, [next(iter(rows[0])), *closure, "accuracy", "ace"])
+        return table(
+            rows, [next(iter(rows[0])), *closure, "accuracy", "ace", "ace_low", "ace_high"]
+        )
 
     def with_errors(*names: str) -> dict[str, object]:
         return {key: each for key, each in result.items() if key.removesuffix("_error") in names}
@@ -54,7 +56,7 @@ def duq(arguments: Namespace) -> str:
         f"Sampled: {result['subset']}.",
         listing(with_errors(*shown)),
         "That closure tests a Gaussian approximation of the passes. Against the truth:",
-        listing(with_errors("accuracy", "ace")),
+        listing(with_errors("accuracy", "ace", "ace_low", "ace_high", "ace_floor")),
     ]
     if points := result["working_points"]:
         band = ("test_items", "efficiency", "correlated_low", "correlated_high")
@@ -77,19 +79,8 @@ def scan(arguments: Namespace) -> str:
     rows = experiment.scan(
         arguments.folder, arguments.words, seeds=arguments.seeds, events=arguments.events
     )
-    shown = [
-        "shift",
-        "run",
-        "strength",
-        "items",
-        "accuracy",
-        "ace",
-        "ace_interval",
-        "entropy",
-        "coverage",
-    ]
-    if not arguments.json:
-        rows = [row | {"ace_interval": [row.get("ace_low"), row.get("ace_high")]} for row in rows]
+    shown = ["shift", "run", "strength", "items", "accuracy", "ace", "ace_low", "ace_high"]
+    shown += ["entropy", "coverage"]
     return table(rows, shown, arguments.json)
 
 

@@ -28,7 +28,7 @@ def listing(content: Mapping[str, Any], as_json: bool = False) -> str:
 def table(rows: Sequence[Mapping[str, Any]], shown: Sequence[str], as_json: bool = False) -> str:
     if as_json:
         return json.dumps(rows, indent=2)
-    cells = [[row[name] for name in shown] for row in map(_with_errors, rows)]
+    cells = [[row.get(name, _format(None)) for name in shown] for row in map(_with_errors, rows)]
     return tabulate(cells, shown, disable_numparse=True)
 
 

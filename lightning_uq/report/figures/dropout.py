@@ -29,7 +29,7 @@ _KEYS = (
     *("calculated", "observed", "accuracy", "residual_width", "ace"),
     *("true_class_centre", "true_class_low", "true_class_high"),
     *("true_class_map", "true_class_low_2sigma", "true_class_high_2sigma"),
-    *("calculated_error", "observed_error", "accuracy_error"),
+    *("calculated_error", "observed_error", "accuracy_error", "ace_low", "ace_high"),
 )
 # The colour and the sideways offset of the dropout network, and of the variational one.
 _NETWORK_STYLES = (_BLUE, 0), (_RED, 0.2)
@@ -233,6 +233,7 @@ def sweeps(comparison: Comparison) -> Iterator[Plot]:
                 accuracy.errorbar(
                     x, y[figure], y[f"{figure}_error"], fmt="none", color=colour, lw=0.7
                 )
+            errors.vlines(x, 100 * y["ace_low"], 100 * y["ace_high"], color="0.4", lw=0.7)
             for band, (_, colour) in _BANDS.items():
                 ends = y[f"true_class_low{band}"], y[f"true_class_high{band}"]
                 handles.append(spread.vlines(x, *ends, color=colour, lw=8, zorder=1))

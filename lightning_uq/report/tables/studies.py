@@ -128,11 +128,13 @@ def _closure(comparison: Comparison) -> ReportTable:
         "undecided_width": ("Their width", ".2%"),
         "accuracy": ("Accuracy", ".2%"),
         "ace": ("ACE", ".2%"),
+        "ace_low": ("True ACE (68%): from", ".2%"),
+        "ace_high": ("To", ".2%"),
     }
     caption = (
         "Dong's closure test, for each method's first run that `duq` was given. On an undecided "
         "item 5% to 95% of the passes are right, and the others close trivially. The closure says "
-        f"nothing of calibration, which the last column gives. {_ERRORS}"
+        f"nothing of calibration, which the ACE gives. {_ERRORS}"
     )
     rows, uncertain = comparison.studies("duq"), ["calculated", "observed", "accuracy"]
     return _with_errors("duq", "Dropout significance", caption, columns, rows, uncertain)
