@@ -9,6 +9,7 @@ from scipy.special import expit, ndtr
 
 from benchmarks.known_truth import ONE_SIGMA, Row
 from lightning_uq.metrics import EfficiencyBands, cut_for_efficiency, interval, significance
+from lightning_uq.metrics.event_errors import share_error
 from lightning_uq.results.dropout import Selection, SignificanceSummary
 
 TARGET, PASS_NOISE, TWO_SIGMA = 0.77, 0.5, 0.9545
@@ -112,7 +113,17 @@ def _bands(draws: int) -> Iterator[Row]:
         yield Row.of(f"duq: {name}", kind, nominal, outcomes)
 
 
+def _rare_mistakes(draws: int, events: int) -> Row:
+    """The hardest case: a share of 98%, whose mistakes crowd in a few of the events."""
+    rng = np.random.default_rng(0)
+    items = np.ceil(100 * rng.lognormal(-0.32, 0.8, (events, 10 * draws))).astype(int)
+    hits = rng.binomial(items, ndtr((2 + 0.8 * rng.normal(size=items.shape)) / 0.6))
+    covered = abs(hits.sum(axis=0) / items.sum(axis=0) - ndtr(2)) <= share_error(hits, items)
+    return Row.of(f"duq: a share of 98%, {events} events of 100", "coverage", ONE_SIGMA, covered)
+
+
 def rows(draws: int) -> Iterator[Row]:
     yield from _errors(draws, events=20, mean_items=100)
     yield from _errors(draws, events=200, mean_items=5)
+    yield from (_rare_mistakes(draws, events) for events in (20, 200))
     yield from _bands(draws)

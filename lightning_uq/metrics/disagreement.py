@@ -81,7 +81,7 @@ class Design:
         for architecture in np.unique(self._architectures):
             moves = without[(self._architectures == architecture) & np.isfinite(without)] - share
             if (count := len(moves)) > 1:
-                variance += student_factor(count) ** 2 * (count - 1) * np.square(moves).mean()
+                variance += student_factor(count - 1) ** 2 * (count - 1) * np.square(moves).mean()
         return math.hypot(math.sqrt(variance), self._one_seed_error(distances))
 
     def _share_without(self, member: int, distances: np.ndarray) -> float:

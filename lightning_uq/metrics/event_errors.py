@@ -1,8 +1,8 @@
 """Standard errors of means over items, where the items of one event are not independent.
 
 They take sums `[events, …]`, as `sums_by_event` makes them, and leave out one event at a time (the
-jackknife). An error is half a 68% interval, so with few events it is widened by Student's t. It is
-NaN with fewer than two events.
+jackknife). An error is half a 68% interval, so where few events dominate it is widened by
+Student's t. It is NaN with fewer than two events.
 """
 
 from typing import Any
@@ -12,6 +12,7 @@ from scipy.special import ndtr, stdtrit
 
 # Past this many, events share a row. Groups of events are as independent as events are.
 _GROUPS = 4093
+_ROUNDING = 1e-20
 
 
 def sums_by_event(event: np.ndarray, values: Any = 1) -> np.ndarray:
@@ -23,36 +24,48 @@ def sums_by_event(event: np.ndarray, values: Any = 1) -> np.ndarray:
 
 def mean_error(sums: np.ndarray, items: np.ndarray) -> Any:
     """The error of Σ sums / Σ items."""
-    return student_factor(np.count_nonzero(items, axis=0)) * np.sqrt(_variance(sums, items))
+    variance, freedom = _jackknife(sums, items)
+    return student_factor(freedom) * np.sqrt(variance)
 
 
 def share_error(hits: np.ndarray, items: np.ndarray) -> Any:
     """The error of the share Σ hits / Σ items. It is not 0 at a share of 0 or 1."""
+    variance, freedom = _jackknife(hits, items)
     with np.errstate(divide="ignore", invalid="ignore"):
         share = hits.sum(axis=0) / items.sum(axis=0)
-    return error_of_share(share, _variance(hits, items), items)
+    return student_factor(freedom) * _with_floor(share, variance, np.count_nonzero(items, axis=0))
 
 
-def error_of_share(share: Any, variance: Any, items: np.ndarray) -> Any:
-    """The binomial error for the number of independent items that would give this variance.
+def error_of_share(share: float, variance: float, items: np.ndarray) -> float:
+    """The error of a share whose variance is known from resampling events of so many `items`."""
+    events = np.count_nonzero(items)
+    return float(student_factor(events - 1) * _with_floor(share, variance, events))
 
-    It follows Laplace's rule of succession. Where all events agree, each counts as one item.
+
+def student_factor(freedom: Any) -> Any:
+    """Half the 68% interval of Student's t with these degrees of freedom."""
+    return stdtrit(freedom, ndtr(1))
+
+
+def _with_floor(share: Any, variance: Any, events: Any) -> Any:
+    """The standard deviation, but at least that of Laplace's rule of succession.
+
+    The rule is applied to the number of independent items that would give this variance. Where all
+    events agree, each counts as one.
     """
-    events = np.count_nonzero(items, axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        independent = np.where(variance > 1e-20, np.divide(share * (1 - share), variance), events)
-        hits, misses = share * independent, (1 - share) * independent
-        return student_factor(events) * np.sqrt((hits + 1) * (misses + 1) / (independent + 2) ** 3)
+        count = np.where(variance > _ROUNDING, np.divide(share * (1 - share), variance), events)
+        floor = (share * count + 1) * ((1 - share) * count + 1) / (count + 2) ** 3
+        return np.sqrt(np.maximum(variance, floor))
 
 
-def student_factor(count: Any) -> Any:
-    """Half the 68% interval of a mean of `count` values, in its estimated standard errors."""
-    return stdtrit(np.asarray(count) - 1, ndtr(1))
-
-
-def _variance(sums: np.ndarray, items: np.ndarray) -> Any:
+def _jackknife(sums: np.ndarray, items: np.ndarray) -> tuple[Any, Any]:
+    """The variance, and its degrees of freedom: the effective number of events that make it up."""
     events = np.count_nonzero(items, axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
         without = (sums.sum(axis=0) - sums) / (items.sum(axis=0) - items)
         centre = np.sum(without, axis=0, where=items != 0) / events
-        return (events - 1) / events * np.sum((without - centre) ** 2, axis=0, where=items != 0)
+        squares = np.where(items != 0, np.square(without - centre), 0)
+        total = squares.sum(axis=0)
+        effective = np.where(total > _ROUNDING, total**2 / np.square(squares).sum(axis=0), events)
+        return (events - 1) / events * total, np.minimum(effective, events - 1)

@@ -70,6 +70,6 @@ class OodErrors:
         is_defined = known.any(dim=1) & ood.any(dim=1)
         figures = {"auroc_error": auroc(known, ood), "fpr95_error": passing}
         return {
-            name: float(error_of_share(float(each[0]), float(each[is_defined].var()), scarcer))
+            name: error_of_share(float(each[0]), float(each[is_defined].var()), scarcer)
             for name, each in figures.items()
         }

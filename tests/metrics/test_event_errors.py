@@ -12,11 +12,19 @@ from lightning_uq.metrics.ood import OodErrors
 
 
 def test_events_of_equal_size_give_students_interval_of_their_means():
-    values, event = np.random.default_rng(0).normal(size=(6, 50)), np.arange(6).repeat(50)
-    means = values.mean(axis=1)
+    means, event = np.array([1.0, 3, 1, 3, 1, 3]), np.arange(6).repeat(50)
+    values = means[:, None] + np.linspace(-5, 5, 50)
     expected = stats.t.ppf(stats.norm.cdf(1), 5) * stats.sem(means)
     found = mean_error(sums_by_event(event, values.ravel()), sums_by_event(event))
     assert found == pytest.approx(expected)
+
+
+def test_a_share_of_a_few_unequal_events_is_covered():
+    rng = np.random.default_rng(0)
+    items = np.ceil(rng.lognormal(4, 1.2, (20, 3000))).astype(int)
+    hits = rng.binomial(items, rng.beta(4, 1, items.shape))
+    missed_by = abs(hits.sum(axis=0) / items.sum(axis=0) - 0.8)
+    assert 0.63 < np.mean(missed_by <= share_error(hits, items)) < 0.75
 
 
 def test_copies_of_an_item_add_nothing_to_a_share():
