@@ -54,7 +54,10 @@ def _with_floor(share: Any, variance: Any, events: Any) -> Any:
     events agree, each counts as one.
     """
     with np.errstate(divide="ignore", invalid="ignore"):
-        count = np.where(variance > _ROUNDING, np.divide(share * (1 - share), variance), events)
+        binomial = share * (1 - share)
+        count = np.where(
+            np.minimum(variance, binomial) > _ROUNDING, np.divide(binomial, variance), events
+        )
         floor = (share * count + 1) * ((1 - share) * count + 1) / (count + 2) ** 3
         return np.sqrt(np.maximum(variance, floor))
 

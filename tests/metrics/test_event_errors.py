@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.known_truth import dropout, ood
 from lightning_uq import InputError
 from lightning_uq.metrics import EfficiencyBands
-from lightning_uq.metrics.event_errors import mean_error, share_error, sums_by_event
+from lightning_uq.metrics.event_errors import error_of_share, mean_error, share_error, sums_by_event
 from lightning_uq.metrics.ood import OodErrors
 
 
@@ -36,6 +36,8 @@ def test_copies_of_an_item_add_nothing_to_a_share():
 
 def test_a_share_of_one_has_an_error_and_one_event_has_none():
     assert share_error(np.full(20, 500), np.full(20, 500)) == pytest.approx(1 / 22, rel=0.02)
+    # Resampling a cut can move a share that was measured as 1.
+    assert error_of_share(1.0, 0.001**2, np.full(20, 500)) == pytest.approx(1 / 22, rel=0.02)
     assert np.isnan(share_error(np.array([300, 0]), np.array([500, 0])))
 
 

@@ -23,7 +23,7 @@ def test_every_study_reaches_the_report_and_wandb(quick, tmp_path, capsys):
     shifted, ood_rows = scan(output, ["shift.energy_scale=0.5"]), ood(output, seeds=1)
 
     page, files = report(output).read_text(encoding="utf-8"), output / "report/mpv"
-    assert "One temperature-scaled network against an ensemble of 2" in page
+    assert "One network against an ensemble of 2" in page
     kinds = ["closure", "passes", "stability", "efficiency", "counts"]
     kinds += ["dropout", "rotation", "variational"]
     drawn = {f"duq_{kind}_deterministic" for kind in [*kinds, "architecture"]}
