@@ -43,11 +43,11 @@ def test_a_share_of_one_has_an_error_and_one_event_has_none():
 
 def test_duqs_errors_are_those_of_a_bootstrap_of_events():
     rng = np.random.default_rng(0)
-    test, validation = (dropout.Sample.draw(rng, 60, 100) for _ in range(2))
+    test, validation = (dropout.Sample.draw(rng, 200, 50) for _ in range(2))
     summary = test.summary(validation)
     result, drawn, centres = summary.result(), summary.drawn(), np.median(test.scores, axis=0)
     (point,), (bins,) = result["working_points"], drawn["bands"].values()
-    weights = rng.multinomial(60, np.full(60, 1 / 60), 500)[:, test.event]
+    weights = rng.multinomial(200, np.full(200, 1 / 200), 400)[:, test.event]
 
     def resampled(hits, rows):
         return ((weights @ (hits & rows)) / (weights @ rows)).std()
