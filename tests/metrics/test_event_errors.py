@@ -54,17 +54,16 @@ def test_duqs_errors_are_those_of_a_bootstrap_of_events():
 
     passing, is_signal, everything = centres > point["cut"], test.label == 1, test.label >= 0
     in_first_bin = is_signal & (np.arange(len(centres)) % 3 == 0)
-    is_right, is_sure = (centres > 0) == test.label, test.probs.mean(axis=0).max(axis=1) >= 0.9
+    is_right, is_unsure = (centres > 0) == test.label, test.probs.mean(axis=0).max(axis=1) < 0.6
     for found, expected in (
         (point["efficiency_error"], resampled(passing, is_signal)),
         (point["background_efficiency_error"], resampled(passing, ~is_signal)),
         (bins["efficiency_error"][0], resampled(passing, in_first_bin)),
         (result["accuracy_error"], resampled(is_right, everything)),
+        (drawn["reliability"]["confidence"][0]["accuracy_error"], resampled(is_right, is_unsure)),
         (result["class_counts"][1]["true_error"] / len(centres), resampled(is_signal, everything)),
     ):
         assert found == pytest.approx(expected, rel=0.15)
-    surest = drawn["reliability"]["confidence"][-1]
-    assert surest["accuracy_error"] == pytest.approx(resampled(is_right, is_sure), rel=0.5)
     binomial = np.sqrt(point["efficiency"] * (1 - point["efficiency"]) / is_signal.sum())
     assert point["efficiency_error"] > 3 * binomial
 
