@@ -10,6 +10,7 @@ from benchmarks.known_truth._models import Events, Model, entry, truth
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.intervals import Difference, difference, estimate, winner
 from lightning_uq.report.quantities import HEADLINE, QUANTITIES
+from lightning_uq.report.tables.calibration import miscalibrated
 from lightning_uq.report.tables.metrics import against_baseline
 from lightning_uq.results.calibration_error import CALIBRATION_ERRORS
 
@@ -56,6 +57,10 @@ def _networks(events: Events, seed: int) -> Iterator[tuple]:
     means = [(estimate(entry(*runs[:2]), m), truth(weak)[m]) for m in QUANTITIES]
     yield ("Mean over seeds", "coverage"), [x.low <= true <= x.high for x, true in means]
     yield ("Equal networks differ", "false alarm"), [x.networks_differ for x in alike.values()]
+    table = _table_of_differences([first, twin])
+    yield ("Any † between equal networks", "false alarm"), any(x.networks_differ for x in table)
+    failed = miscalibrated(Comparison("", "", {}, [first, twin, other]))
+    yield ("Any of 3 calibrated networks is not calibrated", "false alarm"), any(failed.values())
     yield (
         ("Calibrated networks, 77% and 97% accurate, differ in calibration", "false alarm"),
         [unlike[metric].networks_differ for metric in CALIBRATION_ERRORS],

@@ -15,7 +15,8 @@ from scipy.special import ndtr
 
 CALIBRATION_ERRORS = ("ace", "ace_marginal", "ece")
 
-_LEVEL = 0.6827
+# The noise and the shape are themselves estimates. So a belt of 70% covers 68% in simulations.
+_LEVEL = 0.70
 _TRUE_ERRORS_TRIED = 40
 # The noise is stored as whole numbers, with this many to a standard deviation, to save room.
 _STEPS = 32
@@ -133,8 +134,8 @@ class CalibrationError:
 
 def difference_interval(first: CalibrationError, second: CalibrationError) -> tuple[float, float]:
     """The 68% interval of one true error minus another, joined from their own two intervals."""
-    shown = [each.simulate(each.corrected) for each in (first, second)]
-    correlation = np.cov(*shown, bias=True)[0, 1] / (shown[0].std() * shown[1].std() + _TINY)
+    shown = np.array([each.simulate(each.corrected) for each in (first, second)])
+    correlation = np.cov(shown, bias=True)[0, 1] / (shown.std(axis=1).prod() + _TINY)
 
     def reach(ours: float, theirs: float) -> float:
         a, b = abs(ours - first.corrected), abs(theirs - second.corrected)

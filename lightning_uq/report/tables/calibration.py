@@ -150,6 +150,9 @@ def _sets(comparison: Comparison, entries: Sequence[Entry]) -> ReportTable:
                 continue
             if higher and (sets := saved.get("higher_sets", {}).get(str(higher))):
                 by_level.setdefault(higher, []).append(sets)
+                if None in fit["higher_sets"][str(higher)]["lac_per_class"]["thresholds"]:
+                    note = f"At {higher:g}, a class with too few events is in every per-class set"
+                    notes[note] = None
             else:
                 notes[_why_no_higher_sets(higher, fit["events"])] = None
         for level, alike in sorted(by_level.items()):
