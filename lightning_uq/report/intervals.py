@@ -85,8 +85,10 @@ def estimate(entry: Entry, metric: str) -> Estimate:
 
 @lru_cache(maxsize=128)
 def calibration_error(entry: Entry, metric: str) -> CalibrationError | None:
-    """None with too few events, or for runs of an earlier release, which did not store the bins."""
+    """None with too few events, with no mistake to resample, or if early runs lack the bins."""
     if not entry.has("calibration_bins") or entry.mean("independent_groups") < FEWEST_EVENTS:
+        return None
+    if (entry.values("accuracy") == 1).any():
         return None
     return CalibrationError([run.summary["calibration_bins"][metric] for run in entry.runs])
 

@@ -75,10 +75,13 @@ class PoissonBootstrap:
 
     def result(self) -> dict[str, Any]:
         resampled = self.deviations()
-        bins = resampled["calibration_bins"]
+        bins, confusion = resampled["calibration_bins"], self._confusion.cells().counts[0]
+        floors = {name: CalibrationError([each]).floor for name, each in bins.items()}
+        # With no mistake, nothing shows how an event's mistakes would go together.
+        has_mistakes = confusion.trace() < confusion.sum()
         return resampled | {
-            "if_calibrated": {name: CalibrationError([each]).floor for name, each in bins.items()},
-            "confusion": self._confusion.cells().counts[0].long().numpy(),
+            "if_calibrated": floors if has_mistakes else dict.fromkeys(floors, np.nan),
+            "confusion": confusion.long().numpy(),
             "energy": self._by_energy(),
         }
 

@@ -91,9 +91,10 @@ def test_more_comparisons_need_a_larger_difference():
 def test_too_few_events_or_no_mistake_give_no_interval():
     assert np.isnan(estimate(entry_of(run_of(*draw(9, seed=3))), "accuracy").low)
     _, label, event = draw(50, seed=3)
-    perfect = estimate(entry_of(run_of(5 * np.eye(3)[label], label, event)), "accuracy")
-    assert perfect.value == 1
-    assert np.isnan(perfect.low)
+    perfect = entry_of(run_of(5 * np.eye(3)[label], label, event))
+    assert estimate(perfect, "accuracy").value == 1
+    assert np.isnan([estimate(perfect, metric).low for metric in ("accuracy", "ace")]).all()
+    assert not is_miscalibrated(perfect, "ace")
 
 
 @pytest.fixture(scope="module")
