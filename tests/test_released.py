@@ -70,12 +70,16 @@ def test_a_stored_run_gives_its_results_again_and_can_be_calibrated(stored, task
     assert calibrated.metrics["conformal"]["guaranteed"] == ("conformal" in run.metrics)
 
 
-def test_a_stored_output_folder_trains_nothing_again_and_is_reported(stored, monkeypatch):
+def test_a_stored_output_folder_trains_nothing_again(stored, monkeypatch):
     monkeypatch.setattr(networks, "train", None)
     for task, data in DATA.items():
         folder = next(stored.glob(f"runs/{task}-*"))
         config = load_config(folder / "config.yaml", [f"data.path={data}", "data.cache=null"])
         assert fit(config).path.samefile(folder)
+
+
+@pytest.mark.slow
+def test_a_stored_run_is_reported(stored):
     assert "partial" not in report(next(stored.glob("runs/mpv-*"))).read_text().split("<script>")[0]
 
 

@@ -135,6 +135,7 @@ def trained_networks():
     return len(list(Path("out/networks").glob("*/weights.pt")))
 
 
+@pytest.mark.slow
 def test_own_methods_on_an_own_task_get_sweeps_studies_and_the_report(load, plain, multi_events):
     load()
     table = sweep("tracks", [*plain, "method=[deterministic,focal,distance]", "seed=0"])

@@ -19,6 +19,7 @@ def python(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, check=True, **options)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_the_bundled_sample_prints_its_table_and_no_noise(tmp_path):
     settings = ["method=[deterministic,edl_br]", "seed=0", "trainer.max_epochs=1"]
     done = python("-m", "lightning_uq.sweep", "mpv", *settings, "launch.parallel=1", cwd=tmp_path)

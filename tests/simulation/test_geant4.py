@@ -92,6 +92,7 @@ def test_a_contained_shower_keeps_its_energy(shoot):
         )
 
 
+@pytest.mark.slow
 def test_events_depend_on_seed_and_number_but_not_on_workers(tmp_path):
     simulate("multi", events=6, seed=0, output=tmp_path / "one.h5", workers=1)
     simulate("multi", events=7, seed=0, output=tmp_path / "three.h5", workers=3)
@@ -134,6 +135,7 @@ def test_the_command_makes_the_bundled_sample(tmp_path, capfd, kind):
     ("kind", "species", "pdg"),
     [("single", "kaon", 321), ("multi", "deuteron", 1_000_010_020), ("single", "pair", 0)],
 )
+@pytest.mark.slow
 def test_an_unknown_species_is_one_primary_of_no_class(tmp_path, kind, species, pdg):
     simulate(kind, events=4, seed=0, output=tmp_path / "odd.h5", workers=1, species=species)
     for event in open_events(tmp_path / "odd.h5"):

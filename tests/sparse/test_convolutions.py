@@ -127,6 +127,7 @@ def test_numba_repeats_bit_for_bit_at_any_thread_count():
         assert_close_in_scale(ours, theirs)
 
 
+@pytest.mark.slow
 def test_numba_compiled_for_a_plain_processor_with_the_avx512_block_sizes(tmp_path):
     script = (
         "from lightning_uq.sparse.engines.numba import kernels\n"

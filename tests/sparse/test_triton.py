@@ -62,6 +62,7 @@ def compile_kernels():
             assert ("mma" in built.asm["ptx"]) == (dtype != "fp32")
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_a100_and_h100(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     script = "from tests.sparse.test_triton import compile_kernels; compile_kernels()"

@@ -62,6 +62,7 @@ def test_the_elbo_is_pyros_for_the_same_draw(problem):
     assert negative_elbo(strategy).item() == pytest.approx(theirs, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_posterior_is_the_one_that_pyro_finds(problem):
     model, negative_elbo = problem
     steps, strategy, guide = 1500, bayesian(nn.Linear(2, 3), initial_std=0.1), AutoNormal(model)

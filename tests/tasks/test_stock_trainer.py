@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader
 from lightning_uq import InputError
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment import load_config, load_run
+from lightning_uq.experiment.launch.devices import computing
 from lightning_uq.experiment.runs import load_members
 from lightning_uq.prediction import Prediction
 from lightning_uq.strategies import (
@@ -109,7 +110,9 @@ def test_members_trained_together_are_those_that_fit_trains_one_by_one(quick, tr
     settings = ["model.dropout=0", "trainer.max_epochs=1", "ensemble.size=2"]
     apart = trained(*settings, f"method={strategy.method}", "trainer.gradient_clip_val=0.1")
     model, data = model_and_data(strategy, MultiParticle, [*quick, *settings])
-    stock_trainer(gradient_clip_val=0.1).fit(model, data)
+    # `fit` computes on one thread, and another count rounds differently.
+    with computing(load_config("mpv", quick)):
+        stock_trainer(gradient_clip_val=0.1).fit(model, data)
     for network, expected in zip(model.networks, load_members(apart), strict=True):
         torch.testing.assert_close(dict(network.state_dict()), expected)
 

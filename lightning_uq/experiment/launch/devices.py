@@ -83,11 +83,16 @@ def computing(config: Config) -> Iterator[None]:
     was_filling = deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.set_num_threads(thread_count(config))
+    # Without this variable, Lightning's DDP chooses a number of threads of its own.
+    had_limit = "OMP_NUM_THREADS" in os.environ
+    os.environ.setdefault("OMP_NUM_THREADS", str(thread_count(config)))
     torch.set_deterministic_debug_mode("warn" if config.trainer.deterministic else "default")
     deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
         yield
     finally:
+        if not had_limit:
+            del os.environ["OMP_NUM_THREADS"]
         torch.set_num_threads(threads)
         torch.set_deterministic_debug_mode(debug_mode)
         deterministic.fill_uninitialized_memory = was_filling  # type: ignore[attr-defined]

@@ -130,7 +130,8 @@ def test_a_run_folder_that_names_code_is_refused(trained, mine):
     assert "mine" not in sys.modules
 
 
-def test_the_strategy_of_a_config_is_used(quick, trained, mine):
+def test_the_strategy_of_a_config_is_used(quick, trained, mine, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     plain = trained().metrics
     run = fit(load_config("mpv", [*quick, "trainer.strategy=ddp", NOTE]))
     assert json.loads(Path("note.json").read_text())[0] == "DDPStrategy"
