@@ -116,7 +116,10 @@ class CalibrationError:
                 return float(tried[inside])
             return float(np.interp(0, margin[[outside, inside]], tried[[outside, inside]]))
 
-        return edge(accepted[0], accepted[0] - 1), edge(accepted[-1], accepted[-1] + 1)
+        # Underconfidence lowers the noise, and may fit a very low measurement better than 0.
+        # But what lies below the floor is no evidence of an error.
+        low = 0.0 if self.measured <= self.floor else edge(accepted[0], accepted[0] - 1)
+        return low, edge(accepted[-1], accepted[-1] + 1)
 
     @cached_property
     def _belt(self) -> tuple[np.ndarray, np.ndarray]:
