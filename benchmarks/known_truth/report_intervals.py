@@ -17,6 +17,7 @@ CASES = {
     "calibrated, 98% accurate": (Model(3.3), 600, 5),
     "logits × 1.15": (Model(scale=1.15), 300, 10),
     "logits × 1.15, 2,000 events": (Model(scale=1.15), 2000, 3),
+    "logits × 0.5, 98% accurate": (Model(3.3, 0.5), 600, 5),
     "logits × 2": (Model(scale=2), 300, 10),
 }
 NAMES = {key: each.name for key, each in QUANTITIES.items()} | {

@@ -28,6 +28,13 @@ def findings(comparison: Comparison) -> Iterator[str]:
     if first.summary["independent_groups"] < FEWEST_EVENTS:
         yield f"There are under {FEWEST_EVENTS} test events, which is too few for any interval."
         return
+    if perfect := [entry for entry in entries if (entry.values("accuracy") == 1).any()]:
+        events = int(first.summary["independent_groups"])
+        yield (
+            f"A run of {_listed(perfect)} makes no mistake, so resampling gives it no interval, "
+            f"floor or verdict. With none in {events:,} events, the share of events that have a "
+            f"mistake is under {1 - 0.05 ** (1 / events):.2%}, at 95% confidence."
+        )
     if len(entries) > 1:
         yield from (_ranking(entries, metric) for metric in _BEST)
     yield from _against_baseline(comparison)
@@ -45,6 +52,9 @@ def _ranking(entries: Sequence[Entry], metric: str) -> str:
     if not (best := leader(entries, metric)):
         return f"{shown.name} is undefined for some methods, so they are not ranked by it."
     value = shown.format(best.values(metric).mean())
+    tied = [each for each in entries if each.values(metric).mean() == best.values(metric).mean()]
+    if len(tied) > 1:
+        return f"{_listed(tied)} share the {_BEST[metric]}, {value}{shown.unit}."
     claim = f"{best.title} has the {_BEST[metric]}, {value}{shown.unit}"
     if close := rivals(entries, best, metric, len(HEADLINE)):
         is_all = len(close) == len(entries) - 1 > 1

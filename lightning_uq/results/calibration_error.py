@@ -22,7 +22,7 @@ _TRUE_ERRORS_TRIED = 40
 _STEPS = 32
 # A bin's own design effect counts for half once it has this many independent mistakes.
 _PRIOR_MISTAKES = 5
-_TINY = 1e-30
+_TINY, _NO_SCATTER = 1e-30, 1e-6
 
 
 def bin_record(counts: np.ndarray, hits: np.ndarray, sums: np.ndarray) -> dict[str, np.ndarray]:
@@ -34,15 +34,33 @@ def bin_record(counts: np.ndarray, hits: np.ndarray, sums: np.ndarray) -> dict[s
     """
     total = counts.sum(axis=(1, 2), keepdims=True)
     excess = (hits - sums) * total[0] / total.clip(min=_TINY)
-    noise = excess[1:] - excess[1:].mean(axis=0)
-    error = noise.std(axis=0)
+    # The excess also moves because a miscalibrated bin gains or loses items. A calibrated model
+    # would not show that part, so it is kept apart from the scatter of the hits themselves.
+    scatter = _unexplained(hits[1:] - sums[1:], counts[1:], sums[1:])
+    from_gaps = (np.sign(excess[0]) * (excess[1:] - scatter)).sum(axis=(1, 2))
+    error = scatter.std(axis=0)
+    # A bin that is all right or all wrong shows no scatter, though a calibrated model's would.
+    normal = np.random.default_rng(0).normal(size=scatter.shape)
+    noise = np.where(error > _NO_SCATTER, scatter / error.clip(min=_TINY), normal)
     return {
         "items": counts[0],
         "expected": sums[0],
         "excess": excess[0],
         "error": error,
-        "noise": np.rint(_STEPS * noise / error.clip(min=_TINY)).astype(int),
+        "noise": np.rint(_STEPS * noise).astype(int),
+        "from_gaps": from_gaps - from_gaps.mean(),
     }
+
+
+def _unexplained(values: np.ndarray, *regressors: np.ndarray) -> np.ndarray:
+    """Return the residuals of a linear fit over the resamples, in each bin."""
+    basis: list[np.ndarray] = []
+    for column in (np.ones_like(values), *regressors, values):
+        for axis in basis:
+            column = column - axis * (axis * column).sum(axis=0)
+        norm = np.linalg.norm(column, axis=0)
+        basis.append(np.where(norm > _NO_SCATTER, column / norm.clip(min=_TINY), 0))
+    return column
 
 
 class CalibrationError:
@@ -57,12 +75,18 @@ class CalibrationError:
         self._noise = noise / _STEPS
         self.measured = float(np.abs(excess).sum() / self._total)
 
+        self._from_gaps = np.sum([each["from_gaps"] for each in records], axis=0) / self._total
+
         # How many times the binomial variance a bin shows, since an event's items move together.
         binomial = self._binomial_variance(excess)
         variance = np.square(error)
-        overall = (variance.sum(axis=1) / binomial.sum(axis=1).clip(min=1))[:, None]
+        # A class that never occurs shows no clustering, and takes that of the other classes.
+        pooled = (variance.sum() + 1) / (binomial.sum() + 1)
+        overall = ((variance.sum(axis=1) + pooled) / (binomial.sum(axis=1) + 1))[:, None]
         prior = _PRIOR_MISTAKES * overall.clip(min=1)
         self._design_effect = (variance + prior * overall) / (binomial + prior)
+
+        self._noise_level = max(float(error.sum() / self._total), _TINY)
 
         # How the true error is shared among the bins, which noise would make look too uneven.
         larger = np.maximum(binomial, self._binomial_variance(np.zeros_like(excess)))
@@ -74,7 +98,8 @@ class CalibrationError:
         """What each resample would measure, if this were the true error."""
         excess = true_error * self._shape
         error = np.sqrt(self._design_effect * self._binomial_variance(excess))
-        return np.abs(excess + error * self._noise).sum(axis=(1, 2)) / self._total
+        shown = np.abs(excess + error * self._noise).sum(axis=(1, 2)) / self._total
+        return shown + self._from_gaps * true_error / max(self.measured, self._noise_level)
 
     @cached_property
     def floor(self) -> float:

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from lightning_uq.data.readers.containers import npy_header
-from lightning_uq.data.readers.hdf5_links import linked_files
+from lightning_uq.data.readers.hdf5_links import check_written, linked_files
 from lightning_uq.errors import InputError
 from lightning_uq.results.prediction_file import check_version
 from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, PredictionFile, check_class_count
@@ -25,6 +25,8 @@ def from_hdf5(file: h5py.File) -> PredictionFile:
     names = _NAMES | {name: name for name in _OUR_NAMES if is_ours}
     linked_files(file, [name for name in file if name.lower() in names])
     found = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}
+    for name in (name for name in found if name.lower() in names):
+        check_written(found[name])
     return _source(found, names, list(file.attrs["classes"]) if is_ours else None)
 
 

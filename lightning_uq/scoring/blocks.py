@@ -77,7 +77,9 @@ def _fault(row: np.ndarray, classes: Sequence[str]) -> str:
     if not np.isfinite(row).all():
         return f"the probabilities ({shown}) hold NaN or infinity"
     if row.min() >= 0 and abs(row.sum() - 100) <= 100 * SUM_TOLERANCE:
-        return f"the probabilities ({shown}) add up to 100. Give fractions, not percentages."
+        return f"the probabilities ({shown}) add up to 100. " + (
+            "Give fractions, not percentages, and remove any column that is not a class."
+        )
     return (
         f"the probabilities ({shown}) must be 0 or more and add up to 1, not {row.sum():.4g}. "
         "If they are logits, apply softmax first. Remove any column that is not a class."

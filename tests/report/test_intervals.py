@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
 from scipy.special import softmax
 
+from lightning_uq.metrics import standard_metrics
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.findings import findings
 from lightning_uq.report.intervals import difference, estimate, is_miscalibrated, winner
@@ -126,3 +128,22 @@ def test_calibrated_models_with_different_floors_do_not_differ(calibrated):
         gaps.append(difference(entry, sure, "ace"))
     assert all(gap.value > 0.01 for gap in gaps)
     assert sum(gap.networks_differ for gap in gaps) <= 1
+
+
+@pytest.mark.parametrize("metric", CALIBRATION_ERRORS)
+@pytest.mark.parametrize("fault", ["underconfident", "a class is absent"])
+def test_a_miscalibration_does_not_raise_its_own_floor(fault, metric):
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.normal(size=(1500, 3))
+    probs = softmax(logits, axis=1)
+
+    def drawn():
+        return (rng.random((len(probs), 1)) > probs.cumsum(axis=1)).sum(axis=1)
+
+    label = probs.argmax(axis=1) if fault == "underconfident" else drawn() % 2
+    label[:3] = (label[:3] + 1) % 2
+    entry = entry_of(run_of(logits, label, np.arange(len(label))))
+    measure = standard_metrics(3, max_items=len(label))[metric]
+    if_calibrated = [measure(torch.from_numpy(probs), torch.from_numpy(drawn())) for _ in range(40)]
+    assert entry.mean("if_calibrated", metric) == pytest.approx(np.mean(if_calibrated), rel=0.25)
+    assert is_miscalibrated(entry, metric)

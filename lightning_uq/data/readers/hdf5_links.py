@@ -4,6 +4,7 @@ HDF5 reaches them through external links, virtual datasets and external storage.
 dataset's source is missing, or external storage is short, it gives zeros and no error.
 """
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-from h5py import h5s
+from h5py import h5d, h5s
 
 from lightning_uq.errors import InputError
 
@@ -34,6 +35,23 @@ def linked_files(file: h5py.File, names: Iterable[str]) -> list[Path]:
         for name in names:
             walk.visit(walk.follow(file, name))
         return list(walk.paths.values())[1:]
+
+
+def check_written(dataset: h5py.Dataset) -> None:
+    """Refuse a dataset with parts that were never written, unless it has a fill value for them."""
+    is_filled = dataset.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+    if dataset.is_virtual or dataset.external or is_filled or not dataset.size:
+        return
+    if dataset.chunks:
+        counts = (-(-n // chunk) for n, chunk in zip(dataset.shape, dataset.chunks, strict=True))
+        is_whole = dataset.id.get_num_chunks() == math.prod(counts)
+    else:
+        is_whole = dataset.id.get_storage_size() > 0
+    if not is_whole:
+        raise InputError(
+            f"parts of '{dataset.name}' were never written, and would be read as zeros. The job "
+            "that wrote the file may have been killed. Write it again."
+        )
 
 
 def check_datasets(file: h5py.File) -> None:

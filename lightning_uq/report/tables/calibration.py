@@ -100,8 +100,10 @@ def _tests(comparison: Comparison) -> ReportTable:
         "Each measured error, with the 68% interval of the true one. The floor is what a "
         "calibrated model with the same probabilities would show on these events, and p the "
         "chance that it shows as much as was measured. Bold marks networks that are not "
-        f"calibrated: if all were, the table would have any under {FALSE_ALARMS:.0%} of the time. "
-        "The others may be miscalibrated by as much as their intervals allow."
+        "calibrated. If all were calibrated, the chance of any bold value would be under "
+        f"{FALSE_ALARMS:.0%}. "
+        "The others may be miscalibrated by as much as their intervals allow. The interval of a "
+        "large marginal ACE can lie too low, if the classes are about equally common."
     )
     return ReportTable("calibration_test", "Is it calibrated?", caption, headings, rows, records)
 
@@ -171,7 +173,8 @@ def _sets(comparison: Comparison, entries: Sequence[Entry]) -> ReportTable:
         "run's test events, so it is conservative for several. The guarantee is for the mean over "
         "calibration events too, so one run can fall below the level, and only per-class sets "
         "extend it to the worst class. At a level below the accuracy some sets are empty and few "
-        "hold several classes, so a level above it is shown too. With LAC the empty sets are the "
+        "hold several classes. The table then adds a higher level, if the events allow one. "
+        "With LAC the empty sets are the "
         "least confident items. With APS they fall at random, most often on confident items, and "
         "are no sign of doubt. "
     ) + " ".join(f"{note}." for note in notes)

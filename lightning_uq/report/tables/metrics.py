@@ -19,7 +19,8 @@ from lightning_uq.report.tables.report_table import Cell, ReportTable, number
 
 _MARKS = (
     "The test allows for the events, the seeds and the number of comparisons: if the methods were "
-    f"equal, a table would have any mark under {FALSE_ALARMS:.0%} of the time. A † in place of "
+    f"equal, the chance of any mark in the table would be under {FALSE_ALARMS:.0%}. "
+    "A † in place of "
     "bold means that a method has one run, so the claim is about these networks and not methods."
 )
 _LEGEND = (

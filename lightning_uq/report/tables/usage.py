@@ -112,7 +112,7 @@ def _costs(comparison: Comparison) -> Iterator[ReportTable]:
         "networks": ("Networks", ".0f"),
         "train_step_ms": ("Training step, one network (ms)", ",.1f"),
         "train_step_all_ms": ("Training step, all networks (ms)", ",.1f"),
-        "training_seconds": ("Whole training, all networks (s)", ",.0f"),
+        "training_seconds": ("Whole training, all networks (s)", ",.1f"),
         "forward_passes": ("Passes an answer", ".0f"),
         "test_step_ms": ("Test batch, all passes (ms)", ",.1f"),
     }

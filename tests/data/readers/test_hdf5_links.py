@@ -209,3 +209,18 @@ def test_plugin_filters_are_read_in_a_process_that_has_not_imported_them(tmp_pat
             file.create_dataset(name, data=file.pop(name)[:], compression=compression)
     code = f"from lightning_uq.data import open_events as o; print(o({str(path)!r})[199].energy)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[3.]"
+
+
+@pytest.mark.parametrize("layout", [{"chunks": (2,)}, {}], ids=["half written", "never written"])
+def test_predictions_that_a_killed_job_left_unwritten_are_refused(tmp_path, layout):
+    with h5py.File(tmp_path / "p.h5", "w") as file:
+        file["probs"] = np.tile([0.3, 0.7], (4, 1))
+        file.create_dataset("label", (4,), "i8", **layout)
+        if layout:
+            file["label"][:2] = 1
+    with pytest.raises(InputError, match="'/label' were never written"):
+        score(tmp_path / "p.h5")
+    with h5py.File(tmp_path / "p.h5", "a") as file:
+        del file["label"]
+        file.create_dataset("label", (4,), "i8", chunks=(2,), fillvalue=-1)[:2] = 1
+    assert score(tmp_path / "p.h5")["items"] == 2
