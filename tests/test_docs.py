@@ -115,8 +115,8 @@ def test_commands_run_at_a_small_size(page, examples, multi_events, monkeypatch,
     Path("predictions.csv").write_text(blocks("predictions.md", "text")[0])
     first = fit(load_config("mpv", [*TRAINING, "method=mc_dropout", "data.path=events.h5"]))
     for words in commands(page, "sh"):
-        words = [re.sub("^RUN", os.fspath(first.path), word) for word in words]
-        words = [str(next(Path().glob(word))) if "*" in word else word for word in words]
+        words = [re.sub(r"\bRUN\b", os.fspath(first.path), word) for word in words]
+        words = [str(next(Path().glob(w))) if "*" in w and "=" not in w else w for w in words]
         more = SMALL.get(words[0], [])
         if words[0] in ("fit", "sweep") and not {"digits", "btagging"} & set(words):
             more = [*more, "data.path=events.h5"]
