@@ -28,11 +28,11 @@ from tabulate import tabulate
 from tqdm import trange
 
 from lightning_uq.data import open_events, sample_path
+from lightning_uq.networks.modes import dropout_on
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
 from lightning_uq.networks.uresnet import UResNet, UResNetConfig
 from lightning_uq.sparse.layers import Convolution, DownConvolution, UpConvolution
 from lightning_uq.sparse.tensor import SparseTensor, sparse_tensor
-from lightning_uq.strategies.mc_dropout import dropout_on
 
 PASSES = 20
 SIZE = {"filters": 16, "blocks": 2, "dropout": 0.5, "residual_dropout": False}

@@ -1,13 +1,11 @@
 """One network, trained on cross-entropy and read through softmax."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
 
+from lightning_uq.networks.modes import dropout_on
 from lightning_uq.prediction import Prediction
 from lightning_uq.strategies.base import Strategy
 
@@ -29,19 +27,3 @@ class Deterministic(Strategy):
         with dropout_on(self.networks[0]) as network:
             blocks = [block[:, rows] for block in self.pass_logits(network, batch, count)]
         return torch.cat(blocks).double().softmax(dim=2)
-
-
-@contextmanager
-def dropout_on(network: nn.Module) -> Iterator[nn.Module]:
-    """Training mode everywhere but in batch norm, which keeps its learned statistics.
-
-    Switching only the dropout layers on would miss dropout that is called as a function.
-    """
-    modes = {module: module.training for module in network.modules()}
-    for module in modes:
-        module.training = not isinstance(module, _NormBase)
-    try:
-        yield network
-    finally:
-        for module, training in modes.items():
-            module.training = training

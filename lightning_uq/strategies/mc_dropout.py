@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from lightning_uq.networks.modes import dropout_on
 from lightning_uq.prediction import Prediction
 from lightning_uq.runtime.settings import between
 from lightning_uq.strategies.base import MAX_PASSES, MethodConfig
-from lightning_uq.strategies.deterministic import Deterministic, dropout_on
+from lightning_uq.strategies.deterministic import Deterministic
 
 
 @dataclass

@@ -9,10 +9,10 @@ from lightning_uq.data import SEMANTIC_CLASSES, Event, open_events, sample_path,
 from lightning_uq.experiment import evaluate, fit, load_config, sweep
 from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.experiment.runs import load_members
+from lightning_uq.networks.modes import dropout_on
 from lightning_uq.prediction import Prediction
 from lightning_uq.sparse.engines.numba import NumbaSites
 from lightning_uq.strategies import STRATEGIES
-from lightning_uq.strategies.deterministic import dropout_on
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.base import module_class
 from tests.factories import read_predictions, write_pilarnet_m

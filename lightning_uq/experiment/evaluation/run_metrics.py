@@ -56,14 +56,17 @@ class RunMetrics(TestMetrics):
         noise: np.ndarray,
     ) -> None:
         super().update(probs, label, predicted, event, noise)
-        for name, bootstrap in self._bootstraps.items():
-            scaled = self._scalings[name](probs)
-            answer = predicted if name == "temperature" else scaled.argmax(axis=1)
-            bootstrap.add(ItemArrays(scaled, label, answer, event))
         for level, coverages in self._higher.items():
             assert self.calibration
             for kind, sets in self.calibration.higher_sets[level].items():
                 coverages[kind].add(sets(probs, noise), label, event)
+
+    def update_scaled(
+        self, name: str, probs: np.ndarray, label: np.ndarray, answer: np.ndarray, event: np.ndarray
+    ) -> None:
+        super().update_scaled(name, probs, label, answer, event)
+        if name in self._bootstraps:
+            self._bootstraps[name].add(ItemArrays(probs, label, answer, event))
 
     @property
     def mean_entropy(self) -> float:

@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 import torch
 
 from lightning_uq.errors import InputError
+from lightning_uq.networks.modes import evaluation_mode
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.seeding import derive_seed, seeded
 from lightning_uq.tasks.module.test_metrics import TestMetrics, logged_values
-from lightning_uq.tasks.module.training import TrainingModule, evaluation_mode
+from lightning_uq.tasks.module.training import TrainingModule
 
 _log = logging.getLogger(__name__)
 

@@ -66,10 +66,16 @@ class TestMetrics:
             scaled = scaling(probs)
             # A temperature changes no answer, and so leaves a vote standing.
             answer = predicted if name == "temperature" else scaled.argmax(axis=1)
-            self._scaled[name].update(*map(torch.from_numpy, (scaled, label, answer)))
+            self.update_scaled(name, scaled, label, answer, event)
         for kind, coverage in self.coverage.items():
             assert self.calibration
             coverage.add(self.calibration.sets[kind](probs, noise), label, event)
+
+    def update_scaled(
+        self, name: str, probs: np.ndarray, label: np.ndarray, answer: np.ndarray, event: np.ndarray
+    ) -> None:
+        """Add items as the scaling called `name` leaves them."""
+        self._scaled[name].update(*map(torch.from_numpy, (probs, label, answer)))
 
     def compute(self) -> dict[str, Any]:
         """Return the metrics under their keys in `metrics.json`."""

@@ -16,6 +16,7 @@ from lightning_uq.data.loading.samplers import Batches
 from lightning_uq.data.loading.user_loaders import PreparedBatches, bootstrap_weights
 from lightning_uq.errors import DivergedError, InputError
 from lightning_uq.metrics import Accuracy, NegativeLogLikelihood
+from lightning_uq.networks.modes import evaluation_mode
 from lightning_uq.networks.muon import Muon
 from lightning_uq.prediction import Prediction
 from lightning_uq.runtime import ranks
@@ -285,18 +286,6 @@ class TrainingModule(NetworksModule):
         finally:
             self.networks.load_state_dict(state)
             self.zero_grad()
-
-
-@contextmanager
-def evaluation_mode(module: nn.Module) -> Iterator[None]:
-    modes = {each: each.training for each in module.modules()}
-    try:
-        for each in modes:
-            each.training = False
-        yield
-    finally:
-        for each, training in modes.items():
-            each.training = training
 
 
 def _first(loader: Any) -> Any:

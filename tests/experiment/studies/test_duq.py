@@ -12,8 +12,8 @@ from lightning_uq.data import write_events
 from lightning_uq.experiment import duq, fit, load_config, predict
 from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.metrics.event_errors import share_error, sums_by_event
+from lightning_uq.networks.modes import dropout_on
 from lightning_uq.strategies import STRATEGIES
-from lightning_uq.strategies.mc_dropout import dropout_on
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.base import module_class
 from tests.factories import read_predictions
