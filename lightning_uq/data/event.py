@@ -48,6 +48,7 @@ class Particles:
         end: `[particles, 3]`, the last point of that fragment.
         pdg: The PDG code.
         kinetic_energy: At its creation, in MeV.
+        particle_id: The source's own number for it.
     """
 
     shape: np.ndarray
@@ -58,6 +59,7 @@ class Particles:
     end: np.ndarray | None = None
     pdg: np.ndarray | None = None
     kinetic_energy: np.ndarray | None = None
+    particle_id: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         _make_arrays(self, *self.columns())
@@ -90,6 +92,9 @@ class Event:
         particle: `[voxels]`, row in `particles`, or −1 for a voxel of no particle.
         particles: The truth about each particle. A row may own no voxel, and its
             shape and points may then be −1.
+        path_length: `[voxels]`, the length in cm of the charged tracks that left each energy.
+        run: The source's own run number. `subrun` and `event_id` are its subrun and event numbers.
+        weight: How many events this one stands for. None counts as 1.
     """
 
     coords: np.ndarray
@@ -98,12 +103,17 @@ class Event:
     semantic: np.ndarray | None = None
     particle: np.ndarray | None = None
     particles: Particles | None = None
+    path_length: np.ndarray | None = None
+    run: int | None = None
+    subrun: int | None = None
+    event_id: int | None = None
+    weight: float | None = None
 
     def __post_init__(self) -> None:
-        _make_arrays(self, "coords", "energy", "semantic", "particle")
+        _make_arrays(self, "coords", "energy", "semantic", "particle", "path_length")
         check_voxel_count(len(self))
         _check_shape("coords", self.coords, (len(self), 3))
-        for name in ("energy", "semantic", "particle"):
+        for name in ("energy", "semantic", "particle", "path_length"):
             _check_shape(name, getattr(self, name), (len(self),))
         if self.coords.dtype.kind not in "iu":
             raise InputError(f"coords must be integers, not {self.coords.dtype}")

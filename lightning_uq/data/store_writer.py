@@ -26,6 +26,8 @@ _COLUMN_TYPES = {
     "end": ("<f4", 3),
     "pdg": "<i4",
     "kinetic_energy": "<f4",
+    "path_length": "<f2",
+    "particle_id": "<i8",
 }
 _INDEX_TYPE = np.dtype([("voxels", "<i8", 2), ("particles", "<i8", 2), ("grid", "<i4", 3)])
 
@@ -85,9 +87,9 @@ def _append(table: h5py.Dataset, rows: np.ndarray) -> tuple[int, int]:
 def _tables(event: Event) -> dict[str, np.ndarray]:
     # Neighbouring voxels differ little, so their steps compress far better than their positions.
     steps = np.diff(event.coords.astype(np.int16), axis=0, prepend=np.zeros((1, 3), np.int16))
-    labels = {"semantic": event.semantic, "particle": event.particle}
+    optional = {name: getattr(event, name) for name in ("semantic", "particle", "path_length")}
     voxels = {"step": steps, "energy": event.energy}
-    voxels |= {name: values for name, values in labels.items() if values is not None}
+    voxels |= {name: values for name, values in optional.items() if values is not None}
     tables = {"voxels": _records(voxels)}
     if event.particles is not None:
         tables["particles"] = _records(event.particles.columns())

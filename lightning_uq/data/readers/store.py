@@ -55,6 +55,7 @@ class StoreFile(EventFile):
             semantic=voxels.get("semantic"),
             particle=voxels["particle"].astype(np.int32) if "particle" in voxels else None,
             particles=particles,
+            path_length=voxels["path_length"].astype("f4") if "path_length" in voxels else None,
         )
 
 
