@@ -1,4 +1,4 @@
-"""Validation of the probabilities and labels that a caller passes in."""
+"""Validation of the probabilities, labels and events that a caller passes in."""
 
 from typing import Any
 
@@ -20,3 +20,11 @@ def checked_labels(label: Any, probs: np.ndarray) -> np.ndarray:
     if label.shape != (len(probs),) or not np.isin(label, range(-1, probs.shape[1])).all():
         raise InputError(f"label must be {len(probs)} integers from -1 to {probs.shape[1] - 1}")
     return label.astype(np.int64)
+
+
+def checked_events(event: Any, items: int) -> np.ndarray:
+    """Return the event of each item. With None, each item is an event of its own."""
+    event = np.arange(items) if event is None else np.asarray(event)
+    if event.shape != (items,):
+        raise InputError(f"event must have {items} values, not {list(event.shape)}")
+    return event

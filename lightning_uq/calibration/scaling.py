@@ -17,6 +17,7 @@ from torch import Tensor
 
 from lightning_uq.calibration.inputs import checked_labels, checked_probs
 from lightning_uq.errors import InputError
+from lightning_uq.metrics.weights import checked_weights
 
 _BLOCK_ROWS = 2**16
 _MAX_TEMPERATURE = 100.0
@@ -36,13 +37,18 @@ class Scaling:
         """The inverse of the mean slope."""
         return len(self.slopes) / sum(self.slopes)
 
+    @property
+    def keeps_answers(self) -> bool:
+        """Whether it is only a temperature, which leaves the order of the classes as it is."""
+        return len(set(self.slopes)) == len(set(self.offsets)) == 1
+
     def __call__(self, probs: Any) -> np.ndarray:
         logs = _logs(checked_probs(probs, len(self.slopes)))
         slopes, offsets = logs.new_tensor([self.slopes, self.offsets])
         return (logs * slopes + offsets).softmax(dim=1).numpy()
 
 
-def fit_temperature(probs: Any, label: Any) -> Scaling:
+def fit_temperature(probs: Any, label: Any, *, weight: Any = None) -> Scaling:
     """Fit the temperature, from 0.01 to 100, that minimises the NLL of held-out items.
 
     If all items are right, the minimum is at 0, so a temperature of 1 is kept, with a warning.
@@ -50,22 +56,24 @@ def fit_temperature(probs: Any, label: Any) -> Scaling:
     Args:
         probs: `[items, classes]`. Anything that can be sliced will do, such as an HDF5 dataset.
         label: `[items]`, where −1 is ignored.
+        weight: `[items]`, each item's weight in the NLL. Only their ratios matter.
     """
     counts = [
-        (len(true), int((logs.argmax(dim=1) != true).sum())) for logs, true in _blocks(probs, label)
+        (len(true), int((logs.argmax(dim=1) != true).sum()))
+        for logs, true, _ in _blocks(probs, label, weight)
     ]
     items, mistakes = np.sum([(0, 0), *counts], axis=0)
     if not items:
-        raise InputError("there is no labelled item to fit a temperature on")
+        raise InputError("there is no labelled item with any weight to fit a temperature on")
     classes = len(probs[0])
 
     @lru_cache
     def derivative(log_slope: float) -> float:
         """The NLL's derivative by the slope, which grows with the slope."""
         return sum(
-            float(((np.exp(log_slope) * logs).softmax(dim=1) * logs).sum())
-            - float(logs.gather(1, true[:, None]).sum())
-            for logs, true in _blocks(probs, label)
+            float(((np.exp(log_slope) * logs).softmax(dim=1) * logs * weights).sum())
+            - float((logs.gather(1, true[:, None]) * weights).sum())
+            for logs, true, weights in _blocks(probs, label, weight)
         )
 
     limit = np.log(_MAX_TEMPERATURE)
@@ -79,13 +87,17 @@ def fit_temperature(probs: Any, label: Any) -> Scaling:
     return Scaling((float(np.exp(best)),) * classes, (0.0,) * classes)
 
 
-def fit_vector_scaling(probs: Any, label: Any, start: Scaling | None = None) -> Scaling:
+def fit_vector_scaling(
+    probs: Any, label: Any, start: Scaling | None = None, *, weight: Any = None
+) -> Scaling:
     """Fit a slope and an offset for each class. The arguments are those of `fit_temperature`.
 
     Each has a Gaussian prior of width 1 about `start`, by default the fitted temperature. That
     hardly matters with many items, and keeps the fit finite for a class that has few or none.
+    Against it, weighted items count as their effective number.
     """
-    start = start or fit_temperature(probs, label)
+    start = start or fit_temperature(probs, label, weight=weight)
+    scale = 1.0 if weight is None else _effective_scale(probs, label, weight)
     prior, classes = np.array([*start.slopes, *start.offsets]), len(start.slopes)
 
     @lru_cache(maxsize=2)
@@ -94,14 +106,16 @@ def fit_vector_scaling(probs: Any, label: Any, start: Scaling | None = None) -> 
         at, pull = torch.tensor(values, dtype=torch.float64), np.array(values) - prior
         loss, gradient, hessian = pull @ pull / 2, pull, np.eye(len(pull))
         same_class = torch.eye(classes, dtype=torch.float64).repeat(2, 2)
-        for logs, true in _blocks(probs, label):
+        for logs, true, given in _blocks(probs, label, weight):
+            weights = given * scale
             scaled = (logs * at[:classes] + at[classes:]).log_softmax(dim=1)
             inputs = torch.cat([logs, torch.ones_like(logs)], dim=1)
             expected = inputs * scaled.exp().repeat(1, 2)
             seen = inputs * torch.nn.functional.one_hot(true, classes).repeat(1, 2)
-            loss -= float(scaled.gather(1, true[:, None]).sum())
-            gradient += (expected - seen).sum(dim=0).numpy()
-            hessian += (expected.T @ inputs * same_class - expected.T @ expected).numpy()
+            weighted = (expected * weights).T
+            loss -= float((scaled.gather(1, true[:, None]) * weights).sum())
+            gradient += ((expected - seen) * weights).sum(dim=0).numpy()
+            hessian += (weighted @ inputs * same_class - weighted @ expected).numpy()
         return loss, gradient, hessian
 
     best = minimize(
@@ -115,14 +129,30 @@ def fit_vector_scaling(probs: Any, label: Any, start: Scaling | None = None) -> 
     return Scaling(tuple(best[:classes]), tuple(best[classes:]))
 
 
-def _blocks(probs: Any, label: Any) -> Iterator[tuple[Tensor, Tensor]]:
-    if len(probs) != len(label):
-        raise InputError(f"there are {len(probs):,} rows of probs, but {len(label):,} labels")
+def _effective_scale(probs: Any, label: Any, weight: Any) -> float:
+    """The factor that makes the weights add up to the effective number of items."""
+    sums = [(float(w.sum()), float(w.square().sum())) for *_, w in _blocks(probs, label, weight)]
+    total, squares = np.sum([(0, 0), *sums], axis=0)
+    return float(total / squares) if squares else 1.0
+
+
+def _blocks(probs: Any, label: Any, weight: Any) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Yield the logarithms, labels and weights `[items, 1]` of the items that count."""
+    for name, given in (("labels", label), ("weights", weight)):
+        if given is not None and len(probs) != len(given):
+            raise InputError(f"there are {len(probs):,} rows of probs, but {len(given):,} {name}")
     for first in range(0, len(label), _BLOCK_ROWS):
         rows = slice(first, first + _BLOCK_ROWS)
         block = checked_probs(probs[rows])
         true = checked_labels(label[rows], block)
-        yield _logs(block[true >= 0]), torch.from_numpy(true[true >= 0])
+        part = None if weight is None else weight[rows]
+        weights = checked_weights(part, len(block), lambda row, n=first: f"row {n + row}")  # type: ignore[misc]
+        kept = (true >= 0) & (weights > 0)
+        yield (
+            _logs(block[kept]),
+            torch.from_numpy(true[kept]),
+            torch.from_numpy(weights[kept, None]),
+        )
 
 
 def _logs(probs: np.ndarray) -> Tensor:
