@@ -168,7 +168,8 @@ def _with_energy(event: Event, energy: np.ndarray) -> Event:
 
 
 def _only(event: Event, voxels: np.ndarray) -> Event:
-    columns = {name: getattr(event, name) for name in ("coords", "energy", "semantic", "particle")}
+    names = ("coords", "energy", "semantic", "particle", "path_length")
+    columns = {name: getattr(event, name) for name in names}
     return replace(event, **{n: each[voxels] for n, each in columns.items() if each is not None})
 
 

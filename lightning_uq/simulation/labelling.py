@@ -27,6 +27,7 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
     keys, voxel = np.unique(np.ravel_multi_index(tuple(cells.T), grid), return_inverse=True)
     coords = np.column_stack(np.unravel_index(keys, grid))
     energy = np.bincount(voxel, history.energy)
+    path_cm = np.bincount(voxel, np.linalg.norm(history.stop - history.start, axis=1)) / 10
 
     # From here on a row is a deposit in a voxel above threshold.
     kept = energy[voxel] >= _THRESHOLD_MEV
@@ -62,6 +63,7 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
         coords=coords[voxel[winner]].astype(np.int32),
         # Eleven significant bits are far finer than any detector, and halve the file.
         energy=energy[voxel[winner]].astype(np.float16).astype(np.float32),
+        path_length=path_cm[voxel[winner]].astype(np.float16).astype(np.float32),
         grid=grid,
         semantic=semantic[winner].astype(np.int8),
         particle=particle.astype(np.int32),
