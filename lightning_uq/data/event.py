@@ -93,6 +93,7 @@ class Event:
         particles: The truth about each particle. A row may own no voxel, and its
             shape and points may then be −1.
         path_length: `[voxels]`, the length in cm of the charged tracks that left each energy.
+            It is 0 where it is unknown.
         run: The source's own run number. `subrun` and `event_id` are its subrun and event numbers.
         weight: How many events this one stands for. None counts as 1.
     """

@@ -178,5 +178,5 @@ def _merged(event: Event, source: np.ndarray, coords: np.ndarray, energy: np.nda
     _, voxel = np.unique(voxel_keys(coords), return_inverse=True)
     order = np.lexsort((-energy, voxel))
     largest = order[np.unique(voxel[order], return_index=True)[1]]
-    labelled = replace(_only(event, source[largest]), coords=coords[largest])
+    labelled = replace(_only(event, source[largest]), coords=coords[largest], path_length=None)
     return _with_energy(labelled, np.bincount(voxel, energy))

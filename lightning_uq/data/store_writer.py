@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -52,7 +53,9 @@ def write_events(
         with output.writing() as file:
             file.attrs.update({**(provenance or {}), "format": FORMAT, "format_version": VERSION})
         for event in events:
-            tables = _tables(event)
+            if not count:
+                has_lengths = event.path_length is not None
+            tables = _tables(_with_path_lengths(event, has_lengths))
             layout = {name: rows.dtype for name, rows in tables.items()}
             with output.writing() as file:
                 if not count:
@@ -68,6 +71,13 @@ def write_events(
                 _append(datasets["events"], index)
             count += 1
     return count
+
+
+def _with_path_lengths(event: Event, wanted: bool) -> Event:
+    """Make the event agree with a store's first. A length of 0 is unknown, and is estimated."""
+    if wanted == (event.path_length is not None):
+        return event
+    return replace(event, path_length=np.zeros(len(event), np.float32) if wanted else None)
 
 
 def _new_table(file: h5py.File, name: str, dtype: np.dtype) -> h5py.Dataset:

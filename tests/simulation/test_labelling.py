@@ -117,6 +117,15 @@ def test_a_photon_that_escapes_leaves_an_empty_image():
     assert event.particles.pid.tolist() == [0]
 
 
+def test_a_voxel_has_the_length_of_the_steps_inside_it():
+    # Steps of 1 mm along x, from 2 mm to 8 mm, through voxels of 3 mm.
+    start = np.array([[x, 1.5, 1.5] for x in range(2, 8)], float)
+    tracks, ones = {1: Track(0, 13, "primary", 100)}, np.ones(6)
+    history = History(tracks, ones.astype(int), start, start + np.eye(3)[0], ones, ones)
+    event = label_image(history, [Primary(13, 0, np.zeros(3), np.zeros(3))], 100)
+    np.testing.assert_allclose(event.path_length, [0.1, 0.3, 0.2], rtol=1e-3)
+
+
 @given(st.tuples(*[st.floats(3, 9)] * 3), st.tuples(*[st.floats(-1, 1)] * 3))
 def test_a_step_is_shared_among_voxels_by_its_length_in_each(start, step):
     start, step = np.array([start]), np.array([step])

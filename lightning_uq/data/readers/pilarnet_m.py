@@ -25,6 +25,9 @@ from lightning_uq.errors import InputError
 _DATASETS = ("point", "cluster", "cluster_extra")
 _GRID = (768, 768, 768)
 _POINT_WIDTH = 8
+# The data set's card says mm, but its values are cm: a 20 keV electron, whose range is 0.001 cm,
+# has 0.00106, and only in cm does the box model give the electron counts beside it.
+_PATH_CM = 7
 _SIZE, _FRAGMENT, _GROUP, _INTERACTION, _SEMANTIC, _PID = range(6)
 _EXTRA_WIDTHS = (5, 6, 9, 11)
 _PRIMARY = 5
@@ -78,6 +81,7 @@ class PilarnetMFile(EventFile):
         return Event(
             coords=position.astype(np.int32),
             energy=points[:, 3].astype(np.float32),
+            path_length=points[:, _PATH_CM].astype(np.float32),
             grid=_GRID,
             semantic=np.repeat(semantic, sizes),
             particle=np.repeat(row_of_cluster, sizes),

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from lightning_uq import InputError
-from lightning_uq.data import open_events
+from lightning_uq.data import open_events, write_events
 from tests.factories import write_pilarnet_m, write_rows
 
 
@@ -31,6 +33,21 @@ def _one_event(tmp_path, clusters, points=None, extra_width=5):
     extra = np.zeros((len(clusters), extra_width))
     path = write_rows(tmp_path / "m.h5", point=[points], cluster=[clusters], cluster_extra=[extra])
     return open_events(path)[0]
+
+
+def test_the_last_column_is_the_path_length_in_cm(tmp_path):
+    # The first point of PILArNet-M-mini: 20 keV, which an electron loses in about 0.001 cm.
+    point = [189, 312, 379, 0.020386, 0.020386, 2.3186, 231, 0.0010605]
+    event = _one_event(tmp_path, [[1, -1, -1, -1, 4, -1]], np.array([point]))
+    assert event.energy / event.path_length == pytest.approx(19.2, abs=0.1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_events_with_and_without_path_lengths_share_a_store(tmp_path, order):
+    known = _one_event(tmp_path, [[1, -1, -1, -1, 4, -1]])
+    write_events(tmp_path / "both.h5", [known, replace(known, path_length=None)][::order])
+    lengths = [event.path_length for event in open_events(tmp_path / "both.h5")]
+    assert lengths == ([1, 0] if order == 1 else [None, None])
 
 
 def test_truth_comes_from_the_leading_fragment_or_else_the_largest(tmp_path):
