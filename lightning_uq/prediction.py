@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_uq.runtime.columns import join_columns
+
 if TYPE_CHECKING:
     import pandas
 
@@ -116,8 +118,12 @@ class Prediction:
         joined: dict[str, Any] = {
             name: torch.cat([getattr(part, name) for part in parts])
             for name, each in vars(first).items()
-            if isinstance(each, Tensor) and name != "samples"
+            if isinstance(each, Tensor) and name not in ("samples", "weight")
         }
+        if isinstance(first, BatchPrediction):
+            columns = [part.source_columns() for part in parts]  # type: ignore[attr-defined]
+            whole = join_columns(columns, [len(part.probs) for part in parts])
+            joined |= _metadata_fields(whole, first.probs.device)
         samples = [part.samples for part in parts if part.samples is not None]
         return replace(
             first,
@@ -169,6 +175,9 @@ class BatchPrediction(Prediction):
         event: The item's event. An `EventDataModule` numbers the events through all its files.
         item: Its row among the event's particles, or for segmentation among its voxels.
         energy: What it deposits in MeV, or the `variable` of a user's task.
+        weight: Its event's weight, as float64. None if no event of the batch has one.
+        metadata: By name, what else is known of each item. docs/formats.md lists the names: the
+            source's ids, `valid`, true quantities such as `kinetic_energy`, and the user's own.
     """
 
     classes: tuple[str, ...]
@@ -176,6 +185,21 @@ class BatchPrediction(Prediction):
     event: Tensor
     item: Tensor
     energy: Tensor
+    weight: Tensor | None = None
+    metadata: dict[str, Tensor] = field(default_factory=dict)
+
+    def source_columns(self) -> dict[str, np.ndarray]:
+        """Return `metadata`, and the `weight` if there is one, as NumPy arrays by name."""
+        tensors = self.metadata | ({} if self.weight is None else {"weight": self.weight})
+        return {name: each.cpu().numpy() for name, each in tensors.items()}
+
+    def to(self, device: torch.device | str, **options: Any) -> Self:
+        metadata = {name: each.to(device, **options) for name, each in self.metadata.items()}
+        return replace(super().to(device, **options), metadata=metadata)
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        table = super().to_dict()
+        return table | {n: each for n, each in self.source_columns().items() if n not in table}
 
     @classmethod
     def for_batch(cls, prediction: Prediction, batch: Any, classes: Sequence[str]) -> Self:
@@ -183,6 +207,8 @@ class BatchPrediction(Prediction):
         values |= {name: getattr(batch, name) for name in ("label", "event", "item", "energy")}
         # NumPy has no bfloat16, which Lightning makes of a batch's floats in true half precision.
         values["energy"] = batch.energy.to(torch.promote_types(batch.energy.dtype, torch.float32))
+        if metadata := getattr(batch, "metadata", None):
+            values |= _metadata_fields(metadata.columns, prediction.probs.device)
         return cls(**values, classes=tuple(classes))
 
     @classmethod
@@ -191,6 +217,11 @@ class BatchPrediction(Prediction):
         ids = prediction.predicted
         batch = SimpleNamespace(label=ids, event=ids, item=ids, energy=prediction.entropy)
         return cls.for_batch(prediction, batch, classes)
+
+
+def _metadata_fields(columns: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Any]:
+    tensors = {name: torch.from_numpy(each).to(device) for name, each in columns.items()}
+    return {"weight": tensors.pop("weight", None), "metadata": tensors}
 
 
 def _entropy(probs: Tensor) -> Tensor:

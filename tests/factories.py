@@ -68,6 +68,7 @@ def assert_same_event(first, second):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name))
     columns = [{} if e.particles is None else e.particles.columns() for e in (first, second)]
     np.testing.assert_equal(*columns)
+    np.testing.assert_equal(first.scalars(), second.scalars())
 
 
 def read_predictions(path):

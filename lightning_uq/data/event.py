@@ -1,8 +1,10 @@
 """The `Event` class: one sparse 3D image with its labels, from any reader or the simulator."""
 
 import hashlib
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +29,17 @@ MAX_COORDINATE = 2**15 - 1
 # It allows for energies in eV or in electrons, and its square still fits in float32.
 MAX_ENERGY = 1e12
 
+EVENT_IDS = ("run", "subrun", "event_id")
+# The columns that the outputs have already. A variable may not take one of these names.
+RESERVED_NAMES = frozenset(
+    {
+        *(*EVENT_IDS, "particle_id", "weight", "kinetic_energy", "valid"),
+        *("file", "files", "event", "item", "label", "energy", "predicted", "probs", "raw_probs"),
+        *("entropy", "aleatoric", "epistemic", "vacuity", "significance", "novelty_p"),
+        *("calibrated_probs", "prediction_set"),
+    }
+)
+
 _CLASS_OF_PDG = {22: 0, 11: 1, -11: 1, 13: 2, -13: 2, 211: 3, -211: 3, 2212: 4}
 
 
@@ -47,8 +60,9 @@ class Particles:
         start: `[particles, 3]`, the first point of its earliest fragment, in voxel indices.
         end: `[particles, 3]`, the last point of that fragment.
         pdg: The PDG code.
-        kinetic_energy: At its creation, in MeV.
+        kinetic_energy: At its creation, in MeV, or −1.
         particle_id: The source's own number for it.
+        variables: By name, a number of the user's own for each particle. They reach the outputs.
     """
 
     shape: np.ndarray
@@ -60,6 +74,7 @@ class Particles:
     pdg: np.ndarray | None = None
     kinetic_energy: np.ndarray | None = None
     particle_id: np.ndarray | None = None
+    variables: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _make_arrays(self, *self.columns())
@@ -70,13 +85,17 @@ class Particles:
                 raise InputError(f"{name} holds NaN or infinity")
         _check_codes("shape", self.shape, len(SEMANTIC_CLASSES))
         _check_codes("pid", self.pid, len(PARTICLE_CLASSES))
+        if self.particle_id is not None:
+            object.__setattr__(self, "particle_id", exact_integers(self.particle_id, "particle_id"))
+        object.__setattr__(self, "variables", _checked_variables(self.variables, (len(self),)))
 
     def __len__(self) -> int:
         return len(self.shape)
 
     def columns(self) -> dict[str, np.ndarray]:
-        """The columns that are present, by name."""
-        columns = {column.name: getattr(self, column.name) for column in fields(self)}
+        """The columns that are present, by name, without the `variables`."""
+        names = [column.name for column in fields(self) if column.name != "variables"]
+        columns = {name: getattr(self, name) for name in names}
         return {name: values for name, values in columns.items() if values is not None}
 
 
@@ -96,6 +115,7 @@ class Event:
             It is 0 where it is unknown.
         run: The source's own run number. `subrun` and `event_id` are its subrun and event numbers.
         weight: How many events this one stands for. None counts as 1.
+        variables: By name, numbers of the user's own about the event. They reach the outputs.
     """
 
     coords: np.ndarray
@@ -109,6 +129,7 @@ class Event:
     subrun: int | None = None
     event_id: int | None = None
     weight: float | None = None
+    variables: Mapping[str, int | float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _make_arrays(self, "coords", "energy", "semantic", "particle", "path_length")
@@ -124,9 +145,81 @@ class Event:
         _check_codes("semantic", self.semantic, len(SEMANTIC_CLASSES))
         rows = MAX_PARTICLES if self.particles is None else len(self.particles)
         _check_codes("particle", self.particle, rows)
+        self._check_scalars()
 
     def __len__(self) -> int:
         return len(self.energy)
+
+    def scalars(self) -> dict[str, int | float]:
+        """The ids, the weight and the variables that are present, by name."""
+        own = {name: getattr(self, name) for name in (*EVENT_IDS, "weight")}
+        return {name: value for name, value in own.items() if value is not None} | {
+            **self.variables
+        }
+
+    def _check_scalars(self) -> None:
+        for name in EVENT_IDS:
+            if (value := getattr(self, name)) is not None:
+                _check_shape(name, np.asarray(value), ())
+                object.__setattr__(self, name, int(exact_integers(value, name)))
+        if self.weight is not None:
+            _check_shape("weight", np.asarray(self.weight), ())
+            object.__setattr__(self, "weight", float(checked_weights(self.weight)))
+        variables = _checked_variables(self.variables, ())
+        object.__setattr__(self, "variables", {n: each.item() for n, each in variables.items()})
+        if self.particles is not None and (both := variables.keys() & self.particles.variables):
+            raise InputError(f"the event and its particles both have a variable {min(both)}")
+
+
+def exact_integers(values: Any, name: str) -> np.ndarray:
+    """Return ids as int64. Integers never pass through a float, which would round large ones."""
+    values = np.asarray(values)
+    if values.dtype.kind in "iu":
+        valid = values <= np.iinfo(np.int64).max
+    elif values.dtype.kind == "f":
+        valid = (values == np.rint(values)) & (np.abs(values) <= np.float64(2**53))
+    else:
+        valid = np.zeros(values.shape, bool)
+    if not valid.all():
+        raise InputError(
+            f"{name} holds {values[~valid][0]}, but must be whole numbers that fit in an int64"
+        )
+    return values.astype(np.int64)
+
+
+def checked_weights(values: Any) -> np.ndarray:
+    values = np.asarray(values)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"weight must be a number, not {values.dtype}")
+    if not (valid := np.isfinite(values) & (values >= 0)).all():
+        raise InputError(f"weight is {values[~valid][0]}, but must be finite, and 0 or more")
+    return values.astype(np.float64)
+
+
+def is_variable_name(name: Any) -> bool:
+    is_word = isinstance(name, str) and name.isidentifier() and name.isascii()
+    return is_word and name.lower() not in RESERVED_NAMES
+
+
+def _checked_variables(variables: Any, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Return each variable as float64, or as int64 if it has integers or flags."""
+    if not isinstance(variables, Mapping):
+        raise InputError("variables must be a mapping from names to numbers")
+    checked = {}
+    for name, given in variables.items():
+        if not is_variable_name(name):
+            raise InputError(
+                f"a variable cannot be called {name!r}. Use letters, digits and _, and no name "
+                "that the outputs have for a column of their own."
+            )
+        values = np.asarray(given)
+        _check_shape(f"the variable {name}", values, shape)
+        if values.dtype.kind not in "biuf":
+            raise InputError(f"the variable {name} must hold numbers, not {values.dtype}")
+        if values.dtype.kind == "u":
+            values = exact_integers(values, f"the variable {name}")
+        checked[name] = values.astype(np.float64 if values.dtype.kind == "f" else np.int64)
+    return checked
 
 
 def check_voxel_count(count: int) -> None:

@@ -72,11 +72,16 @@ def particle_labels(truth: Particles, *, vertex_primaries: bool = False) -> np.n
                 "file lacks (PILArNet-M has both from revision 3 on). "
                 "Use graph.scored=tracks_and_showers."
             )
-        # A cosmic-like particle is the only primary of its interaction.
-        primary = (truth.primary == 1) & (truth.interaction >= 0)
-        interactions, primaries = np.unique(truth.interaction[primary], return_counts=True)
-        wanted &= primary & np.isin(truth.interaction, interactions[primaries > 1])
+        wanted &= is_vertex_primary(truth)
     return np.where(wanted, truth.pid, UNKNOWN)
+
+
+def is_vertex_primary(truth: Particles) -> np.ndarray:
+    """Return a mask of the primaries that share a vertex. A cosmic-like one is alone in its own."""
+    assert truth.interaction is not None
+    primary = (truth.primary == 1) & (truth.interaction >= 0)
+    interactions, primaries = np.unique(truth.interaction[primary], return_counts=True)
+    return primary & np.isin(truth.interaction, interactions[primaries > 1])
 
 
 def count_other_species(truth: Particles, rows: np.ndarray) -> dict[str, int]:

@@ -12,6 +12,7 @@ from lightning_uq.data.loading.splits import folder_roles
 from lightning_uq.data.readers.base import Notes
 from lightning_uq.data.readers.containers import add_file_to_errors, check_replaceable
 from lightning_uq.data.readers.products import Products
+from lightning_uq.data.readers.store import OPTIONAL_TRUTH
 from lightning_uq.data.store_writer import write_events
 from lightning_uq.errors import InputError
 from lightning_uq.runtime.files import sole_writer, stamp_of
@@ -61,4 +62,5 @@ def _checked_events(events: Events, notes: Notes) -> Iterator[Event]:
 
 def _labels(event: Event) -> set[str]:
     names = {name for name in ("semantic", "particle") if getattr(event, name) is not None}
-    return names if event.particles is None else names | set(event.particles.columns())
+    truth = {} if event.particles is None else event.particles.columns()
+    return names | truth.keys() - OPTIONAL_TRUTH

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from lightning_uq.errors import InputError
 from lightning_uq.prediction import Prediction
-from lightning_uq.runtime.files.hdf5 import Hdf5Output, write_hdf5
+from lightning_uq.runtime.files.hdf5 import Hdf5Columns, Hdf5Output, write_hdf5
 
 FORMAT = "lightning_uq.predictions"
 _VERSION = 1
@@ -22,40 +23,30 @@ class PredictionWriter:
     """Appends rows to an open predictions file. docs/formats.md gives the layout."""
 
     def __init__(self, output: Hdf5Output, classes: int) -> None:
-        self._output, self.file, self.rows = output, output.file, 0
-        self._columns: dict[str, h5py.Dataset] = {}
+        self._output, self.file = output, output.file
+        empty = {name: np.zeros(0, "<f8") for name in _FLOATS}
+        empty |= {name: np.zeros(0, "<i8") for name in _INTEGERS}
+        empty["probs"] = np.zeros((0, classes))
+        # A model's floats are nearly random bits, which take long to compress and hardly shrink.
+        plain = (*_FLOATS, "calibrated_probs", "significance", "vacuity")
+        self._columns = Hdf5Columns(self.file, _CHUNK_ROWS, uncompressed=plain)
         with output.writing():
-            for name in (*_FLOATS, *_INTEGERS):
-                row = (classes,) if name == "probs" else ()
-                self._create(name, row, np.dtype("<i8" if name in _INTEGERS else "<f8"))
+            self._columns.append(empty, 0)
 
-    def set_attributes(self, **values: str | float) -> None:
+    @property
+    def rows(self) -> int:
+        return self._columns.rows
+
+    def set_attributes(self, **values: Any) -> None:
         with self._output.writing() as file:
             file.attrs.update(values)
 
     def append(self, prediction: Prediction, **given: np.ndarray) -> None:
         """Add the rows of `prediction`, with the columns that say which they are, and any more."""
-        given = {name: each.numpy() for name, each in prediction.extras.items()} | given
-        first, self.rows = self.rows, self.rows + len(prediction.probs)
+        given |= {name: each.numpy() for name, each in prediction.extras.items()}
+        own = {n: getattr(prediction, n).numpy() for n in (*_FLOATS, *_INTEGERS) if n not in given}
         with self._output.writing():
-            for name in sorted(given.keys() - self._columns.keys()):
-                self._create(name, given[name].shape[1:], given[name].dtype)
-            for name, dataset in self._columns.items():
-                values = given[name] if name in given else getattr(prediction, name).numpy()
-                dataset.resize(self.rows, axis=0)
-                dataset[first:] = values
-
-    def _create(self, name: str, row: tuple[int, ...], dtype: np.dtype) -> None:
-        # Floats are nearly random bits, which take long to compress and hardly shrink.
-        packed = {"shuffle": True, "compression": "gzip", "compression_opts": 1}
-        self._columns[name] = self.file.create_dataset(
-            name,
-            shape=(0, *row),
-            dtype=dtype,
-            maxshape=(None, *row),
-            chunks=(_CHUNK_ROWS, *row),
-            **({} if dtype.kind == "f" else packed),
-        )
+            self._columns.append(own | given, len(prediction.probs))
 
 
 @contextmanager

@@ -78,7 +78,7 @@ class ArrayTask(Task):
         label[np.isin(label, self.left_out(self.config))] = UNKNOWN
         # A row's number is unknown here, so its content tells it from the others.
         event = np.abs(row_hashes(inputs) >> 1)
-        return ArrayBatch(*map(torch.from_numpy, (inputs, label, event, 0 * event, variable)))
+        return ArrayBatch.of_arrays(inputs, label, event, 0 * event, variable)
 
     def logits(self, network: nn.Module, batch: ArrayBatch) -> Tensor:
         return self._checked(network, batch.inputs)

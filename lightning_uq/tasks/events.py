@@ -16,6 +16,7 @@ from lightning_uq.data.inputs.converter import (
     convert_event,
     warn_if_unlike,
 )
+from lightning_uq.data.inputs.metadata import MetadataCollator
 from lightning_uq.data.inputs.relabelling import LeaveOutClasses
 from lightning_uq.data.inputs.user_converter import UserConverter, collate_items
 from lightning_uq.data.loading.array_dataset import Items
@@ -79,8 +80,10 @@ class EventTask(Task):
     def source(cls, config: TaskConfig, cache: Path) -> EventSource:
         # Other processes cannot import the `convert` of a notebook.
         has_file = hasattr(inspect.getmodule(cls), "__file__")
+        converter, collate = cls.build_inputs(config)
         return EventSource(
-            *cls.build_inputs(config),
+            converter,
+            MetadataCollator(collate),
             left_out=cls.left_out(config),
             products=config.data.products,
             sample=cls.sample,
@@ -152,7 +155,7 @@ class EventTask(Task):
             if len(arrays["label"]):
                 read.append(arrays)
                 kept.append(number)
-        return collate(read, kept, None) if read else None
+        return MetadataCollator(collate)(read, kept, None) if read else None
 
 
 class _TaskByName:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from lightning_uq.data.event import Event, image_digest
+from lightning_uq.data.inputs.metadata import encode_metadata
 from lightning_uq.data.readers.base import Notes
 
 Arrays = dict[str, np.ndarray]
@@ -58,11 +59,19 @@ class Converter(Protocol):
     def voxel_items(self, event: Event) -> np.ndarray:
         """Return, for each voxel, the `item` that it is part of."""
 
+    def item_particles(self, event: Event, arrays: Arrays) -> np.ndarray:
+        """Return, for each item of the event's arrays, its row among the particles, or −1."""
+
+    def valid_particles(self, event: Event) -> np.ndarray | None:
+        """Return which particles are of a kind that is trained on, or None if all items are."""
+
 
 def convert_event(converter: Converter, event: Event, notes: Notes) -> tuple[Arrays, np.ndarray]:
-    """Return the event's arrays in the converter's dtypes, and one row of statistics on it."""
+    """Return the event's arrays in the converter's dtypes with its metadata, and statistics."""
     arrays = converter.convert(event, notes)
     arrays = {name: arrays[name].astype(dtype.base) for name, dtype in converter.columns.items()}
+    rows = converter.item_particles(event, arrays)
+    arrays |= encode_metadata(event, rows, converter.valid_particles(event))
     scored = np.count_nonzero(arrays["label"] >= 0)
     flags = sum(flag << bit for bit, flag in enumerate(converter.property_flags(event)))
     energy = np.median(event.energy) if len(event) else 0

@@ -21,6 +21,8 @@ class _Relabelled:
         self.identity = [converter.identity, self._name, self._classes]
         self.columns, self.input_properties = converter.columns, converter.input_properties
         self.property_flags, self.voxel_items = converter.property_flags, converter.voxel_items
+        self.item_particles = converter.item_particles
+        self.valid_particles = converter.valid_particles
 
 
 class LeaveOutClasses(_Relabelled):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from lightning_uq.data.event import UNKNOWN, Event
 from lightning_uq.data.inputs.converter import Arrays, InputProperty
@@ -46,6 +45,26 @@ class UserConverter:
         is_whole = len(self.task.convert(event, self.config).inputs) == 1
         return np.full(len(event), 0 if is_whole else UNKNOWN)
 
+    def item_particles(self, event: Event, arrays: Arrays) -> np.ndarray:
+        """An item is of a particle if the task's `voxel_items` gives it voxels of no other."""
+        count = len(arrays["label"])
+        rows = np.full(count, UNKNOWN)
+        if event.particle is None or not count:
+            return rows
+        if (items := self.task.voxel_items(event, self.config)) is None:
+            return rows
+        if (items := np.asarray(items)).shape != (len(event),) or items.max(initial=0) >= count:
+            raise InputError(
+                f"`voxel_items` of {self.task.task} must give each voxel a row of its Items, or -1"
+            )
+        item, particle = items[items >= 0].astype(np.intp), event.particle[items >= 0]
+        rows[item] = particle
+        rows[item[rows[item] != particle]] = UNKNOWN
+        return rows
+
+    def valid_particles(self, event: Event) -> np.ndarray | None:
+        return None
+
 
 def collate_items(
     read: Sequence[Arrays], events: Sequence[int], augment_seeds: Sequence[int] | None
@@ -61,4 +80,4 @@ def collate_items(
         np.concatenate([np.arange(count) for count in counts]),
         np.concatenate([arrays["variable"] for arrays in read]),
     )
-    return ArrayBatch(*map(torch.from_numpy, columns))
+    return ArrayBatch.of_arrays(*columns)

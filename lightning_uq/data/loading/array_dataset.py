@@ -16,6 +16,7 @@ from torch import Tensor
 
 from lightning_uq.data.event import UNKNOWN
 from lightning_uq.data.event_files import find_files
+from lightning_uq.data.inputs.metadata import HasMetadata, ItemMetadata
 from lightning_uq.data.inputs.relabelling import IN_DISTRIBUTION, OOD
 from lightning_uq.data.loading.dataset import ItemDataset
 from lightning_uq.data.loading.fingerprint import DataFile
@@ -90,15 +91,22 @@ class _ArrayFile:
 
 
 @dataclass
-class ArrayBatch:
+class ArrayBatch(HasMetadata):
     inputs: Tensor
     label: Tensor
     event: Tensor
     item: Tensor
     energy: Tensor
+    metadata: ItemMetadata | None = None
+
+    @classmethod
+    def of_arrays(cls, *columns: np.ndarray) -> Self:
+        tensors: list[Any] = [torch.from_numpy(each) for each in columns]
+        return cls(*tensors)
 
     def to(self, device: torch.device, **options: Any) -> Self:
-        return replace(self, **{n: each.to(device, **options) for n, each in vars(self).items()})
+        tensors: Any = {name: each for name, each in vars(self).items() if name != "metadata"}
+        return replace(self, **{n: each.to(device, **options) for n, each in tensors.items()})
 
 
 @dataclass(frozen=True)
@@ -174,7 +182,7 @@ class ArrayDataset(ItemDataset):
     ) -> ArrayBatch:
         rows = np.array(events, np.int64)
         columns = self._inputs[rows], self._label[rows], rows, 0 * rows, self._variable[rows]
-        return ArrayBatch(*map(torch.from_numpy, columns))
+        return ArrayBatch.of_arrays(*columns)
 
     def profile(self, events: np.ndarray) -> dict[str, Any]:
         return {"input_shape": list(self._inputs.shape[1:])}

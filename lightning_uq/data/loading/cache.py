@@ -13,6 +13,7 @@ import numpy as np
 
 from lightning_uq.data.event_files import entry_chunks
 from lightning_uq.data.inputs.converter import Arrays, Converter, concat_stats, convert_event
+from lightning_uq.data.inputs.metadata import METADATA_COLUMNS
 from lightning_uq.data.loading.fingerprint import DataFile, digest_of
 from lightning_uq.data.readers.base import Notes
 from lightning_uq.data.readers.containers import add_file_to_errors
@@ -22,7 +23,7 @@ from lightning_uq.runtime.processes.pool import map_on_cores
 from lightning_uq.runtime.progress import progress
 
 # Raise this whenever the layout here changes, or a reader or a shift would give other events.
-_REVISION = 1
+_REVISION = 2
 _PARTS = ("arrays", "rows.npy", "facts.npy", "notes.json")
 
 
@@ -99,7 +100,8 @@ class CachedEvents:
             for events in map_on_cores(_Shard.build, missing, workers):
                 bar.update(events)
 
-        self._types, self._folders = converter.columns, [shard.folder for shard in shards]
+        self._types = converter.columns | METADATA_COLUMNS
+        self._folders = [shard.folder for shard in shards]
         self._starts = np.cumsum([0, *(len(shard.entries) for shard in shards)])
         none = np.zeros((0, len(self._types)), "<i4")
         self._rows = np.concatenate([none, *(np.load(f / "rows.npy") for f in self._folders)])

@@ -6,6 +6,7 @@ import numpy as np
 from lightning_uq.data.event import (
     MAX_COORDINATE,
     PARTICLE_CLASSES,
+    UNKNOWN,
     Event,
     Particles,
     check_voxel_count,
@@ -30,7 +31,7 @@ _POINT_WIDTH = 8
 _PATH_CM = 7
 _SIZE, _FRAGMENT, _GROUP, _INTERACTION, _SEMANTIC, _PID = range(6)
 _EXTRA_WIDTHS = (5, 6, 9, 11)
-_PRIMARY = 5
+_MASS_MEV, _MOMENTUM_GEV, _PRIMARY = 0, 1, 5
 
 
 class PilarnetMFile(EventFile):
@@ -73,11 +74,13 @@ class PilarnetMFile(EventFile):
         semantic = semantic_classes(clusters[:, _SEMANTIC], "new")
         group = clusters[:, _GROUP]
         row_of_cluster, leaders = group_rows(group, clusters[:, _FRAGMENT] == group, sizes)
-        pid = primary = None
+        pid = primary = kinetic_energy = None
         if self._has_classes:
             pid = known_codes(clusters[leaders, _PID], len(PARTICLE_CLASSES), "particle class")
+            extra = handle["cluster_extra"][entry]
+            kinetic_energy = _kinetic_energies(extra, len(clusters))[leaders]
         if self._has_primaries:
-            primary = _primary_flags(handle["cluster_extra"][entry], len(clusters))[leaders]
+            primary = _primary_flags(extra, len(clusters))[leaders]
         return Event(
             coords=position.astype(np.int32),
             energy=points[:, 3].astype(np.float32),
@@ -90,6 +93,8 @@ class PilarnetMFile(EventFile):
                 pid=pid,
                 interaction=clusters[leaders, _INTERACTION].astype(np.int32),
                 primary=primary,
+                kinetic_energy=kinetic_energy,
+                particle_id=group[leaders],
             ),
         )
 
@@ -100,6 +105,15 @@ def _extra_width(file: dict[str, h5py.Dataset]) -> int:
         if len(clusters) >= 6:
             return len(extra) // (len(clusters) // 6)
     return 0
+
+
+def _kinetic_energies(extra: np.ndarray, clusters: int) -> np.ndarray:
+    if not clusters or len(extra) not in [clusters * width for width in _EXTRA_WIDTHS]:
+        return np.full(clusters, UNKNOWN, np.float32)
+    table = extra.reshape(clusters, -1).astype(float)
+    mass, momentum = table[:, _MASS_MEV], 1000 * table[:, _MOMENTUM_GEV]
+    is_known = (mass >= 0) & (momentum >= 0) & np.isfinite(mass + momentum)
+    return np.where(is_known, np.hypot(mass, momentum) - mass, UNKNOWN).astype(np.float32)
 
 
 def _primary_flags(extra: np.ndarray, clusters: int) -> np.ndarray:

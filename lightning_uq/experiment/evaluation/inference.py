@@ -84,7 +84,7 @@ def file_columns(batch: BatchPrediction, locate: Callable[[np.ndarray], Any]) ->
     """Return the columns that identify the rows of a predictions file."""
     file, entry = locate(batch.event.numpy())
     known = {name: getattr(batch, name).numpy() for name in ("label", "item", "energy")}
-    return known | {"file": file, "event": entry}
+    return batch.source_columns() | known | {"file": file, "event": entry}
 
 
 def item_arrays(batch: BatchPrediction, *, with_energy: bool = True) -> ItemArrays:

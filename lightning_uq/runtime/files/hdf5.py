@@ -5,13 +5,15 @@ writes through a Python file that never fails, and the error is raised once it h
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
+from lightning_uq.runtime.columns import missing_value
 from lightning_uq.runtime.files import atomic
 from lightning_uq.runtime.files.failed_writes import WriteError
 from lightning_uq.runtime.processes.signals import postponed_signals
@@ -96,3 +98,47 @@ def write_hdf5(path: Path) -> Iterator[Hdf5Output]:
             # Signals are postponed again, and the first error is the one to report.
             with postponed_signals(), suppress(Exception):
                 output.file.close()
+
+
+class Hdf5Columns:
+    """A growing table, as a dataset for each column. A column may be absent from some rows.
+
+    Args:
+        group: Where the datasets go.
+        chunk_rows: The rows of one chunk.
+        rows: How many rows there are already, which have no column.
+        uncompressed: The columns to store without compression.
+    """
+
+    def __init__(
+        self, group: h5py.Group, chunk_rows: int, rows: int = 0, uncompressed: Collection[str] = ()
+    ) -> None:
+        self._group, self._chunk_rows, self._uncompressed = group, chunk_rows, uncompressed
+        self._datasets: dict[str, h5py.Dataset] = {}
+        self.rows = rows
+
+    def append(self, columns: Mapping[str, np.ndarray], count: int) -> None:
+        first, self.rows = self.rows, self.rows + count
+        for name, values in columns.items():
+            if name not in self._datasets:
+                self._create(name, np.zeros((0, *values.shape[1:]), values.dtype))
+            elif values.dtype.kind == "f" and self._datasets[name].dtype.kind == "i":
+                earlier = self._datasets[name][:].astype(np.float64)
+                del self._group[name]
+                self._create(name, earlier)
+        for name, dataset in self._datasets.items():
+            # Rows that are not written have the fill value.
+            dataset.resize(self.rows, axis=0)
+            if name in columns:
+                dataset[first:] = columns[name]
+
+    def _create(self, name: str, values: np.ndarray) -> None:
+        packed = {"shuffle": True, "compression": "gzip", "compression_opts": 1}
+        self._datasets[name] = self._group.create_dataset(
+            name,
+            data=values,
+            maxshape=(None, *values.shape[1:]),
+            chunks=(self._chunk_rows, *values.shape[1:]),
+            fillvalue=missing_value(name, values.dtype),
+            **({} if name in self._uncompressed else packed),
+        )

@@ -54,7 +54,7 @@ def test_a_newer_format_is_refused(tmp_path):
     path = tmp_path / "events.h5"
     write_events(path, [event_of()])
     with h5py.File(path, "a") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(InputError, match="newer"):
         open_events(path)
 

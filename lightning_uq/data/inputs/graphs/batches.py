@@ -10,6 +10,11 @@ from lightning_uq.data.inputs.converter import Arrays
 from lightning_uq.data.inputs.graphs.build import Graph, GraphConfig, complete_edges
 from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS
 from lightning_uq.data.inputs.graphs.symmetry import CubeSymmetries
+from lightning_uq.data.inputs.metadata import HasMetadata
+
+
+class GraphBatch(Data, HasMetadata):
+    """Several graphs as one, with a row of `x`, `label`, `item` and `event` for each node."""
 
 
 class GraphCollator:
@@ -21,8 +26,8 @@ class GraphCollator:
 
     def __call__(
         self, read: Sequence[Arrays], events: Sequence[int], augment_seeds: Sequence[int] | None
-    ) -> Data:
-        graphs = [Graph(**arrays) for arrays in read]
+    ) -> GraphBatch:
+        graphs = [Graph(a["nodes"], a["edges"], a["label"], a["particle"]) for a in read]
         nodes, edges = [graph.nodes for graph in graphs], [graph.edges for graph in graphs]
         if augment_seeds is not None:
             turns = [seed % CubeSymmetries.COUNT for seed in augment_seeds]
@@ -40,4 +45,4 @@ class GraphCollator:
             "event": np.repeat(np.asarray(events, np.int64), sizes),
         }
         columns["energy"] = columns["x"][:, self._energy_factors].prod(axis=1)
-        return Data(**{name: torch.from_numpy(values) for name, values in columns.items()})
+        return GraphBatch(**{name: torch.from_numpy(values) for name, values in columns.items()})

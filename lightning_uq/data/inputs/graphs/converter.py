@@ -53,6 +53,17 @@ class GraphConverter:
     def voxel_items(self, event: Event) -> np.ndarray:
         return labels.require_grouping(event)
 
+    def item_particles(self, event: Event, arrays: Arrays) -> np.ndarray:
+        return arrays["particle"]
+
+    def valid_particles(self, event: Event) -> np.ndarray:
+        truth = labels.particle_table(event)
+        valid = labels.is_track_or_shower(truth)
+        has_flags = truth.primary is not None and truth.interaction is not None
+        if self._config.scored == "vertex_primaries" and has_flags:
+            valid &= labels.is_vertex_primary(truth)
+        return valid
+
     def property_flags(self, event: Event) -> tuple[bool, bool]:
         has_shapes = event.semantic is not None or (labels.particle_table(event).shape >= 0).any()
         return uses_true_ends(event, self._config), bool(has_shapes) and self._config.shape

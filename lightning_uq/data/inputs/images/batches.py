@@ -10,13 +10,14 @@ from torch import Tensor
 
 from lightning_uq.data.event import MAX_COORDINATE
 from lightning_uq.data.inputs.converter import Arrays
+from lightning_uq.data.inputs.metadata import HasMetadata, ItemMetadata
 from lightning_uq.data.inputs.symmetry import CUBE_SYMMETRIES
 
 _LARGEST_SHIFT = 64
 
 
 @dataclass
-class ImageBatch:
+class ImageBatch(HasMetadata):
     """Voxels of several images, and the items that they show.
 
     Attributes:
@@ -28,6 +29,7 @@ class ImageBatch:
         item: For each item, its row among that event's voxels or particles.
         energy: For each item, the energy of its voxels.
         memo: A cache for what a task computes from this batch, shared between forward passes.
+        metadata: The items' ids, weights and variables.
     """
 
     coords: Tensor
@@ -38,9 +40,10 @@ class ImageBatch:
     item: Tensor
     energy: Tensor
     memo: dict[Any, Any] = field(default_factory=dict)
+    metadata: ItemMetadata | None = None
 
     def to(self, device: torch.device, **options: Any) -> Self:
-        names = [each.name for each in fields(self) if each.name != "memo"]
+        names = [each.name for each in fields(self) if each.name not in ("memo", "metadata")]
         return replace(self, memo={}, **{n: getattr(self, n).to(device, **options) for n in names})
 
 

@@ -63,6 +63,14 @@ class VoxelConverter:
     def voxel_items(self, event: Event) -> np.ndarray:
         return np.arange(len(event))
 
+    def item_particles(self, event: Event, arrays: Arrays) -> np.ndarray:
+        if "item" in arrays:
+            return arrays["item"]
+        return np.full(len(event), UNKNOWN) if event.particle is None else event.particle
+
+    def valid_particles(self, event: Event) -> np.ndarray | None:
+        return None
+
     def _images(self, coords: np.ndarray, energy: np.ndarray, sizes: np.ndarray) -> Arrays:
         arrays = {"coords": coords, "energy": energy, "sizes": sizes}
         parts = [np.split(values, np.cumsum(sizes)) for values in (coords, energy)]

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.data.event import (
+    EVENT_IDS,
     MAX_COORDINATE,
+    MAX_ENERGY,
     SEMANTIC_CLASSES,
     UNKNOWN,
     Event,
@@ -44,6 +46,17 @@ from lightning_uq.errors import InputError
 _UNSET_IDS = (2**16 - 1, 2**32 - 1)
 _UNSET_TRACK = 2**32 - 1
 _PI_ZERO = 111
+_MASS_MEV = {
+    22: 0,
+    11: 0.511,
+    13: 105.658,
+    211: 139.570,
+    321: 493.677,
+    2212: 938.272,
+    2112: 939.565,
+}
+# Its energies are in GeV, and those of the other products in MeV.
+_GENERATOR_PRODUCT = "particle_mctruth"
 _STRAY_POINTS = "start points were not read, as they lie far from their voxels in any unit"
 # How many of a file's first entries may be read to find the unit of its points.
 _SAMPLED_ENTRIES = 50
@@ -111,6 +124,8 @@ class LarcvFile(EventFile):
             semantic = _semantic(image, found["semantic"], self.choices["semantic_scheme"], notes)
         if "particles" in self.choices:
             truth = self._get(handle, "truth", "particles", entry)
+            if self.choices["particles"] == _GENERATOR_PRODUCT:
+                truth.pop("energy_init", None)
         if "clusters" in found:
             hits = _cluster_hits(found["clusters"], truth, notes)
         if truth is not None:
@@ -134,7 +149,19 @@ class LarcvFile(EventFile):
             semantic=semantic,
             particle=particle,
             particles=particles,
+            **self._ids_of(entry),
         )
+
+    def _ids_of(self, entry: int) -> dict[str, Any]:
+        if len(self._event_ids) != len(self):
+            return {}
+        numbers = zip(EVENT_IDS, self._event_ids[entry].tolist(), strict=True)
+        # The value for unset has all its bits set.
+        return {name: number for name, number in numbers if number != UNKNOWN}
+
+    @cached_property
+    def _event_ids(self) -> np.ndarray:
+        return self._main.event_ids()
 
     def _images(self, handle: _Handles, entry: int) -> tuple[Voxels, dict[str, Voxels]]:
         """Return the image of energies, and each product of voxels by its role."""
@@ -290,7 +317,23 @@ def _particles(hits: _Hits | None, truth: Truth, shape: np.ndarray) -> tuple[np.
         pdg=truth["pdg"][leaders].astype(np.int32),
         primary=_primaries(truth)[leaders],
         interaction=interaction,
+        kinetic_energy=_kinetic_energies(truth)[leaders] if "energy_init" in truth else None,
+        particle_id=_particle_ids(truth)[leaders],
     )
+
+
+def _particle_ids(truth: Truth) -> np.ndarray:
+    """Return each cluster's stored id, or its row if the ids are unset or not distinct."""
+    rows = np.arange(len(truth["pdg"]))
+    ids = _ids(truth.get("id", rows))
+    return ids if (ids >= 0).all() and len(np.unique(ids)) == len(ids) else rows
+
+
+def _kinetic_energies(truth: Truth) -> np.ndarray:
+    """Subtract the rest mass from `energy_init`. It is −1 if either is unknown."""
+    mass = np.array([_MASS_MEV.get(abs(code), np.nan) for code in truth["pdg"].tolist()])
+    energy = truth["energy_init"] - mass
+    return np.where((energy > 0) & (energy <= MAX_ENERGY), energy, UNKNOWN).astype(np.float32)
 
 
 def _shapes(

@@ -10,6 +10,7 @@ from lightning_uq.data.event import MAX_VOXELS, check_particle_count, check_voxe
 from lightning_uq.data.readers.larcv.cluster_bytes import decode_clusters
 from lightning_uq.data.readers.larcv.product_file import (
     NEWER_FIELDS,
+    OPTIONAL_FIELDS,
     PARTICLE_FIELDS,
     POINT_FIELDS,
     ProductFile,
@@ -95,7 +96,7 @@ class Larcv2File(ProductFile):
         for product in sorted(self.entries):
             if all(root.has(product, leaf) for leaf in leaves):
                 tree = root.file[f"{product}_tree"]
-                return np.column_stack([tree[leaf].array(library="np") for leaf in leaves])
+                return np.column_stack([tree[n].array(library="np").astype("i8") for n in leaves])
         return np.zeros(0)
 
     def voxels(self, handle: _Root, product: str, entry: int) -> Voxels:
@@ -127,10 +128,11 @@ class Larcv2File(ProductFile):
         }
 
     def truth(self, handle: _Root, product: str, entry: int) -> Truth:
-        newer = [name for name in NEWER_FIELDS if handle.has(product, f"_part_v._{name}")]
+        names = (*NEWER_FIELDS, *OPTIONAL_FIELDS)
+        present = [name for name in names if handle.has(product, f"_part_v._{name}")]
         truth = {
             name: handle.read(product, f"_part_v._{name}", entry)
-            for name in (*PARTICLE_FIELDS, *newer)
+            for name in (*PARTICLE_FIELDS, *present)
         }
         check_particle_count(len(truth["pdg"]))
         return truth

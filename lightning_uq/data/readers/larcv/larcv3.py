@@ -13,6 +13,7 @@ from lightning_uq.data.event import check_particle_count, check_voxel_count
 from lightning_uq.data.readers.containers import open_hdf5
 from lightning_uq.data.readers.hdf5_links import linked_files
 from lightning_uq.data.readers.larcv.product_file import (
+    OPTIONAL_FIELDS,
     PARTICLE_FIELDS,
     POINT_FIELDS,
     ProductFile,
@@ -30,7 +31,7 @@ _FIELDS = {
 # The tables and fields that a file may lack, under the name that each is opened as.
 _OPTIONAL = {
     "frame": ("image_meta", ("origin", "image_sizes", "number_of_voxels")),
-    **{name: ("particles", (name,)) for name in POINT_FIELDS},
+    **{name: ("particles", (name,)) for name in (*POINT_FIELDS, *OPTIONAL_FIELDS)},
 }
 
 _Products = dict[str, dict[str, Table]]
@@ -58,7 +59,7 @@ class Larcv3File(ProductFile):
             ids, fields = file["Events"].get("event_id"), ("run", "subrun", "event")
             if ids is None or not set(fields) <= set(ids.dtype.names or ()):
                 return np.zeros(0)
-            return np.column_stack([ids[name] for name in fields])
+            return np.column_stack([ids[name].astype(np.int64) for name in fields])
 
     def linked_files(self, products: Collection[str]) -> list[Path]:
         with open_hdf5(self.path) as file:
@@ -102,8 +103,10 @@ class Larcv3File(ProductFile):
     def truth(self, handle: _Products, product: str, entry: int) -> Truth:
         first, stop = _span(handle[product]["extents"], entry)
         check_particle_count(stop - first)
-        rows = handle[product]["particles"].rows(first, stop)
-        return {name: rows[name] for name in PARTICLE_FIELDS}
+        tables = handle[product]
+        rows = tables["particles"].rows(first, stop)
+        present = {n: tables[n].rows(first, stop)[n] for n in OPTIONAL_FIELDS if n in tables}
+        return {name: rows[name] for name in PARTICLE_FIELDS} | present
 
 
 def _tables(group: h5py.Group) -> dict[str, Table]:

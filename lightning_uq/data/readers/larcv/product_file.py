@@ -12,6 +12,7 @@ from lightning_uq.data.readers.containers import wrap_read_errors
 
 PARTICLE_FIELDS = ("pdg", "shape", "trackid", "parent_trackid", "parent_pdg", "ancestor_trackid")
 NEWER_FIELDS = ("group_id", "interaction_id")
+OPTIONAL_FIELDS = ("id", "energy_init")
 # Each is `[particles, 4]`: x, y, z and the time.
 POINT_FIELDS = ("first_step", "last_step")
 
@@ -64,7 +65,7 @@ class ProductFile(ABC):
 
     @abstractmethod
     def truth(self, handle: Any, product: str, entry: int) -> Truth:
-        """Read the `PARTICLE_FIELDS`, and those of `NEWER_FIELDS` that the product has."""
+        """Read the `PARTICLE_FIELDS`, and any `NEWER_FIELDS` and `OPTIONAL_FIELDS`."""
 
     @abstractmethod
     def points(self, handle: Any, product: str, entry: int) -> Truth:
