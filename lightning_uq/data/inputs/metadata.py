@@ -7,13 +7,15 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from lightning_uq.data.event import UNKNOWN, Event
 from lightning_uq.runtime.columns import join_columns, missing_value
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # The arrays that an event has beside its converter's. The first is JSON, since files differ in
 # their columns. The second is each item's row among the particles, or −1.
@@ -104,8 +106,11 @@ class HasMetadata:
     metadata: ItemMetadata | None
 
     @property
-    def weight(self) -> torch.Tensor | None:
+    def weight(self) -> "Tensor | None":
         """For each item, its event's weight as float64 on the CPU. None if no event has one."""
+        # Imported here, so that `describe` and `prepare` start without torch.
+        import torch
+
         metadata = getattr(self, "metadata", None)
         weight = metadata.columns.get("weight") if metadata else None
         return None if weight is None else torch.from_numpy(weight)
