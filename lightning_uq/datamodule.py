@@ -102,22 +102,31 @@ class EventDataModule(LightningDataModule):
             return self.member_dataloader(self._seed)
         # Workers start to load before Lightning tells the sampler which epoch it resumes at.
         epoch = max(trainer.current_epoch, module.resumed_epoch)
-        loaders = [self.member_dataloader(each.seed, each.resample, epoch) for each in members]
+        done = module.resumed_batches if epoch == module.resumed_epoch else 0
+        loaders = [self.member_dataloader(m.seed, m.resample, epoch, done) for m in members]
         if len(members) == 1 and not members[0].resample:
             return loaders[0]
         return {f"member_{number}": each for number, each in enumerate(loaders)}
 
-    def member_dataloader(self, seed: int, resample: bool = False, epoch: int = 0) -> DataLoader:
-        """Return one network's training loader. A resample is drawn once, for all its epochs."""
+    def member_dataloader(
+        self, seed: int, resample: bool = False, epoch: int = 0, done: int = 0
+    ) -> DataLoader:
+        """Return one network's training loader. A resample is drawn once, for all its epochs.
+
+        Its first pass is `epoch`, without the first `done` batches.
+        """
         events, config = self._scored(self.split.train), self.config
         events = bootstrap(events, seed) if resample else events
         sampler = TrainSampler(events, config.batch_size, seed, config.augment)
         sampler.set_epoch(epoch)
+        sampler.skip(done)
         items = int(self.dataset.scored[events].sum())
-        return loader(sampler, partial(_batch, self.dataset), config.num_workers, items)
+        return loader(
+            sampler, partial(_batch, self.dataset), config.num_workers, items, is_reused=True
+        )
 
     def val_dataloader(self) -> DataLoader:
-        return self.in_order(self.split.val)
+        return self.in_order(self.split.val, is_reused=True)
 
     def test_dataloader(self) -> DataLoader:
         """Return the test split's loader, under the config's `shift`."""
@@ -126,11 +135,15 @@ class EventDataModule(LightningDataModule):
     def predict_dataloader(self) -> DataLoader:
         return self.test_dataloader()
 
-    def in_order(self, events: np.ndarray, size: int | None = None) -> DataLoader:
+    def in_order(
+        self, events: np.ndarray, size: int | None = None, *, is_reused: bool = False
+    ) -> DataLoader:
         """Return a loader of these events, without shuffling or augmentation."""
         size = size or self.config.test_batch_size or self.config.batch_size
         sampler = EvalSampler(self._scored(events), size)
-        return loader(sampler, partial(_batch, self.dataset), self.config.num_workers)
+        return loader(
+            sampler, partial(_batch, self.dataset), self.config.num_workers, is_reused=is_reused
+        )
 
     @property
     def batch_size(self) -> int:

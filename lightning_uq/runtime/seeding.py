@@ -15,15 +15,28 @@ def derive_seed(*numbers: int) -> int:
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed the CPU's generator, and that of `device` if it is a GPU."""
-    generators = [torch.default_generator]
-    if device is not None and device.type == "cuda":
-        index = torch.cuda.current_device() if device.index is None else device.index
-        generators.append(torch.cuda.default_generators[index])
-    states = [generator.get_state() for generator in generators]
+    state = random_state(device)
     try:
-        for generator in generators:
+        for generator in _generators(device):
             generator.manual_seed(seed)
         yield
     finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
+        set_random_state(state, device)
+
+
+def random_state(device: torch.device | None) -> list[torch.Tensor]:
+    """Return the state of the CPU's generator, and of that of `device` if it is a GPU."""
+    return [generator.get_state() for generator in _generators(device)]
+
+
+def set_random_state(state: list[torch.Tensor], device: torch.device | None) -> None:
+    # Work that was saved on a GPU may go on without one, and the other way round.
+    for generator, each in zip(_generators(device), state, strict=False):
+        generator.set_state(each)
+
+
+def _generators(device: torch.device | None) -> list[torch.Generator]:
+    if device is None or device.type != "cuda":
+        return [torch.default_generator]
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return [torch.default_generator, torch.cuda.default_generators[index]]

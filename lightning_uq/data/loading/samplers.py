@@ -1,5 +1,6 @@
 """Samplers that choose the events of each batch, for each of the ranks that share the work."""
 
+import multiprocessing
 import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -36,6 +37,15 @@ class _BatchSpecSampler(DistributedSampler):
 
     def __init__(self, events: np.ndarray, size: int) -> None:
         self._events, self._size, self.epoch = events, size, 0
+        self._skipped = 0
+
+    def skip(self, batches: int) -> None:
+        """Leave out this rank's first batches, in the next pass only. The length stays the same."""
+        self._skipped = batches
+
+    def _steps(self) -> range:
+        first, self._skipped = self._skipped, 0
+        return range(first, len(self))
 
     @property
     def num_replicas(self) -> int:  # type: ignore[override]
@@ -63,7 +73,8 @@ class TrainSampler(_BatchSpecSampler):
         augment_seeds = rng.integers(2**31, size=len(self._events))
         drawn = np.stack([rng.permutation(self._events), augment_seeds])
         share = slice(self.rank, None, self.num_replicas)
-        for first in range(0, len(self) * self._size, self._size):
+        for step in self._steps():
+            first = step * self._size
             events, seeds = drawn[:, first : first + self._size][:, share].tolist()
             filler = BatchSpec([int(drawn[0, first])], is_filler=True)
             yield BatchSpec(events, seeds if self._augment else None) if events else filler
@@ -76,7 +87,7 @@ class EvalSampler(_BatchSpecSampler):
         return -(-len(self._events) // (self._size * self.num_replicas))
 
     def __iter__(self) -> Iterator[BatchSpec]:
-        for step in range(len(self)):
+        for step in self._steps():
             first = (step * self.num_replicas + self.rank) * self._size
             events = self._events[first : first + self._size].tolist()
             yield BatchSpec(events) if events else BatchSpec([int(self._events[0])], is_filler=True)
@@ -128,7 +139,10 @@ def loader(
     build: Callable[[BatchSpec], Any],
     workers: int,
     items: int | None = None,
+    *,
+    is_reused: bool = False,
 ) -> DataLoader:
+    """Return a loader of the sampler's batches. `is_reused` says that it serves several passes."""
     return DataLoader(
         Batches(build, items),
         # Each index is a whole batch already. Lightning's predict loop needs a batch sampler.
@@ -136,6 +150,14 @@ def loader(
         sampler=sampler,
         collate_fn=_Collate(),
         num_workers=workers,
+        # A worker that is not forked takes seconds to import torch.
+        persistent_workers=is_reused and workers > 0 and _start_method() != "fork",
         # Its own generator, so that starting an epoch does not disturb dropout's.
         generator=torch.Generator(),
     )
+
+
+def _start_method() -> str:
+    # Without `allow_none`, asking would fix the method, and a user could no longer set it.
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    return chosen or multiprocessing.get_all_start_methods()[0]

@@ -34,6 +34,7 @@ _NOT_INHERITED = (
     *("freeze", "data.path", "data.products.", "data.cache", "data.num_workers"),
     *("data.max_train_events", "shift.", "model.engine", "launch.", "slurm.", "wandb.group"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy"),
+    "checkpoint.",
 )
 _UNSET = ("null", "none", "~")
 _BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0")

@@ -15,6 +15,7 @@ from lightning_uq.runtime.settings import (
     between,
     choice,
     from_dict,
+    optional,
     positive,
     validated_field,
 )
@@ -43,6 +44,11 @@ class LaunchConfig:
     # A sum's last bits depend on the thread count, so a fixed one repeats on any machine size.
     threads: int = between(1, 0, 1024)
     parallel: int | None = between(None, 0, 10_000)
+
+
+@dataclass
+class CheckpointConfig:
+    every_seconds: float = optional(at_least(60.0, 0))
 
 
 @dataclass
@@ -79,6 +85,7 @@ class Config(TaskConfig):
     """The settings that all tasks share. `schema_for` adds those of a task and the methods."""
 
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     ood: OodConfig = field(default_factory=OodConfig)
     duq: DuqConfig = field(default_factory=DuqConfig)
     launch: LaunchConfig = field(default_factory=LaunchConfig)

@@ -21,7 +21,7 @@ NOT_SETTABLE = {
     "limit_test_batches": "A run is tested on its whole test split. Set data.test_fraction",
     "limit_predict_batches": "`predict` writes every event of the files that it is given",
     "overfit_batches": "Set data.max_train_events and data.augment=false",
-    "enable_checkpointing": "A run always keeps its best weights, and resumes after its last epoch",
+    "enable_checkpointing": "A run always keeps its best weights. See checkpoint.every_seconds",
     "use_distributed_sampler": "The DataModule's own samplers share the batches among the devices",
     "sync_batchnorm": "The networks' batch norms work on each device's share of a batch",
 }

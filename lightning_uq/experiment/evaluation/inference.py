@@ -1,6 +1,5 @@
 """Runs `Trainer.predict` on every rank, and hands the outputs to rank 0 in order."""
 
-import signal
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,7 +11,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.training.costs import Cost, Meter
-from lightning_uq.experiment.training.trainer import quiet_trainer, set_signal_handler
+from lightning_uq.experiment.training.trainer import UsualSigterm, quiet_trainer
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime import ranks
@@ -42,7 +41,9 @@ def predict_batches(
     size = config.data.test_batch_size or config.data.batch_size
     gather = _GatherOutputs(listeners, reduce or without_samples, Meter(module, cost), size)
     with (
-        quiet_trainer(config, callbacks=[gather], enable_checkpointing=False) as trainer,
+        quiet_trainer(
+            config, callbacks=[gather, UsualSigterm()], enable_checkpointing=False
+        ) as trainer,
         gather.step,
     ):
         trainer.predict(module, iter(batches), return_predictions=False)
@@ -53,11 +54,7 @@ class _GatherOutputs(Callback):
         self, listeners: Iterable[Listener], reduce: Callable[[Any], Any], meter: Meter, size: int
     ) -> None:
         self._listeners, self._reduce, self._meter, self._size = listeners, reduce, meter, size
-        self.step, self._on_sigterm = ExitStack(), signal.getsignal(signal.SIGTERM)
-
-    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Lightning's handler only sets a flag, which its predict loop never reads.
-        set_signal_handler(signal.SIGTERM, self._on_sigterm)
+        self.step = ExitStack()
 
     def on_predict_batch_start(self, trainer: Trainer, module: Any, batch: Any, *_: Any) -> None:
         if not is_empty(batch):

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, ProgressBar, StochasticWeightAveraging
+from lightning.pytorch.callbacks import (
+    Checkpoint,
+    EarlyStopping,
+    ProgressBar,
+    StochasticWeightAveraging,
+)
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.profilers import AdvancedProfiler, SimpleProfiler
 
@@ -15,9 +20,9 @@ from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.class_paths import instantiate
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.training.checkpoints import EveryEpoch, epochs_done
+from lightning_uq.experiment.training.checkpoints import Checkpointer, saved_progress
 from lightning_uq.experiment.training.recorder import Recorder, Training
-from lightning_uq.experiment.training.trainer import quiet_trainer
+from lightning_uq.experiment.training.trainer import UsualSigterm, quiet_trainer
 from lightning_uq.results.run_folder import Epoch
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.progress import progress
@@ -50,8 +55,8 @@ def train(
 ) -> Training:
     """Train a member. It resumes from a checkpoint in `resume`, with an unbroken run's result."""
     checkpoint = resume / "last.ckpt"
-    if (done := epochs_done(checkpoint)) and ranks.is_global_zero():
-        _log.info(f"    resuming {member} after {done} epochs")
+    if (done := saved_progress(checkpoint)) and ranks.is_global_zero():
+        _log.info(f"    resuming {member} after {done}")
     module = module_class(TASKS[config.task], member.trained_as)(config, [member])
     # Several methods may share this network, and each run fits its own part afterwards.
     module.fits_on_train_end = False
@@ -63,13 +68,16 @@ def train(
     arguments = _arguments(config, log_folder)
     arguments["logger"] = list(loggers) or False
     theirs = arguments["callbacks"]
-    ours: list[Callback] = [recorder]
+    ours: list[Callback] = [Checkpointer(checkpoint, config.checkpoint.every_seconds), recorder]
     # Weight averaging begins late in a training, and would be cut off.
     if not any(isinstance(each, EarlyStopping | StochasticWeightAveraging) for each in theirs):
         ours.append(EarlyStopping("val/accuracy", mode="max", patience=config.optim.patience))
     if not arguments["enable_progress_bar"]:
         ours.append(_StepBar(member))
-    arguments["callbacks"] = [*ours, *theirs, EveryEpoch(checkpoint)]
+    arguments["callbacks"] = [*ours, *theirs]
+    arguments["enable_checkpointing"] = any(isinstance(each, Checkpoint) for each in theirs)
+    if ranks.current().world_size > 1:
+        arguments["callbacks"].append(UsualSigterm())
     # The Trainer attaches itself to the DataModule, which other trials go on to use.
     data, use_ddp = data.testing_on(data.split.test), config.trainer.strategy != "auto"
     with quiet_trainer(config, use_ddp=use_ddp, **arguments) as trainer, recorder.step:

@@ -42,6 +42,7 @@ class Recorder(Callback):
         self._losses: list[float] = []
         self._last_weights: dict[str, Tensor] = {}
         self._last_step, self._epoch = -1, 0
+        self._began: float | None = None
 
     @property
     def state_key(self) -> str:
@@ -49,15 +50,22 @@ class Recorder(Callback):
         return "_Recorder"
 
     def state_dict(self) -> dict[str, Any]:
-        return vars(self.training) | {"cost": asdict(self.training.cost)}
+        return vars(self.training) | {
+            "cost": asdict(self.training.cost),
+            "seconds": self._seconds(),
+            "since_validation": (self._losses, self._last_weights, self._last_step),
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        state_dict = dict(state_dict)
+        since = state_dict.pop("since_validation", ([], {}, -1))
+        self._losses, self._last_weights, self._last_step = since
         self.training = replace(Training(**state_dict), cost=Cost(**state_dict["cost"]))
         for epoch in self.training.history:
             self._on_epoch(epoch)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # So a checkpoint needs no generator's state, and each rank drops other units.
+        # Each rank drops other units.
         torch.manual_seed(derive_seed(self._seed, trainer.current_epoch, ranks.current().rank, 1))
         self._began, self._epoch = time.perf_counter(), trainer.current_epoch
 
@@ -80,7 +88,7 @@ class Recorder(Callback):
         # Only now has Lightning averaged the epoch's loss.
         if self._each_epoch and "val/accuracy" in trainer.callback_metrics:
             self._record(trainer, pl_module)
-        self.training.seconds += time.perf_counter() - self._began
+        self.training.seconds, self._began = self._seconds(), None
 
     def finish(self, trainer: Trainer, module: LightningModule, data: LightningDataModule) -> None:
         """Validate the final weights, if they differ from the last that were validated.
@@ -97,6 +105,10 @@ class Recorder(Callback):
         earlier = self.training.history[-1] if self.training.history else {}
         trainer.validate(module, datamodule=data, verbose=False)
         self._record(trainer, module, earlier, keep=by_callback)
+
+    def _seconds(self) -> float:
+        this_epoch = 0 if self._began is None else time.perf_counter() - self._began
+        return self.training.seconds + this_epoch
 
     def _record(
         self,

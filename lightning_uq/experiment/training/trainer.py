@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lightning import Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.strategies import DDPStrategy
@@ -48,6 +48,22 @@ class ExternalLaunchEnvironment(LightningEnvironment):
 
     def teardown(self) -> None:
         pass
+
+
+class UsualSigterm(Callback):
+    """Puts back the handler of SIGTERM that Lightning replaces.
+
+    Lightning's sets a flag that its predict loop never reads. On several ranks it also starts a
+    broadcast, which can cross the ranks' exchange of gradients.
+    """
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        _set_signal_handler(signal.SIGTERM, self._handler)
+
+    on_predict_start = on_train_start
 
 
 @contextmanager
@@ -113,9 +129,9 @@ def _usual_signals() -> Iterator[None]:
         raise
     finally:
         for number, handler in handlers.items():
-            set_signal_handler(number, handler)
+            _set_signal_handler(number, handler)
 
 
-def set_signal_handler(number: signal.Signals, handler: Any) -> None:
+def _set_signal_handler(number: signal.Signals, handler: Any) -> None:
     if handler is not None and threading.current_thread() is threading.main_thread():
         signal.signal(number, handler)

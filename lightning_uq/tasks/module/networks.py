@@ -56,6 +56,7 @@ class NetworksModule(LightningModule, ABC):
         calibration: The scalings and prediction sets of a finished run, or None.
         trained_on: The fingerprint and split of the `EventDataModule` that trained it, or None.
         resumed_epoch: The epoch at which the current `Trainer.fit` began.
+        resumed_batches: How many batches of that epoch were done already.
     """
 
     task: ClassVar[str]
@@ -77,7 +78,7 @@ class NetworksModule(LightningModule, ABC):
         self.networks = self._build_networks(self.config.init_from)
         self.calibration: Calibration | None = None
         self.trained_on: dict[str, str] | None = None
-        self.resumed_epoch = 0
+        self.resumed_epoch = self.resumed_batches = 0
         self._fitted = FittedTensors()
 
     @property
@@ -111,7 +112,7 @@ class NetworksModule(LightningModule, ABC):
 
     def teardown(self, stage: str) -> None:
         ranks.follow(None)
-        self.resumed_epoch = 0
+        self.resumed_epoch = self.resumed_batches = 0
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # A subclass's `save_hyperparameters()` stores the config object, which is no plain data.
@@ -125,8 +126,11 @@ class NetworksModule(LightningModule, ABC):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if self._trainer and self.trainer.state.fn == "fit" and "loops" in checkpoint:
-            progress = checkpoint["loops"]["fit_loop"]["epoch_progress"]
-            self.resumed_epoch = progress["current"]["processed"]
+            loop = checkpoint["loops"]["fit_loop"]
+            epochs, batches = loop["epoch_progress"]["current"], loop["epoch_loop.batch_progress"]
+            self.resumed_epoch = epochs["processed"]
+            is_inside = epochs["ready"] > epochs["processed"] and not batches["is_last_batch"]
+            self.resumed_batches = batches["current"]["processed"] if is_inside else 0
         if not (saved := checkpoint.get(_CHECKPOINT_KEY)):
             return
         if saved["loss"] != self._loss_name():

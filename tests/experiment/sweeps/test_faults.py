@@ -57,7 +57,7 @@ def test_a_resumed_training_equals_an_unbroken_one(quick, tmp_path, monkeypatch,
     interrupted(config, monkeypatch, after=1)
     interrupted(config, monkeypatch, after=3)
     (checkpoint,) = (tmp_path / "out").glob(CHECKPOINTS)
-    assert torch.load(checkpoint, weights_only=True)["epoch"] == 2
+    assert torch.load(checkpoint, weights_only=True)["epoch"] == 3
     assert_same_training(fit(config), whole)
     assert "after 3 epochs" in caplog.text
     assert not list(tmp_path.glob("out/**/.partial-*"))
