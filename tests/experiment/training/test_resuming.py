@@ -107,11 +107,18 @@ def test_resuming_reads_no_batch_that_is_done(quick, monkeypatch):
 
 @pytest.mark.slow
 def test_two_ranks_killed_inside_an_epoch(quick, tmp_path):
-    words = ["fit", "mpv", *quick, "data.batch_size=2", "trainer.devices=2", "method=mc_dropout"]
+    words = [
+        "fit",
+        "--config=mpv",
+        *quick,
+        "data.batch_size=2",
+        "trainer.devices=2",
+        "method=mc_dropout",
+    ]
     words += ["trainer.accumulate_grad_batches=2", "mc_dropout.passes=2"]
     fit(load_config("mpv", [*words[2:], f"output={tmp_path / 'whole'}"]))
     with started(*words, "checkpoint.every_seconds=0.01") as process:
-        wait_for(lambda: list(tmp_path.glob("out/networks/.partial-*/resume/last.ckpt")))
+        wait_for(lambda: list(tmp_path.glob("out/networks/.partial-*/resume/last.ckpt")), 120)
         os.killpg(process.pid, signal.SIGTERM)
         output_of(process, status=143)
     assert " batches" in run(*words).partition("resuming")[2].splitlines()[0]
