@@ -2,6 +2,8 @@
 
 The threshold is that of conformal risk control (Angelopoulos et al., 2022), where an event's loss
 is the share of its items that their sets miss. With one item an event, that is the usual quantile.
+With weights, each event's loss is weighted, and the new event is taken to weigh as much as the
+heaviest one (Tibshirani et al., 2019).
 """
 
 import logging
@@ -11,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from lightning_uq.calibration.inputs import checked_labels, checked_probs
+from lightning_uq.calibration.inputs import checked_events, checked_labels, checked_probs
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.dropout import as_array
+from lightning_uq.metrics.weights import checked_weights
 
 SCORES = ("lac", "aps")
 
 # A random part of an event has the same expected loss, so the guarantee holds with less memory.
 _MAX_ITEMS_PER_CLASS = 256
-_ROUNDING = 1e-9
+_ROUNDING, _DECIMALS = 1e-9, 5
 
 _log = logging.getLogger(__name__)
 
@@ -61,11 +64,23 @@ class Calibrator:
 
     def __init__(self, classes: int) -> None:
         self._classes, self._parts = classes, [np.zeros((0, 3 + len(SCORES)))]
+        self.events = 0
+        # The largest weight of an event in each class, and last in all.
+        self._heaviest = np.zeros(classes + 1)
 
     def add(
-        self, probs: np.ndarray, label: np.ndarray, event: np.ndarray, noise: np.ndarray
+        self,
+        probs: np.ndarray,
+        label: np.ndarray,
+        event: np.ndarray,
+        noise: np.ndarray,
+        weight: np.ndarray | None = None,
     ) -> None:
-        probs, event, noise, label = (each[label >= 0] for each in (probs, event, noise, label))
+        weight = checked_weights(weight, len(label))
+        counted = (label >= 0) & (weight > 0)
+        probs, event, noise, label, weight = (
+            each[counted] for each in (probs, event, noise, label, weight)
+        )
         _, event, in_event = np.unique(event, return_inverse=True, return_counts=True)
         _, group, in_group = np.unique(
             event * self._classes + label, return_inverse=True, return_counts=True
@@ -73,20 +88,26 @@ class Calibrator:
         shuffled = np.lexsort((np.random.default_rng(len(label)).random(len(label)), group))
         place = np.arange(len(label)) - np.repeat(in_group.cumsum() - in_group, in_group)
         kept = shuffled[place < _MAX_ITEMS_PER_CLASS]
-        # Each event weighs 1 in all, and also 1 in each class that it has.
-        of_class = 1 / in_group[group[kept]].clip(max=_MAX_ITEMS_PER_CLASS)
+        # An event has its items' mean weight in all, and again in each class that it has.
+        self.events += len(in_event)
+        np.maximum.at(self._heaviest, label, (np.bincount(group, weight) / in_group)[group])
+        self._heaviest[-1] = (np.bincount(event, weight) / in_event).max(initial=self._heaviest[-1])
+        of_class = weight[kept] / in_group[group[kept]].clip(max=_MAX_ITEMS_PER_CLASS)
         of_all = of_class * in_group[group[kept]] / in_event[event[kept]]
         true = np.arange(len(kept)), label[kept]
         scores = [class_scores(probs[kept], score, noise[kept])[true] for score in SCORES]
         self._parts.append(np.column_stack([label[kept], of_all, of_class, *scores]))
 
     @property
-    def events(self) -> int:
-        return round(sum(part[:, 1].sum() for part in self._parts))
+    def events_by_weight(self) -> float:
+        """The summed weight of the events, in units of the heaviest one's. It limits the level."""
+        total = sum(part[:, 1].sum() for part in self._parts)
+        return round(float(total / (self._heaviest[-1] or 1)), _DECIMALS)
 
     def sets(self, level: float, score: str, *, per_class: bool) -> PredictionSets:
         label, of_all, of_class, *scores = np.concatenate(self._parts).T
         values = scores[SCORES.index(score)]
+        of_all, of_class = of_all / self._heaviest[-1], of_class / self._heaviest[label.astype(int)]
         if not per_class:
             return PredictionSets(score, (_threshold(values, of_all, level),) * self._classes)
         rows = (label == each for each in range(self._classes))
@@ -102,6 +123,7 @@ def fit_conformal(
     per_class: bool = False,
     event: Any = None,
     noise: Any = None,
+    weight: Any = None,
 ) -> PredictionSets:
     """Fit sets that hold the true class of at least `level` of a new event's items, on average.
 
@@ -113,6 +135,8 @@ def fit_conformal(
         per_class: Whether the coverage holds for each true class.
         event: `[items]`, a number that the items of an event share. By default each is alone.
         noise: `[items]`, uniform random numbers for APS. By default, seeded ones.
+        weight: `[items]`. The coverage is then that of weighted events, and errs on the high side
+            by up to the heaviest event's share of their summed weight.
     """
     if not 0 < level < 1:
         raise InputError(f"level must be a fraction such as 0.9, not {level!r}")
@@ -120,14 +144,14 @@ def fit_conformal(
         raise InputError(f"score must be {' or '.join(SCORES)}, not {score!r}")
     probs = checked_probs(probs)
     label = checked_labels(label, probs)
-    event = np.arange(len(label)) if event is None else np.asarray(event)
-    if event.shape != label.shape:
-        raise InputError(f"event must have {len(label)} values, not {list(event.shape)}")
+    event = checked_events(event, len(label))
     calibrator = Calibrator(probs.shape[1])
-    calibrator.add(probs, label, event, _noise(noise, len(label), stream=0))
+    calibrator.add(probs, label, event, _noise(noise, len(label), stream=0), weight)
     sets = calibrator.sets(level, score, per_class=per_class)
     if full := [str(label) for label, each in enumerate(sets.thresholds) if each is None]:
         scope = " with each class" if per_class else ""
+        if weight is not None:
+            scope += ", counted in units of the heaviest one's weight"
         _log.warning(
             f"Too few events for a level of {level:g}, which needs {events_needed(level)}"
             f"{scope}. Every set holds the classes {', '.join(full)}."
@@ -137,7 +161,7 @@ def fit_conformal(
 
 def _threshold(scores: np.ndarray, weights: np.ndarray, level: float) -> float | None:
     """Return the lowest score at which the summed event loss + 1 is at most (n + 1)(1 − level)."""
-    allowed = (round(weights.sum()) + 1) * (1 - level) - 1 + _ROUNDING
+    allowed = (round(weights.sum(), _DECIMALS) + 1) * (1 - level) - 1 + _ROUNDING
     if allowed < 0:
         return None
     order = np.argsort(-scores)

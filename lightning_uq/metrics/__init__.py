@@ -1,8 +1,8 @@
 """Calibration and error-detection metrics, with fixed-size states that add up across ranks.
 
 All take `num_classes`, and are updated with probabilities `[items, classes]` and targets
-`[items]`, where −1 is ignored. An undefined value is NaN. The dropout significance is a set of
-functions on samples `[passes, items, classes]`.
+`[items]`, where −1 is ignored, and optionally a `weight` for each item. An undefined value is NaN.
+The dropout significance is a set of functions on samples `[passes, items, classes]`.
 """
 
 from lightning_uq.metrics.calibration import AdaptiveCalibrationError, ExpectedCalibrationError

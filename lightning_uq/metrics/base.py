@@ -11,6 +11,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lightning_uq.errors import InputError
+from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.runtime.precision import without_cast
 
 # Wide enough for half precision, and for probabilities printed to two decimals.
@@ -20,11 +21,12 @@ _ROWS_AT_A_TIME = 2**18
 
 @dataclass(frozen=True)
 class ScoredItems:
-    """Checked, labelled items, with float64 probabilities."""
+    """Checked, labelled items, with float64 probabilities, and weights above 0."""
 
     probs: Tensor
     target: Tensor
     predicted: Tensor
+    weight: Tensor
 
     @property
     def correct(self) -> Tensor:
@@ -60,13 +62,20 @@ class ProbabilityMetric(Metric):
         # torchmetrics ignores `half()`, but not the `to(dtype)` that Lightning's bf16-true calls.
         return super()._apply(partial(without_cast, fn), *args, **kwargs)
 
-    def update(self, probs: Tensor, target: Tensor, predicted: Tensor | None = None) -> None:
+    def update(
+        self,
+        probs: Tensor,
+        target: Tensor,
+        predicted: Tensor | None = None,
+        weight: Tensor | None = None,
+    ) -> None:
         """Add some items.
 
         Args:
             probs: `[items, classes]`. Always probabilities, never logits.
             target: `[items]`, the true classes. Items marked −1 are ignored.
             predicted: `[items]`, where the answer is not the most probable class, as in a vote.
+            weight: `[items]`, how much each item counts. Only their ratios matter.
         """
         probs, target = torch.as_tensor(probs).detach(), torch.as_tensor(target)
         if probs.ndim != 2 or probs.shape[1] != self.num_classes:
@@ -75,12 +84,16 @@ class ProbabilityMetric(Metric):
         if predicted is not None:
             predicted = torch.as_tensor(predicted)
             self._check_classes("predicted", predicted, len(probs), lowest=0)
-        labelled = (target >= 0).nonzero()[:, 0]
+        if weight is None:
+            weight = torch.ones(len(probs), dtype=torch.float64, device=probs.device)
+        else:
+            weight = torch.tensor(checked_weights(weight, len(probs)), device=probs.device)
+        labelled = ((target >= 0) & (weight > 0)).nonzero()[:, 0]
         _check_probabilities(probs, labelled)
         for rows in labelled.split(_ROWS_AT_A_TIME):
             chosen = probs.index_select(0, rows).double().clamp_(max=1)
             answer = chosen.argmax(dim=1) if predicted is None else predicted[rows].long()
-            self._accumulate(ScoredItems(chosen, target[rows].long(), answer))
+            self._accumulate(ScoredItems(chosen, target[rows].long(), answer, weight[rows]))
 
     @abstractmethod
     def _accumulate(self, rows: ScoredItems) -> None: ...

@@ -18,7 +18,8 @@ class AdaptiveCalibrationError(RankMetric):
     """The mean of |accuracy − confidence| over bins of equal count (Koh et al., eq. 3.1).
 
     Each bin holds exactly items / bins items. An item on a boundary, or a run of tied items, is
-    shared between the bins in proportion, so the order of the rows never matters.
+    shared between the bins in proportion, so the order of the rows never matters. With weights,
+    each bin holds the same summed weight.
 
     Args:
         num_classes: The number of classes.
@@ -45,10 +46,10 @@ class AdaptiveCalibrationError(RankMetric):
 
     def _accumulate(self, rows: ScoredItems) -> None:
         if self.mode == "max":
-            self._add(rows.confidence, rows.correct)
+            self._add(rows.confidence, rows.correct, rows.weight)
             return
         for label, probs in enumerate(rows.probs.T.contiguous()):
-            self._add(probs, rows.target == label, curve=label)
+            self._add(probs, rows.target == label, rows.weight, curve=label)
 
     def compute(self) -> Tensor:
         errors = []
@@ -78,15 +79,15 @@ class ExpectedCalibrationError(ProbabilityMetric):
     def __init__(self, num_classes: int, bins: int = BINS, **kwargs: Any) -> None:
         super().__init__(num_classes, **kwargs)
         self.bins = _checked(bins)
-        self._add_sum("counts", bins, dtype=torch.int64)
-        self._add_sum("hits", bins, dtype=torch.int64)
+        self._add_sum("counts", bins)
+        self._add_sum("hits", bins)
         self._add_sum("sums", bins)
 
     def _accumulate(self, rows: ScoredItems) -> None:
         index = functional.equal_width_bin(rows.confidence, self.bins)
-        self.counts.index_add_(0, index, torch.ones_like(index))
-        self.hits.index_add_(0, index, rows.correct.long())
-        self.sums.index_add_(0, index, rows.confidence)
+        self.counts.index_add_(0, index, rows.weight)
+        self.hits.index_add_(0, index, rows.correct * rows.weight)
+        self.sums.index_add_(0, index, rows.confidence * rows.weight)
 
     def compute(self) -> Tensor:
         return functional.calibration_error(self.counts, self.hits - self.sums)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from torchmetrics import MetricCollection
 
@@ -11,6 +12,7 @@ from lightning_uq.metrics.calibration import AdaptiveCalibrationError, ExpectedC
 from lightning_uq.metrics.entropy import EntropyAUROC, EntropyWasserstein
 from lightning_uq.metrics.functional import BINS
 from lightning_uq.metrics.scores import Accuracy, BrierScore, ClassScores, NegativeLogLikelihood
+from lightning_uq.metrics.weights import SampleSize, checked_weights
 
 METRIC_KEYS = ("accuracy", "auroc", "w1", "ace", "ace_marginal", "ece", "nll", "brier")
 # Any metric state stores this many items exactly, so a state of this size gives the same result.
@@ -53,23 +55,41 @@ class StandardMetrics:
         self._metrics = self._new_metrics(_FEW_ROWS)
         self._first_batches: list[tuple[Any, ...]] = []
         self._rows = self.items = 0
+        self._size = SampleSize()
 
-    def update(self, probs: Tensor, label: Tensor, predicted: Tensor | None = None) -> None:
+    def update(
+        self,
+        probs: Tensor,
+        label: Tensor,
+        predicted: Tensor | None = None,
+        weight: Tensor | None = None,
+        event: np.ndarray | None = None,
+    ) -> None:
+        """Add items. `event` serves only to give the effective number of weighted events."""
         if self._rows + len(label) <= _FEW_ROWS:
-            batch = probs, label, predicted
+            batch = probs, label, predicted, weight
             self._first_batches.append(tuple(x if x is None else x.detach().clone() for x in batch))
         elif self._rows <= _FEW_ROWS:
             self._metrics = self._new_metrics(None)
             while self._first_batches:
                 self._metrics.update(*self._first_batches.pop(0))
-        self._metrics.update(probs, label, predicted)
+        self._metrics.update(probs, label, predicted, weight)
         self._rows += len(label)
-        self.items += int((label >= 0).sum())
+        counted = (label >= 0).cpu().numpy()
+        if weight is not None:
+            weights = checked_weights(weight, len(label))
+            counted &= weights > 0
+            self._size.add(weights[counted], None if event is None else event[counted])
+        self.items += int(counted.sum())
 
     def compute(self) -> dict[str, Any]:
         values = self._metrics.compute()
         scores = {name: float(values[name]) for name in (*METRIC_KEYS, *values)}
-        return {"items": self.items} | {n: None if math.isnan(s) else s for n, s in scores.items()}
+        return (
+            {"items": self.items}
+            | self._size.result()
+            | {n: None if math.isnan(s) else s for n, s in scores.items()}
+        )
 
     def _new_metrics(self, max_items: int | None) -> MetricCollection:
         # One rank sees all the rows, so there is nothing to wait for from the others.

@@ -12,6 +12,7 @@ from scipy.special import ndtr
 
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.base import SUM_TOLERANCE
+from lightning_uq.metrics.weights import checked_weights, weighted_mean
 
 CENTRES = ("median", "mean", "mode")
 
@@ -37,22 +38,32 @@ class Significance:
         """Φ(z): the share that would succeed if the passes were Gaussian."""
         return ndtr(self.z)
 
-    def closure(self) -> dict[str, float]:
+    def closure(self, weight: Any = None) -> dict[str, float]:
         """The means over items, and the mean and standard deviation of calculated − observed.
 
         `undecided` is the share of items on which 5% to 95% of the passes succeed. The others
-        close trivially, so `undecided_width` is the width without them.
+        close trivially, so `undecided_width` is the width without them. Each item may have a
+        `weight`.
         """
+        weight = checked_weights(weight, len(self.z))
         residual = self.calculated - self.observed
         undecided = (self.observed >= 0.05) & (self.observed <= 0.95)
+        of_undecided = weight * undecided
+        has_width = np.count_nonzero(of_undecided) > 1
         return {
-            "calculated": float(self.calculated.mean()),
-            "observed": float(self.observed.mean()),
-            "residual_mean": float(residual.mean()),
-            "residual_width": float(residual.std()),
-            "undecided": float(undecided.mean()),
-            "undecided_width": float(residual[undecided].std()) if undecided.sum() > 1 else np.nan,
+            "calculated": weighted_mean(self.calculated, weight),
+            "observed": weighted_mean(self.observed, weight),
+            "residual_mean": weighted_mean(residual, weight),
+            "residual_width": _width(residual, weight),
+            "undecided": weighted_mean(undecided, weight),
+            "undecided_width": _width(residual[undecided], weight[undecided])
+            if has_width
+            else np.nan,
         }
+
+
+def _width(values: np.ndarray, weight: np.ndarray) -> float:
+    return float(np.sqrt(weighted_mean(np.square(values - weighted_mean(values, weight)), weight)))
 
 
 def interval(values: Any, centre: str = "median", *, sigmas: float = 1) -> Interval:

@@ -20,7 +20,7 @@ class _EntropyMetric(RankMetric):
 
     def _accumulate(self, rows: ScoredItems) -> None:
         share = torch.special.entr(rows.probs).sum(dim=1) / math.log(self.num_classes)
-        self._add(share.clamp_(0, 1), rows.correct)
+        self._add(share.clamp_(0, 1), rows.correct, rows.weight)
 
 
 class EntropyAUROC(_EntropyMetric):

@@ -3,6 +3,9 @@
 They take sums `[events, …]`, as `sums_by_event` makes them, and leave out one event at a time (the
 jackknife). An error is half a 68% interval, so where few events dominate it is widened by
 Student's t. It is NaN with fewer than two events.
+
+With weights, the sums are weighted, and `items` is each event's summed weight. An event stays one
+draw, whatever its weight.
 """
 
 from typing import Any
@@ -28,17 +31,20 @@ def mean_error(sums: np.ndarray, items: np.ndarray) -> Any:
     return student_factor(freedom) * np.sqrt(variance)
 
 
-def share_error(hits: np.ndarray, items: np.ndarray) -> Any:
-    """The error of the share Σ hits / Σ items. It is not 0 at a share of 0 or 1."""
+def share_error(hits: np.ndarray, items: np.ndarray, events: Any = None) -> Any:
+    """The error of the share Σ hits / Σ items. It is not 0 at a share of 0 or 1.
+
+    For weighted items, give the effective number of `events`.
+    """
+    events = np.count_nonzero(items, axis=0) if events is None else events
     variance, freedom = _jackknife(hits, items)
     with np.errstate(divide="ignore", invalid="ignore"):
         share = hits.sum(axis=0) / items.sum(axis=0)
-    return student_factor(freedom) * _with_floor(share, variance, np.count_nonzero(items, axis=0))
+    return student_factor(freedom) * _with_floor(share, variance, events)
 
 
-def error_of_share(share: float, variance: float, items: np.ndarray) -> float:
-    """The error of a share whose variance is known from resampling events of so many `items`."""
-    events = np.count_nonzero(items)
+def error_of_share(share: float, variance: float, events: float) -> float:
+    """The error of a share whose variance is known from resampling so many effective `events`."""
     return float(student_factor(events - 1) * _with_floor(share, variance, events))
 
 

@@ -2,7 +2,8 @@
 
 Metrics that depend on an ordering take histograms `[…, cells]`, whose cells rise along the last
 axis and may be empty. Leading axes, such as resamples or classes, are computed in one go. The
-`excess` of a cell is its number of hits minus the sum of its stated probabilities.
+`excess` of a cell is its number of hits minus the sum of its stated probabilities. With weights,
+every count is a summed weight.
 """
 
 from collections.abc import Sequence
@@ -48,7 +49,8 @@ def equal_count_sums(counts: Tensor, amounts: Tensor, bins: int = BINS) -> Tenso
     ranks = counts.cumsum(dim=-1).contiguous()
     edges = ranks[..., -1:] * torch.arange(bins + 1, device=ranks.device) / bins
     cell = torch.searchsorted(ranks, edges.contiguous()).clamp_(max=ranks.shape[-1] - 1)
-    share_above = (ranks.gather(-1, cell) - edges) / counts.gather(-1, cell).clamp(min=1)
+    in_cell = counts.gather(-1, cell)
+    share_above = (ranks.gather(-1, cell) - edges) / in_cell.where(in_cell > 0, 1)
     return (amounts.cumsum(dim=-1).gather(-1, cell) - share_above * amounts.gather(-1, cell)).diff()
 
 

@@ -38,9 +38,11 @@ class RankMetric(ProbabilityMetric):
     A caller who will add at most `max_items` items can say so, to get a smaller state.
     """
 
+    added: Tensor
     counts: Tensor
     sums: Tensor
     kept: Tensor
+    kept_weights: Tensor
 
     def __init__(
         self, num_classes: int, *, curves: int = 1, max_items: int | None = None, **kwargs: Any
@@ -48,40 +50,44 @@ class RankMetric(ProbabilityMetric):
         super().__init__(num_classes, **kwargs)
         share = min(1, max(_FULL_SIZE_CURVES / curves, _SMALLEST_SHARE))
         shape = curves, 2, max_items or int(share * _SIZE)
-        self._add_sum("counts", *shape, dtype=torch.int64)
+        self._add_sum("added", curves, 2, dtype=torch.int64)
+        self._add_sum("counts", *shape)
         self._add_sum("sums", *shape)
-        self._add_filled("kept", self.sums.new_tensor(_EMPTY).expand(shape), _merge_kept)
+        for name in ("kept", "kept_weights"):
+            self._add_filled(name, self.sums.new_tensor(_EMPTY).expand(shape), _merge_kept)
 
-    def _add(self, values: Tensor, hits: Tensor, curve: int = 0) -> None:
+    def _add(self, values: Tensor, hits: Tensor, weights: Tensor, curve: int = 0) -> None:
         counts, sums = self.counts[curve], self.sums[curve]
-        for row, first in enumerate(counts.sum(dim=1).tolist()):
-            free = self.kept[curve, row, first:]
-            if len(free):
-                new = values[hits == row][: len(free)]
-                free[: len(new)] = new
+        for row, first in enumerate(self.added[curve].tolist()):
+            if (room := counts.shape[1] - first) > 0:
+                new = (hits == row).nonzero()[:room, 0]
+                self.kept[curve, row, first : first + len(new)] = values[new]
+                self.kept_weights[curve, row, first : first + len(new)] = weights[new]
+        self.added[curve] += torch.stack([len(hits) - hits.sum(), hits.sum()])
         cells = counts.shape[1]
         index = cell_of(values, cells) + cells * hits
-        counts.view(-1).index_add_(0, index, torch.ones_like(index))
-        sums.view(-1).index_add_(0, index, values)
+        counts.view(-1).index_add_(0, index, weights)
+        sums.view(-1).index_add_(0, index, values * weights)
 
     def _groups(self, curve: int = 0, tolerance: float = 0) -> tuple[Tensor, Tensor]:
-        """The counts and the summed values `[2, groups]` of tied items, by rising value.
+        """The summed weights and weighted values `[2, groups]` of tied items, by rising value.
 
         Values tie when they differ by no more than the relative `tolerance`.
         """
-        counts = self.counts[curve]
-        kept = self.kept[curve, :, : int(counts.sum())]
+        counts, added = self.counts[curve], self.added[curve]
+        kept = self.kept[curve, :, : int(added.sum())]
         filled = kept != _EMPTY
-        if not torch.equal(filled.sum(dim=1), counts.sum(dim=1)) or not filled.any():
+        if not torch.equal(filled.sum(dim=1), added) or not filled.any():
             occupied = counts.any(dim=0)
-            return counts[:, occupied].double(), self.sums[curve][:, occupied]
+            return counts[:, occupied], self.sums[curve][:, occupied]
         values, order = kept[filled].sort()
+        weights = self.kept_weights[curve, :, : kept.shape[1]][filled][order]
         group = (values.diff(prepend=values[:1]) > tolerance * values).cumsum(dim=0)
         groups = int(group[-1]) + 1
         index = group + groups * filled.nonzero()[order, 0]
         zeros = values.new_zeros(2 * groups)
-        sizes = zeros.index_add(0, index, torch.ones_like(values))
-        return sizes.view(2, -1), zeros.index_add(0, index, values).view(2, -1)
+        sizes = zeros.index_add(0, index, weights)
+        return sizes.view(2, -1), zeros.index_add(0, index, values * weights).view(2, -1)
 
 
 def _merge_kept(stacked: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lightning_uq.metrics.base import ProbabilityMetric, ScoredItems
@@ -17,15 +16,15 @@ class _MeanScore(ProbabilityMetric):
 
     def __init__(self, num_classes: int, **kwargs: Any) -> None:
         super().__init__(num_classes, **kwargs)
-        self._add_sum("count", dtype=torch.int64)
+        self._add_sum("count")
         self._add_sum("total")
 
     @abstractmethod
-    def _score(self, rows: ScoredItems) -> Tensor: ...
+    def _weighted_scores(self, rows: ScoredItems) -> Tensor: ...
 
     def _accumulate(self, rows: ScoredItems) -> None:
-        self.count += len(rows.target)
-        self.total += self._score(rows).sum()
+        self.count += rows.weight.sum()
+        self.total += self._weighted_scores(rows).sum()
 
     def compute(self) -> Tensor:
         return self.total / self.count
@@ -36,8 +35,8 @@ class Accuracy(_MeanScore):
 
     higher_is_better = True
 
-    def _score(self, rows: ScoredItems) -> Tensor:
-        return rows.correct
+    def _weighted_scores(self, rows: ScoredItems) -> Tensor:
+        return rows.correct * rows.weight
 
 
 class NegativeLogLikelihood(_MeanScore):
@@ -49,8 +48,8 @@ class NegativeLogLikelihood(_MeanScore):
 
     higher_is_better = False
 
-    def _score(self, rows: ScoredItems) -> Tensor:
-        return negative_log_likelihoods(rows.probs, rows.target)
+    def _weighted_scores(self, rows: ScoredItems) -> Tensor:
+        return negative_log_likelihoods(rows.probs, rows.target) * rows.weight
 
 
 class BrierScore(_MeanScore):
@@ -58,8 +57,8 @@ class BrierScore(_MeanScore):
 
     higher_is_better = False
 
-    def _score(self, rows: ScoredItems) -> Tensor:
-        return squared_errors(rows.probs, rows.target)
+    def _weighted_scores(self, rows: ScoredItems) -> Tensor:
+        return squared_errors(rows.probs, rows.target) * rows.weight[:, None]
 
 
 class ClassScores(ProbabilityMetric):
@@ -70,11 +69,11 @@ class ClassScores(ProbabilityMetric):
     def __init__(self, classes: Sequence[str], **kwargs: Any) -> None:
         super().__init__(len(classes), **kwargs)
         self._classes = classes
-        self._add_sum("confusion", len(classes), len(classes), dtype=torch.int64)
+        self._add_sum("confusion", len(classes), len(classes))
 
     def _accumulate(self, rows: ScoredItems) -> None:
         cell = rows.target * self.num_classes + rows.predicted
-        self.confusion.view(-1).index_add_(0, cell, torch.ones_like(cell))
+        self.confusion.view(-1).index_add_(0, cell, rows.weight)
 
     def compute(self) -> dict[str, Tensor]:
-        return class_scores(self.confusion.double(), self._classes)
+        return class_scores(self.confusion, self._classes)

@@ -8,7 +8,11 @@ import torch
 
 from lightning_uq.errors import InputError
 
+SIZE_KEYS = ("summed_weight", "effective_items", "effective_events")
+
 _EVENTS_BEFORE_MERGING = 2**16
+# Errors need the squares of sums of weights, which must not overflow or vanish.
+_LARGEST = 1e100
 
 
 def checked_weights(
@@ -30,7 +34,18 @@ def checked_weights(
             f"{place(row)}: weight is {weight[row]:g}, but a weight must be finite, and 0 or more. "
             "Correct it, or leave that event out."
         )
+    if (extreme := (weight > _LARGEST) | ((weight > 0) & (weight < 1 / _LARGEST))).any():
+        row = int(extreme.argmax())
+        raise InputError(
+            f"{place(row)}: weight is {weight[row]:g}, outside the range from {1 / _LARGEST:g} to "
+            f"{_LARGEST:g} in which errors can be computed. Rescale the weights, or round it to 0."
+        )
     return weight
+
+
+def weighted_mean(values: np.ndarray, weight: np.ndarray) -> float:
+    """The mean of the items' values, or NaN if they have no weight."""
+    return float((values * weight).sum() / weight.sum()) if weight.any() else np.nan
 
 
 def effective_size(weights: np.ndarray) -> float:
@@ -39,6 +54,20 @@ def effective_size(weights: np.ndarray) -> float:
         return 0.0
     relative = weights / weights.max()
     return float(relative.sum() ** 2 / np.square(relative).sum())
+
+
+def effective_events(weights: np.ndarray, items: np.ndarray) -> Any:
+    """The effective number of events, from each one's summed weights and items `[events, …]`."""
+    means = weights / items.clip(min=1)
+    squares = np.square(means).sum(axis=0)
+    return np.square(means.sum(axis=0)) / np.where(squares > 0, squares, 1)
+
+
+def as_counts(summed_weights: Any) -> np.ndarray:
+    """Return summed weights as integers if they are all whole, as unweighted counts are."""
+    values = np.asarray(summed_weights)
+    are_whole = (values == np.round(values)).all() and (np.abs(values) < 2**53).all()
+    return values.astype(np.int64) if are_whole else values
 
 
 class SampleSize:
@@ -53,17 +82,17 @@ class SampleSize:
         self._events, self._totals = [np.zeros(0, np.int64)], [np.zeros((2, 0))]
         self._unmerged = 0
 
-    def add(self, weight: np.ndarray | None, event: np.ndarray | None = None) -> None:
-        """Add labelled items. With no `event`, each is an event. With no `weight`, do nothing."""
-        if weight is None:
-            return
+    def add(self, weight: np.ndarray, event: np.ndarray | None = None) -> None:
+        """Add items whose weights are above 0. With no `event`, each is an event of its own."""
         self.is_weighted |= bool((weight != 1).any())
         self.summed_weight += float(weight.sum())
         self._squares += float(np.square(weight).sum())
         if event is not None:
-            self._events.append(event[weight > 0])
-            self._totals.append(np.stack([weight, np.ones_like(weight)])[:, weight > 0])
-            self._unmerged += len(event)
+            # An event's items are mostly in a row, and are summed at once to save memory.
+            starts = np.flatnonzero(np.diff(event, prepend=event[:1] - 1))
+            self._events.append(event[starts])
+            self._totals.append(np.add.reduceat([weight, np.ones_like(weight)], starts, axis=1))
+            self._unmerged += len(starts)
             if self._unmerged > max(_EVENTS_BEFORE_MERGING, len(self._events[0])):
                 self._merge()
 
@@ -75,7 +104,7 @@ class SampleSize:
     def effective_events(self) -> float:
         self._merge()
         weights, items = self._totals[0]
-        return effective_size(weights / items) if len(items) else self.effective_items
+        return float(effective_events(weights, items)) if len(items) else self.effective_items
 
     @property
     def scale(self) -> float:
@@ -84,8 +113,7 @@ class SampleSize:
 
     def result(self) -> dict[str, float]:
         """The keys that a weighted sample adds to its metrics. Weights that are all 1 add none."""
-        names = ("summed_weight", "effective_items", "effective_events")
-        return {name: getattr(self, name) for name in names} if self.is_weighted else {}
+        return {name: getattr(self, name) for name in SIZE_KEYS} if self.is_weighted else {}
 
     def _merge(self) -> None:
         events, place = np.unique(np.concatenate(self._events), return_inverse=True)

@@ -9,6 +9,7 @@ import numpy as np
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.dropout import Significance, as_array, as_samples, in_widths, interval
 from lightning_uq.metrics.event_errors import share_error, sums_by_event
+from lightning_uq.metrics.weights import checked_weights, effective_events
 
 _SMALLEST = np.finfo(np.float64).tiny
 
@@ -43,15 +44,25 @@ def background_weights(classes: int, signal: int, fractions: Sequence[float] | N
     return np.insert(weights, signal, 0)
 
 
-def cut_for_efficiency(scores: Any, efficiency: float) -> float:
-    """The cut that the share `efficiency` of the signal's scores `[items]` lie above."""
+def cut_for_efficiency(scores: Any, efficiency: float, weight: Any = None) -> float:
+    """The cut that the share `efficiency` of the signal's scores `[items]` lie above.
+
+    With a `weight` for each item, it is that share of their summed weight.
+    """
     scores = as_array(scores)
     if not 0 < efficiency < 1:
         raise InputError(f"an efficiency is a fraction such as 0.77, not {efficiency!r}")
     if scores.ndim != 1 or not len(scores):
         raise InputError(f"scores must be one for each signal item, not {list(scores.shape)}")
     # With these plotting positions, the efficiency on new items is unbiased.
-    return float(np.quantile(scores, 1 - efficiency, method="weibull"))
+    if ((weight := checked_weights(weight, len(scores))) == 1).all():
+        return float(np.quantile(scores, 1 - efficiency, method="weibull"))
+    if not weight.any():
+        raise InputError("the signal items' weights are all 0, so they give no cut")
+    order = np.flatnonzero(weight)[scores[weight > 0].argsort()]
+    weight, typical = weight[order], np.square(weight).sum() / weight.sum()
+    positions = (weight.cumsum() + (typical - weight) / 2) / (weight.sum() + typical)
+    return float(np.interp(1 - efficiency, positions, scores[order]))
 
 
 def cut_significance(scores: Any, cut: float, centre: str = "median") -> Significance:
@@ -82,11 +93,11 @@ class EfficiencyBands:
         self._by_event: Any = 0
         self._added = 0
 
-    def update(self, scores: Any, variable: Any, event: Any = None) -> None:
+    def update(self, scores: Any, variable: Any, event: Any = None, weight: Any = None) -> None:
         """Add the scores `[passes, items]` of signal items, with their `variable` `[items]`.
 
         `event` `[items]` is a number that the items of one event share, in all parts. Without it,
-        each item counts as an event of its own.
+        each item counts as an event of its own. `weight` `[items]` is how much each counts.
         """
         scores, variable = as_array(scores), as_array(variable)
         if scores.ndim != 2 or variable.shape != scores.shape[1:] or np.isnan(variable).any():
@@ -94,12 +105,14 @@ class EfficiencyBands:
         event = self._added + np.arange(len(variable)) if event is None else as_array(event)
         if event.shape != variable.shape or (event != np.round(event)).any():
             raise InputError("event must be a whole number for each item")
+        weight = checked_weights(weight, len(variable))
         self._added += len(variable)
         found = interval(scores, self._centre)
         is_above = np.vstack([found.centre, found.low, found.high, scores]) > self._cut
         bins = np.digitize(variable, self._edges)[:, None] == np.arange(1, len(self._edges))
-        self._sums = self._sums + np.vstack([np.ones_like(variable), variable, is_above]) @ bins
-        counts = np.stack([bins & is_above[0][:, None], bins], axis=1)
+        weighted = bins * weight[:, None]
+        self._sums = self._sums + np.vstack([np.ones_like(variable), variable, is_above]) @ weighted
+        counts = np.stack([weighted * is_above[0][:, None], weighted, weighted > 0], axis=1)
         self._by_event = self._by_event + sums_by_event(event.astype(np.int64), counts)
 
     def compute(self) -> dict[str, np.ndarray]:
@@ -112,12 +125,13 @@ class EfficiencyBands:
         """
         if not np.ndim(self._sums):
             raise InputError("no items have been added")
-        items = self._sums[0]
-        means = self._sums[1:] / items.clip(min=1)
+        above, weights, counts = self._by_event.swapaxes(0, 1)
+        items = counts.sum(axis=0)
+        means = self._sums[1:] / np.where(items, self._sums[0], 1)
         passes = interval(means[4:])
         names = ("variable", "efficiency", "correlated_low", "correlated_high")
         columns = dict(zip(names, means, strict=False))
         columns |= {"pass_median": passes.centre, "pass_low": passes.low, "pass_high": passes.high}
-        columns["efficiency_error"] = share_error(self._by_event[:, 0], self._by_event[:, 1])
+        columns["efficiency_error"] = share_error(above, weights, effective_events(weights, counts))
         bins = {"low": self._edges[:-1], "high": self._edges[1:], "items": items.astype(int)}
         return bins | {name: np.where(items, each, math.nan) for name, each in columns.items()}

@@ -11,7 +11,7 @@ from lightning_uq.report.intervals import (
     leader,
     rivals,
 )
-from lightning_uq.report.quantities import HEADLINE, QUANTITIES, counted
+from lightning_uq.report.quantities import HEADLINE, QUANTITIES, counted, weights_note
 from lightning_uq.report.tables.calibration import miscalibrated, scaled
 from lightning_uq.report.tables.metrics import against_baseline
 
@@ -24,16 +24,19 @@ def findings(comparison: Comparison) -> Iterator[str]:
     what = f"{counted(len(entries), 'method')} in {counted(runs, 'run')}"
     tested = f"tested on {first.metrics['items']:,} items of {comparison.data}"
     yield f"{what if first.record else 'A model'}, {tested}."
+    if note := weights_note(first.metrics):
+        yield note
+    events = "effective test events" if note else "test events"
     yield from (entry.idle_note for entry in entries if entry.idle_note)
     if first.summary["independent_groups"] < FEWEST_EVENTS:
-        yield f"There are under {FEWEST_EVENTS} test events, which is too few for any interval."
+        yield f"There are under {FEWEST_EVENTS} {events}, which is too few for any interval."
         return
     if perfect := [entry for entry in entries if (entry.values("accuracy") == 1).any()]:
-        events = int(first.summary["independent_groups"])
+        count = int(first.summary["independent_groups"])
         yield (
             f"A run of {_listed(perfect)} makes no mistake, so resampling gives it no interval, "
-            f"floor or verdict. With none in {events:,} events, the share of events that have a "
-            f"mistake is under {1 - 0.05 ** (1 / events):.2%}, at 95% confidence."
+            f"floor or verdict. With none in {count:,} events, the share of events that have a "
+            f"mistake is under {1 - 0.05 ** (1 / count):.2%}, at 95% confidence."
         )
     if len(entries) > 1:
         yield from (_ranking(entries, metric) for metric in _BEST)

@@ -1,6 +1,8 @@
 """How each metric is shown."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,14 @@ def counted(number: int, noun: str) -> str:
 
 def partial_note(missing_runs: int) -> str:
     return f"PARTIAL: this leaves out {counted(missing_runs, 'failed or missing run')}."
+
+
+def weights_note(metrics: Mapping[str, Any]) -> str:
+    """A sentence on the effective size of a weighted test set, or "" for an unweighted one."""
+    if "effective_events" not in metrics:
+        return ""
+    return (
+        f"The test events are weighted, and count as {metrics['effective_events']:,.0f} unweighted "
+        f"ones, with {metrics['effective_items']:,.0f} items. Every figure and error uses the "
+        "weights."
+    )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.metrics import functional
+from lightning_uq.metrics.weights import as_counts
 from lightning_uq.results.entropy_cuts import SMALLEST_ENTROPY, EntropyCuts
 from lightning_uq.results.histograms import Histogram
 from lightning_uq.results.item_arrays import ItemArrays
@@ -28,9 +29,11 @@ class Ranking:
         self.entropy, self.confidence, self._nll = Histogram(_CELLS), Histogram(_CELLS), 0.0
 
     def add(self, rows: ItemArrays) -> None:
-        self.entropy.add_ranked(rows.entropy / np.log(rows.probs.shape[1]), rows.is_right)
-        self.confidence.add_ranked(rows.confidence, rows.is_right)
-        self._nll += rows.nll.sum()
+        self.entropy.add_ranked(
+            rows.entropy / np.log(rows.probs.shape[1]), rows.is_right, rows.weights
+        )
+        self.confidence.add_ranked(rows.confidence, rows.is_right, rows.weights)
+        self._nll += (rows.nll * rows.weights).sum()
 
     def metrics(self) -> dict[str, float]:
         top, entropy = self.confidence.cells(skip_empty=True), self.entropy.cells(skip_empty=True)
@@ -55,26 +58,28 @@ class Curves:
         self._parts = Histogram(_PART_BINS, _PART_BINS)
 
     def add(self, rows: ItemArrays) -> None:
-        right, entropy = rows.is_right, rows.entropy
+        right, entropy, weight = rows.is_right, rows.entropy, rows.weights
         self._ranking.add(rows)
         self._cuts.add(rows)
-        self._by_class.add_ranked(rows.confidence, right, rows.label)
+        self._by_class.add_ranked(rows.confidence, right, weight, rows.label)
         for label, probs in enumerate(rows.probs.T):
-            self._marginal.add_ranked(probs.clip(max=1), rows.label == label, label)
-        self._entropy.add(np.digitize(entropy, self._entropy_edges[1:-1]), right, entropy)
-        self._categories.add((entropy >= _CONFIDENT_ENTROPY).astype(int), right, entropy)
+            self._marginal.add_ranked(probs.clip(max=1), rows.label == label, weight, label)
+        self._entropy.add(np.digitize(entropy, self._entropy_edges[1:-1]), right, entropy, weight)
+        self._categories.add((entropy >= _CONFIDENT_ENTROPY).astype(int), right, entropy, weight)
         if rows.aleatoric is not None and rows.epistemic is not None:
             x, y = np.digitize([rows.aleatoric, rows.epistemic], self._part_edges[1:-1])
-            self._parts.add(x * _PART_BINS + y, right, rows.epistemic)
+            self._parts.add(x * _PART_BINS + y, right, rows.epistemic, weight)
 
     def add_earlier(self, rows: ItemArrays) -> None:
         for count, (probs, predicted) in rows.earlier.items():
-            self._earlier[count].add(ItemArrays(probs, rows.label, predicted, rows.event))
+            self._earlier[count].add(
+                ItemArrays(probs, rows.label, predicted, rows.event, weight=rows.weight)
+            )
 
     def result(self) -> dict[str, Any]:
         by_class, parts = self._by_class.cells(skip_empty=True), self._parts.cells()
         ace_by_class = functional.adaptive_calibration_error(by_class.counts, by_class.excess)
-        part_counts = {"edges": self._part_edges, "items": parts.counts.long().numpy()}
+        part_counts = {"edges": self._part_edges, "items": as_counts(parts.counts)}
         categories = _right_and_wrong(self._categories)
         return {
             "entropy": {"edges": self._entropy_edges, **_right_and_wrong(self._entropy)},
@@ -107,7 +112,7 @@ class Curves:
 
 def _right_and_wrong(histogram: Histogram) -> dict[str, np.ndarray]:
     cells = histogram.cells()
-    return {"right": cells.hits.long().numpy(), "wrong": cells.misses.long().numpy()}
+    return {"right": as_counts(cells.hits), "wrong": as_counts(cells.misses)}
 
 
 def _reliability(histogram: Histogram) -> dict[str, np.ndarray]:

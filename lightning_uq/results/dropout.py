@@ -13,6 +13,13 @@ from lightning_uq.metrics import working_point
 from lightning_uq.metrics.collection import StandardMetrics
 from lightning_uq.metrics.dropout import CENTRES, Significance, interval, significance
 from lightning_uq.metrics.event_errors import mean_error, share_error, sums_by_event
+from lightning_uq.metrics.weights import (
+    SIZE_KEYS,
+    as_counts,
+    checked_weights,
+    effective_events,
+    weighted_mean,
+)
 from lightning_uq.metrics.working_point import EfficiencyBands
 from lightning_uq.runtime.settings import at_least, between, choice, validated_field
 
@@ -54,7 +61,8 @@ class DuqConfig:
 class Selection:
     """The signal class, background fractions, cut for each target efficiency, and bin edges.
 
-    `scores` are the centres of the validation items that chose the cuts, and `event` their events.
+    `scores` are the centres of the validation items that chose the cuts, with their `event` and
+    `weight`.
     """
 
     signal: int
@@ -63,6 +71,7 @@ class Selection:
     edges: Sequence[float]
     scores: np.ndarray
     event: np.ndarray
+    weight: np.ndarray | None = None
 
 
 class SignificanceSummary:
@@ -73,19 +82,27 @@ class SignificanceSummary:
         self._metrics, self._counts, self._passes = StandardMetrics(classes), 0, 0
         self._parts: dict[Any, list[np.ndarray]] = defaultdict(list)
         self._events: list[np.ndarray] = []
+        self._weights: list[np.ndarray] = []
         self._bands: dict[float, EfficiencyBands] = {}
         if selection:
             for target, cut in selection.cuts.items():
                 self._bands[target] = EfficiencyBands(cut, selection.edges, centre)
 
     def add(
-        self, samples: np.ndarray, label: np.ndarray, variable: np.ndarray, event: np.ndarray
+        self,
+        samples: np.ndarray,
+        label: np.ndarray,
+        variable: np.ndarray,
+        event: np.ndarray,
+        weight: np.ndarray | None = None,
     ) -> None:
-        """Add the probabilities `[passes, items, classes]` of labelled items."""
+        """Add the probabilities `[passes, items, classes]` of labelled items, weighing above 0."""
+        weight = np.ones(len(label)) if weight is None else weight
         self._passes, mean = len(samples), samples.mean(axis=0)
-        self._metrics.update(torch.from_numpy(mean), torch.from_numpy(label))
+        probs, target, weights = map(torch.from_numpy, (mean, label, weight))
+        self._metrics.update(probs, target, None, weights, event)
         answers = samples.argmax(axis=2)
-        counts = [(answers == each).sum(axis=1) for each in range(len(self._classes))]
+        counts = [(answers == each) @ weight for each in range(len(self._classes))]
         self._counts = self._counts + np.column_stack(counts)
         own = samples[:, np.arange(len(label)), label]
         stable = significance(samples, centre=self._centre)
@@ -94,6 +111,7 @@ class SignificanceSummary:
         wide = interval(own, "mode", sigmas=2)
         self._keep(map=wide.centre, low_2sigma=wide.low, high_2sigma=wide.high)
         self._events.append(event)
+        self._weights.append(weight)
         for count in self._pass_counts():
             for centre in CENTRES:
                 found = significance(samples[:count], label, centre)
@@ -109,7 +127,7 @@ class SignificanceSummary:
                     self._parts["cut", centre, target].append(np.c_[found.z, found.observed])
                 is_signal = (label == selection.signal) & np.isfinite(variable)
                 self._bands[target].update(
-                    scores[:, is_signal], variable[is_signal], event[is_signal]
+                    scores[:, is_signal], variable[is_signal], event[is_signal], weight[is_signal]
                 )
 
     def result(self) -> dict[str, Any]:
@@ -117,25 +135,27 @@ class SignificanceSummary:
         metrics, label = self._metrics.compute(), self._column("label")
         counts, found = interval(self._counts), self._significance(self._centre, self._passes)
         event, is_right = self._event, self._column("predicted") == label
+        weight = self._weight
         return {
             "passes": self._passes,
             "items": len(label),
             "centre": self._centre,
             "events": len(np.unique(event)),
-            **found.closure(),
-            "calculated_error": _error(event, found.calculated),
-            "observed_error": _error(event, found.observed),
-            "residual_mean_error": _error(event, found.calculated - found.observed),
-            "accuracy_error": _error(event, is_right),
+            **{name: metrics[name] for name in SIZE_KEYS if name in metrics},
+            **found.closure(weight),
+            "calculated_error": _error(event, weight, found.calculated),
+            "observed_error": _error(event, weight, found.observed),
+            "residual_mean_error": _error(event, weight, found.calculated - found.observed),
+            "accuracy_error": _error(event, weight, is_right),
             **{name: metrics[name] for name in ("accuracy", "ace", "ece")},
-            "stability": self._column("stability").mean(),
-            **{f"true_class_{n}": self._column(n).mean() for n in _BANDS},
+            "stability": weighted_mean(self._column("stability"), weight),
+            **{f"true_class_{n}": weighted_mean(self._column(n), weight) for n in _BANDS},
             "convergence": list(self._convergence()),
             "working_points": list(self._working_points()),
             "class_counts": [
-                {"class": name, "true": int((label == n).sum()), "predicted": counts.centre[n]}
-                | {"low": counts.low[n], "high": counts.high[n]}
-                | {"true_error": len(label) * _error(event, label == n)}
+                {"class": name, "true": as_counts(weight[label == n].sum())}
+                | {"predicted": counts.centre[n], "low": counts.low[n], "high": counts.high[n]}
+                | {"true_error": weight.sum() * _error(event, weight, label == n)}
                 for n, name in enumerate(self._classes)
             ],
         }
@@ -149,7 +169,7 @@ class SignificanceSummary:
         return {
             "points": {name: items[name][shown] for name in names},
             "reliability": {
-                n: _reliability(items[n], is_right, self._event)
+                n: _reliability(items[n], is_right, self._event, self._weight)
                 for n in ("confidence", "stability")
             },
             "bands": {f"{target:g}": bands.compute() for target, bands in self._bands.items()},
@@ -160,6 +180,8 @@ class SignificanceSummary:
         found = self._significance(self._centre, self._passes)
         columns = {key: self._column(key) for key in self._parts if isinstance(key, str)}
         columns |= {"z": found.z, "calculated": found.calculated, "observed": found.observed}
+        if (self._weight != 1).any():
+            columns["weight"] = self._weight
         columns["stable_after"] = self._stable_after(self._centre)
         for target in self._bands:
             found = self._significance("cut", self._centre, target)
@@ -168,13 +190,15 @@ class SignificanceSummary:
         return columns
 
     def _convergence(self) -> Iterator[dict[str, Any]]:
+        weight = self._weight
         for centre in CENTRES:
             final = self._column((centre, self._passes))[:, 2]
             stable_after = self._stable_after(centre)
             for count in self._pass_counts():
-                drift = np.sqrt(np.mean(np.square(self._column((centre, count))[:, 2] - final)))
-                closure = self._significance(centre, count).closure()
-                settling = {"drift": drift, "stable": (stable_after <= count).mean()}
+                gaps = self._column((centre, count))[:, 2] - final
+                drift = np.sqrt(weighted_mean(np.square(gaps), weight))
+                closure = self._significance(centre, count).closure(weight)
+                settling = {"drift": drift, "stable": weighted_mean(stable_after <= count, weight)}
                 yield {"centre": centre, "passes": count} | closure | settling
 
     def _by_passes(self, centre: str) -> np.ndarray:
@@ -203,7 +227,8 @@ class SignificanceSummary:
     def _working_points(self) -> Iterator[dict[str, Any]]:
         if not (selection := self._selection):
             return
-        is_signal = self._column("label") == selection.signal
+        is_signal, weight = self._column("label") == selection.signal, self._weight
+        chose_cuts = selection.event, checked_weights(selection.weight, len(selection.event))
         for target, cut in selection.cuts.items():
             shares = {}
             for name, end, rows in (
@@ -213,15 +238,15 @@ class SignificanceSummary:
                 ("background_efficiency", "centre", ~is_signal),
             ):
                 passes_cut = self._column(f"discriminant_{end}")[rows] > cut
-                shares[name] = passes_cut.mean() if rows.any() else np.nan
+                shares[name] = weighted_mean(passes_cut, weight[rows])
                 if end == "centre":
-                    shares[f"{name}_error"] = _error(self._event[rows], passes_cut)
-            closures = {c: self._significance("cut", c, target).closure() for c in CENTRES}
+                    shares[f"{name}_error"] = _error(self._event[rows], weight[rows], passes_cut)
+            closures = {c: self._significance("cut", c, target).closure(weight) for c in CENTRES}
             yield (
                 {"signal": self._classes[selection.signal], "target": target, "cut": cut}
                 | {"validation_items": len(selection.scores), "test_items": is_signal.sum()}
                 | {"test_events": len(np.unique(self._event[is_signal]))}
-                | {"target_error": _error(selection.event, selection.scores > cut)}
+                | {"target_error": _error(*chose_cuts, selection.scores > cut)}
                 | shares
                 | closures[self._centre]
                 | {f"residual_width_{c}": each["residual_width"] for c, each in closures.items()}
@@ -230,6 +255,10 @@ class SignificanceSummary:
     @property
     def _event(self) -> np.ndarray:
         return np.concatenate(self._events)
+
+    @property
+    def _weight(self) -> np.ndarray:
+        return np.concatenate(self._weights)
 
     def _pass_counts(self) -> list[int]:
         return [*(count for count in _FEWER_PASSES if count < self._passes), self._passes]
@@ -245,21 +274,24 @@ class SignificanceSummary:
         return Significance(*self._column(key).T[:2])
 
 
-def _error(event: np.ndarray, values: np.ndarray) -> float:
+def _error(event: np.ndarray, weight: np.ndarray, values: np.ndarray) -> float:
     """The error of the mean of the items' values, or of the share of them that are true."""
-    error = share_error if values.dtype == bool else mean_error
-    return float(error(sums_by_event(event, values), sums_by_event(event)))
+    sums, weights = sums_by_event(event, values * weight), sums_by_event(event, weight)
+    if values.dtype == bool:
+        return float(share_error(sums, weights, effective_events(weights, sums_by_event(event))))
+    return float(mean_error(sums, weights))
 
 
 def _reliability(
-    stated: np.ndarray, is_right: np.ndarray, event: np.ndarray
+    stated: np.ndarray, is_right: np.ndarray, event: np.ndarray, weight: np.ndarray
 ) -> list[dict[str, float]]:
     """The stated probability and the accuracy in each non-empty bin of equal width."""
     edges = [*np.arange(_BINS) / _BINS, np.inf]
     bins = ((stated >= low) & (stated < high) for low, high in pairwise(edges))
     return [
-        {"items": rows.sum(), "stated": stated[rows].mean(), "accuracy": is_right[rows].mean()}
-        | {"accuracy_error": _error(event[rows], is_right[rows])}
+        {"items": rows.sum(), "stated": weighted_mean(stated[rows], weight[rows])}
+        | {"accuracy": weighted_mean(is_right[rows], weight[rows])}
+        | {"accuracy_error": _error(event[rows], weight[rows], is_right[rows])}
         for rows in bins
         if rows.any()
     ]

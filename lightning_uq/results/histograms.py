@@ -11,7 +11,7 @@ from lightning_uq.metrics.rank_histogram import cell_of
 
 
 class Cells(NamedTuple):
-    """For each cell of a histogram: its items, its hits, and the sum of its items' values."""
+    """For each cell of a histogram: its items, its hits and the sum of its values, by weight."""
 
     counts: Tensor
     hits: Tensor
@@ -31,47 +31,53 @@ class Histogram:
 
     Args:
         shape: The shape of the grid of cells.
-        weights: `[groups, resamples]`, how often each resample takes a group's items. With
-            weights, every result has the resamples as its first axis.
+        draws: `[groups, resamples]`, how often each resample takes a group's items. With
+            draws, every result has the resamples as its first axis.
     """
 
-    def __init__(self, *shape: int, weights: np.ndarray | None = None) -> None:
-        self._weights, self._shape = weights, shape
-        self._totals = np.zeros((3, *shape, *(() if weights is None else weights.shape[1:])))
+    def __init__(self, *shape: int, draws: np.ndarray | None = None) -> None:
+        self._draws, self._shape = draws, shape
+        self._totals = np.zeros((3, *shape, *(() if draws is None else draws.shape[1:])))
         self.is_occupied = np.zeros(shape[-1], bool)
 
     def add(
-        self, cell: np.ndarray, hit: np.ndarray, value: np.ndarray, group: np.ndarray | None = None
+        self,
+        cell: np.ndarray,
+        hit: np.ndarray,
+        value: np.ndarray,
+        weight: np.ndarray,
+        group: np.ndarray | None = None,
     ) -> None:
-        """Add items. `cell` is a flat index into the grid, and `group` a row of the weights."""
+        """Add items. `cell` is a flat index into the grid, and `group` a row of the draws."""
         self.is_occupied[cell % self._shape[-1]] = True
         size = int(np.prod(self._shape))
-        amounts = np.ones(len(cell)), hit, value
+        amounts = weight, hit * weight, value * weight
         for totals, amount in zip(self._totals.reshape(3, size, -1), amounts, strict=True):
-            if self._weights is None:
+            if self._draws is None:
                 totals[:, 0] += np.bincount(cell, amount, size)
             else:
-                by_group = csr_array((amount, (cell, group)), (size, len(self._weights)), float)
+                by_group = csr_array((amount, (cell, group)), (size, len(self._draws)), float)
                 filled = np.flatnonzero(np.diff(by_group.indptr))
-                totals[filled] += by_group[filled] @ self._weights
+                totals[filled] += by_group[filled] @ self._draws
 
     def add_ranked(
         self,
         values: np.ndarray,
         hits: np.ndarray,
+        weight: np.ndarray,
         curve: np.ndarray | int = 0,
         group: np.ndarray | None = None,
     ) -> None:
         """Add items by their value from 0 to 1, which picks the cell along the last axis."""
         cells = self._shape[-1]
         cell = cell_of(torch.from_numpy(values), cells).numpy()
-        self.add(curve * cells + cell, hits, values, group)
+        self.add(curve * cells + cell, hits, values, weight, group)
 
     def cells(self, *, skip_empty: bool = False) -> Cells:
         """The totals so far. Skipping the last axis's empty cells changes no metric."""
         totals = self._totals
         if skip_empty:
             totals = totals.compress(self.is_occupied, axis=len(self._shape))
-        if self._weights is not None:
+        if self._draws is not None:
             totals = np.moveaxis(totals, -1, 1)
         return Cells(*torch.from_numpy(totals))

@@ -19,6 +19,7 @@ class ItemArrays:
     Attributes:
         event: A number that the items of one event share.
         earlier: For some n, the probabilities and answers from only the first n members or passes.
+        weight: How much each item counts. None is the same as all 1.
     """
 
     probs: np.ndarray
@@ -29,9 +30,15 @@ class ItemArrays:
     epistemic: np.ndarray | None = None
     energy: np.ndarray | None = None
     earlier: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    weight: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.label)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """`weight`, or ones if there is none."""
+        return np.ones(len(self)) if self.weight is None else self.weight
 
     @cached_property
     def is_right(self) -> np.ndarray:
@@ -50,7 +57,8 @@ class ItemArrays:
         return negative_log_likelihoods(*map(torch.tensor, (self.probs, self.label))).numpy()
 
     def labelled(self) -> Self:
-        return self.where(self.label >= 0)
+        """The items that count: those with a label, and a weight above 0."""
+        return self.where((self.label >= 0) & (self.weights > 0))
 
     def where(self, kept: np.ndarray) -> Self:
         earlier = {count: (p[kept], answer[kept]) for count, (p, answer) in self.earlier.items()}
@@ -65,5 +73,7 @@ class ItemArrays:
         return cls(**joined, earlier={})
 
     def _columns(self) -> dict[str, np.ndarray]:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)} | {
+            "weight": self.weights
+        }
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}

@@ -1,7 +1,9 @@
-"""Predictions as the arrays `probs` and `label`, in HDF5 or `.npz`."""
+"""Predictions as the arrays `probs` and `label`, in HDF5 or `.npz`, with any others."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 from math import prod
 from typing import Any
 from zipfile import ZipFile
@@ -14,19 +16,29 @@ from lightning_uq.data.readers.hdf5_links import check_written, linked_files
 from lightning_uq.errors import InputError
 from lightning_uq.results.prediction_file import check_version
 from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, PredictionFile, check_class_count
+from lightning_uq.scoring.columns import IDS, WEIGHTS, event_columns, warn_of_unused_weights
 
 _NAMES = {"probs": "probs", "label": "label", "labels": "label", "event": "event"}
+_NAMES |= dict.fromkeys(WEIGHTS, "weight")
 # These arrays are read only from this package's files. Another program may mean anything by them.
 _OUR_NAMES = ("predicted", "file", "aleatoric", "epistemic", "energy")
+# An odd number that spreads ids over all 64 bits, so that no two events get the same number.
+_MIXER = 0x5851F42D4C957F2D
 
 
 def from_hdf5(file: h5py.File) -> PredictionFile:
     is_ours = check_version(file)
     names = _NAMES | {name: name for name in _OUR_NAMES if is_ours}
-    linked_files(file, [name for name in file if name.lower() in names])
-    found = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}
-    for name in (name for name in found if name.lower() in names):
-        check_written(found[name])
+    found = {}
+    for name in file:
+        # Damage to a dataset that the metrics do not need only leaves it out.
+        with suppress(*(() if name.lower() in names else (InputError,))):
+            linked_files(file, [name])
+            if isinstance(item := file.get(name), h5py.Dataset):
+                check_written(item)
+                found[name] = item
+    if is_ours:
+        found.pop("files", None)
     return _source(found, names, list(file.attrs["classes"]) if is_ours else None)
 
 
@@ -78,16 +90,46 @@ def _source(
                 f"for each of {shape[0]:,} items"
             )
     check_class_count(shape[1])
-    return PredictionFile(classes or list(map(str, range(shape[1]))), _blocks(arrays), shape[0])
+    others = {
+        name: array
+        for name, array in found.items()
+        if name not in given.values()
+        and array.shape in (shape[:1], (shape[0], 1))
+        and array.dtype.kind in "biufUS"
+    }
+    variables = [name for name in others if name.lower() not in IDS]
+    warn_of_unused_weights(variables)
+    classes = classes or list(map(str, range(shape[1])))
+    return PredictionFile(classes, _blocks(arrays, others), shape[0], variables)
 
 
-def _blocks(arrays: Mapping[str, Any]) -> Iterator[Block]:
+def _blocks(arrays: Mapping[str, Any], others: Mapping[str, Any]) -> Iterator[Block]:
     rows, classes = arrays["probs"].shape
     size = BLOCK_VALUES // classes
     for first in range(0, rows, size):
         part = {name: array[first : first + size] for name, array in arrays.items()}
         probs = part.pop("probs").astype(np.float64)
         part = {name: values.reshape(-1) for name, values in part.items()}
+        rest = {name: array[first : first + size].reshape(-1) for name, array in others.items()}
+        ids = {name.lower(): rest.pop(name) for name in list(rest) if name.lower() in IDS}
+        ids |= {name: part[name] for name in ("file", "event") if name in part}
         if "file" in part:
             part["event"] = part["event"] + (part.pop("file").astype(np.int64) << 32)
-        yield Block(probs, place=lambda row, first=first: f"row {first + row}", **part)  # type: ignore[misc]
+        elif names := event_columns(ids):
+            part["event"] = _event_numbers([ids[name] for name in names])
+        place = partial(_place, first)
+        yield Block(probs, place=place, ids=ids, variables=rest, **part)
+
+
+def _place(first: int, row: int) -> str:
+    return f"row {first + row}"
+
+
+def _event_numbers(ids: Sequence[np.ndarray]) -> np.ndarray:
+    """Return one number for each combination of ids."""
+    event = np.zeros(len(ids[0]), np.int64)
+    for column in ids:
+        if column.dtype.kind in "US":
+            column = np.array([zlib.crc32(str(each).encode()) for each in column.tolist()])
+        event = event * _MIXER + np.nan_to_num(column).astype(np.int64)
+    return event

@@ -1,12 +1,13 @@
 """Blocks of rows from a file of predictions, and the checks that they must pass."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.base import SUM_TOLERANCE
+from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.results.item_arrays import ItemArrays
 
 BLOCK_VALUES = 2**19
@@ -15,7 +16,13 @@ _MAX_CLASSES = 1000
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows of a file. `place(row)` describes where one is, for error messages."""
+    """Consecutive rows of a file. `place(row)` describes where one is, for error messages.
+
+    Attributes:
+        event: A number that the rows of one event share, made from all the ids that name it.
+        ids: The file's own ids by name, such as `run`, `subrun`, `event_id` and `particle_id`.
+        variables: Its other columns by name, such as `ke`: numbers with NaN for a gap, or text.
+    """
 
     probs: np.ndarray
     label: np.ndarray
@@ -25,6 +32,9 @@ class Block:
     aleatoric: np.ndarray | None = None
     epistemic: np.ndarray | None = None
     energy: np.ndarray | None = None
+    weight: np.ndarray | None = None
+    ids: dict[str, np.ndarray] = field(default_factory=dict)
+    variables: dict[str, np.ndarray] = field(default_factory=dict)
 
     def rows(self, first: int) -> ItemArrays:
         """Convert a checked block. With no `event`, each row is one, numbered from `first`."""
@@ -32,12 +42,20 @@ class Block:
         event = first + np.arange(len(self.label)) if self.event is None else self.event
         label, predicted = self.label.astype(np.int64), predicted.astype(np.int64)
         event = np.nan_to_num(event).astype(np.int64)
+        weight = None if self.weight is None else self.weight.astype(np.float64)
         return ItemArrays(
-            self.probs, label, predicted, event, self.aleatoric, self.epistemic, self.energy
+            self.probs,
+            label,
+            predicted,
+            event,
+            self.aleatoric,
+            self.epistemic,
+            self.energy,
+            weight=weight,
         )
 
     def check(self, classes: Sequence[str]) -> None:
-        """Raise an InputError at the first row whose probabilities or class are not valid."""
+        """Raise an InputError at the first row with invalid probabilities, class or weight."""
         probs = self.probs
         with np.errstate(invalid="ignore", over="ignore"):
             sums = probs.sum(axis=1, dtype=np.float64)
@@ -45,6 +63,7 @@ class Block:
         if not valid.all():
             row = int(valid.argmin())
             raise InputError(f"{self.place(row)}: {_fault(probs[row], classes)}")
+        checked_weights(self.weight, len(probs), self.place)
         for name, lowest in (("label", -1), ("predicted", 0)):
             if (values := getattr(self, name)) is None:
                 continue
@@ -58,9 +77,12 @@ class Block:
 
 @dataclass(frozen=True)
 class PredictionFile:
+    """An open file: its classes, its blocks, and the names of the blocks' `variables`."""
+
     classes: Sequence[str]
     blocks: Iterator[Block]
     rows: int | None = None
+    variables: Sequence[str] = ()
 
 
 def check_class_count(count: int) -> None:
@@ -77,10 +99,8 @@ def _fault(row: np.ndarray, classes: Sequence[str]) -> str:
     if not np.isfinite(row).all():
         return f"the probabilities ({shown}) hold NaN or infinity"
     if row.min() >= 0 and abs(row.sum() - 100) <= 100 * SUM_TOLERANCE:
-        return f"the probabilities ({shown}) add up to 100. " + (
-            "Give fractions, not percentages, and remove any column that is not a class."
-        )
+        return f"the probabilities ({shown}) add up to 100. Give fractions, not percentages."
     return (
         f"the probabilities ({shown}) must be 0 or more and add up to 1, not {row.sum():.4g}. "
-        "If they are logits, apply softmax first. Remove any column that is not a class."
+        "If they are logits, apply softmax first. In a table, name the classes' columns p_<class>."
     )

@@ -42,8 +42,9 @@ def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
 
     Returns:
         `items`, the metric keys of `metrics.json`, and `unlabelled`, the rows that have no label.
+        A file with weights also gives `summed_weight`, `effective_items` and `effective_events`.
     """
-    path, count = Path(file).expanduser(), 0
+    path, count, unlabelled = Path(file).expanduser(), 0, 0
     page = None if report is None else Path(report).expanduser() / PAGE
     before = stamp_of(page) if page else None
     with open_predictions(path) as source:
@@ -54,16 +55,24 @@ def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
             for block in source.blocks:
                 block.check(source.classes)
                 rows = block.rows(count)
-                standard.update(*map(torch.from_numpy, (rows.probs, rows.label, rows.predicted)))
+                probs, label, predicted = map(
+                    torch.from_numpy, (rows.probs, rows.label, rows.predicted)
+                )
+                weight = None if rows.weight is None else torch.from_numpy(rows.weight)
+                standard.update(
+                    probs, label, predicted, weight, None if block.event is None else rows.event
+                )
                 if summariser:
                     summariser.add(rows)
                 count += len(rows)
+                unlabelled += int((rows.label < 0).sum())
                 bar.update(len(rows))
         if not standard.items:
+            needed = "a label" if unlabelled == count else "both a label and a weight above 0"
             raise InputError(
-                f"none of its {count:,} rows has a label, so there is nothing to score"
+                f"none of its {count:,} rows has {needed}, so there is nothing to score"
             )
-    metrics = standard.compute() | {"unlabelled": count - standard.items}
+    metrics = standard.compute() | {"unlabelled": unlabelled}
     if summariser and page:
         entry = Entry("scored", path.name, [RunResults(metrics, summariser.result())])
         comparison = Comparison("predictions", str(path), {}, [entry])

@@ -1,14 +1,15 @@
-"""Predictions as CSV: a `label` column, and a column for each class."""
+"""Predictions as CSV: a `label` column, one for each class, and any weight, ids and variables."""
 
 import csv
 import logging
+import math
 import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import TextIO
 
 import numpy as np
@@ -16,18 +17,27 @@ import numpy as np
 from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, UNKNOWN
 from lightning_uq.errors import InputError
 from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, PredictionFile, check_class_count
+from lightning_uq.scoring.columns import (
+    IDS,
+    WEIGHTS,
+    event_columns,
+    find_classes,
+    warn_of_unused_weights,
+)
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 _LONGEST_LINE = 2**16
-_NOT_CLASSES = re.compile(
-    r"|#|unnamed: \d+|index|id|row|file|run|subrun|spill|entry|event|item"
+_ROWS_THAT_SHOW_THE_CLASSES = 500
+_SKIPPED = re.compile(
+    r"|#|unnamed: \d+|index|id|row"
     r"|predicted|entropy|aleatoric|epistemic|notes?|remarks?|comments?"
 )
 # `numpy.savetxt` puts this before its header and footer. A lone # names a column of row numbers.
 _COMMENT = re.compile(r"#+ *(?![,;\t|# ])")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*%?\s*", re.IGNORECASE)
-_A_PROBABILITY = "a number. Remove any column that is not a class"
+_A_PROBABILITY = "a number. If it is no class, name the classes' columns p_<class>"
+_GAPS = ("", "na", "n/a", "nan", "none", "null", "-")
 _PREFIX = re.compile(r"^(p|probs?|probability|score|class)[_ .]?(?=\d)|^(p|probs?|score)[_ .]")
 
 _log = logging.getLogger(__name__)
@@ -47,22 +57,54 @@ class _Header:
 
 def from_csv(file: TextIO) -> PredictionFile:
     header = _find_header(file)
-    columns = _class_columns(header)
+    undecided = _undecided_columns(header)
+    # The classes are not known yet, so take their number as the most that it can be.
+    lines = (line for line in _rows(file, header, len(undecided)) if _has_data(line, header.names))
+    first = list(islice(lines, _ROWS_THAT_SHOW_THE_CLASSES))
+    columns = _class_columns(header.names, undecided, [row for _, row in first])
     check_class_count(len(columns))
     # Columns that are numbered from 0 say which class they are, in whatever order they stand.
     if columns.keys() == (numbers := dict.fromkeys(map(str, range(len(columns))))).keys():
         columns = {name: columns[name] for name in numbers}
+    variables = [header.names[c] for c in undecided.values() if c not in columns.values()]
     _log.info(f"Classes: {', '.join(columns)}")
-    lines = _rows(file, header, len(columns))
-    return PredictionFile(list(columns), _Parser(header.names, columns).blocks(lines))
+    if variables:
+        _log.info(f"Variables: {', '.join(variables)}")
+    warn_of_unused_weights(variables)
+    parser = _Parser(header.names, columns, variables, [row for _, row in first])
+    return PredictionFile(list(columns), parser.blocks(chain(first, lines)), variables=variables)
 
 
-def _class_columns(header: _Header) -> dict[str, int]:
+def _class_columns(
+    names: Sequence[str], undecided: dict[str, int], rows: Sequence[list[str]]
+) -> dict[str, int]:
+    """Return those of the undecided columns that the first rows show to be the classes."""
+    columns, label = list(undecided.values()), names.index("label")
+    values = np.array([[_number_or_nan(_cell(row, c)) for c in columns] for row in rows])
+    known = {*PARTICLE_CLASSES, *SEMANTIC_CLASSES, *(_cell(row, label).lower() for row in rows)}
+    is_class = find_classes(
+        [names[column] for column in columns],
+        values.reshape(len(rows), len(columns)),
+        prefixed=np.array([name != names[column] for name, column in undecided.items()], bool),
+        known=np.array([name in known for name in undecided], bool),
+    )
+    return {
+        name: c for (name, c), chosen in zip(undecided.items(), is_class, strict=True) if chosen
+    }
+
+
+def _undecided_columns(header: _Header) -> dict[str, int]:
+    """Return the columns that are a class or a variable, by the name that the class would have."""
     names, columns = header.names, dict[str, int]()
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f"line {header.line}: the column '{twice[0]}' is there twice")
+    if len(weights := [name for name in names if name in WEIGHTS]) > 1:
+        raise InputError(
+            f"line {header.line} is ambiguous, with both '{weights[0]}' and '{weights[1]}'. "
+            "Remove one."
+        )
     for column, name in enumerate(names):
-        if name != "label" and not _NOT_CLASSES.fullmatch(name):
+        if name not in ("label", *WEIGHTS, *IDS) and not _SKIPPED.fullmatch(name):
             its_class = _PREFIX.sub("", name)
             if (first := columns.setdefault(its_class, column)) != column:
                 raise InputError(
@@ -162,12 +204,63 @@ def _holds_a_row(row: list[str], separator: str, classes: int) -> bool:
     return any(sum(bool(_NUMBER.fullmatch(each)) for each in parts) >= classes for parts in cells)
 
 
+def _has_data(line: _Line, header: Sequence[str]) -> bool:
+    # Files that were joined repeat their header.
+    return bool("".join(line[1]).strip()) and _names(line[1]) != header
+
+
+def _cell(row: list[str], column: int) -> str:
+    return row[column].strip() if column < len(row) else ""
+
+
+def _to_number(text: str) -> float:
+    # No probability or class has thousands, so a comma is a decimal one.
+    value = float(text.removesuffix("%").replace("−", "-").replace(",", "."))
+    return value / 100 if text.endswith("%") else value
+
+
+def _number_or_nan(text: str) -> float:
+    try:
+        return _to_number(text)
+    except ValueError:
+        return math.nan
+
+
+def _is_text(cells: Sequence[str]) -> bool:
+    """Whether most of a column's filled cells are no numbers."""
+    filled = [cell for cell in cells if cell.lower() not in _GAPS]
+    return 2 * sum(math.isnan(_number_or_nan(cell)) for cell in filled) > len(filled)
+
+
+def _ids(cells: Sequence[str]) -> np.ndarray:
+    try:
+        return np.array([int(cell) for cell in cells], np.int64)
+    except (ValueError, OverflowError):
+        return np.array(cells)
+
+
 class _Parser:
-    def __init__(self, header: Sequence[str], columns: dict[str, int]) -> None:
+    """Reads rows into blocks. `first_rows` show which variables are text, and the decimal mark."""
+
+    def __init__(
+        self,
+        header: Sequence[str],
+        columns: dict[str, int],
+        variables: Sequence[str],
+        first_rows: Sequence[list[str]],
+    ) -> None:
         self._header, self._columns = header, columns
         self._label = header.index("label")
-        self._event = header.index("event") if "event" in header else None
-        self._width = max(self._label, self._event or 0, *columns.values()) + 1
+        self._event = [header.index(name) for name in event_columns(header)]
+        self._weight = next((n for n, name in enumerate(header) if name in WEIGHTS), None)
+        self._width = max(self._label, self._weight or 0, *self._event, *columns.values()) + 1
+        self._ids = {name: header.index(name) for name in IDS if name in header}
+        self._variables = {name: header.index(name) for name in variables}
+        self._texts = {
+            c for c in self._variables.values() if _is_text([_cell(row, c) for row in first_rows])
+        }
+        marks = set("".join(_cell(row, c) for row in first_rows for c in columns.values()))
+        self._thousands_mark = next((a for a, b in (",.", ".,") if marks & {a, b} == {b}), None)
         self._codes = {name: code for code, name in enumerate(columns)}
         self._names_are_numbers = any(name.removeprefix("-").isdigit() for name in columns)
         self._saw_a_position = False
@@ -177,18 +270,56 @@ class _Parser:
         )
 
     def blocks(self, lines: Iterator[_Line]) -> Iterator[Block]:
-        filled = filter(self._has_data, lines)
+        filled = map(self._checked_width, lines)
         lowest, highest = np.full((2, len(self._columns)), [[np.inf], [-np.inf]])
         while part := list(islice(filled, BLOCK_VALUES // len(self._header) // 4 + 1)):
             probs = [[self._number(line, c) for c in self._columns.values()] for line in part]
             lowest, highest = np.min([lowest, *probs], axis=0), np.max([highest, *probs], axis=0)
             labels = np.array([self._class(line) for line in part], np.float64)
-            event = None
-            if self._event is not None:
-                event = np.array([zlib.crc32(row[self._event].strip().encode()) for _, row in part])
             numbers = [number for number, _ in part]
-            yield Block(np.array(probs), labels, lambda r, n=numbers: f"line {n[r]}", event=event)  # type: ignore[misc]
+            yield Block(
+                np.array(probs),
+                labels,
+                lambda r, n=numbers: f"line {n[r]}",  # type: ignore[misc]
+                event=self._events(part),
+                weight=self._weights(part),
+                ids={
+                    name: _ids([_cell(row, c) for _, row in part]) for name, c in self._ids.items()
+                },
+                variables={name: self._variable(part, c) for name, c in self._variables.items()},
+            )
         self._check_constant(lowest == highest)
+
+    def _events(self, lines: Sequence[_Line]) -> np.ndarray | None:
+        if not self._event:
+            return None
+        names = ("/".join(_cell(row, column) for column in self._event) for _, row in lines)
+        return np.array([zlib.crc32(name.encode()) for name in names])
+
+    def _weights(self, lines: Sequence[_Line]) -> np.ndarray | None:
+        if self._weight is None:
+            return None
+        return np.array([self._quantity(line, self._weight) for line in lines])
+
+    def _variable(self, lines: Sequence[_Line], column: int) -> np.ndarray:
+        cells = [_cell(row, column) for _, row in lines]
+        if column in self._texts:
+            return np.array(cells)
+        pairs = zip(lines, cells, strict=True)
+        return np.array(
+            [math.nan if c.lower() in _GAPS else self._quantity(line, column) for line, c in pairs]
+        )
+
+    def _quantity(self, line: _Line, column: int) -> float:
+        """Read a weight or a variable, which unlike a probability can have thousands."""
+        text, mark = _cell(line[1], column), self._thousands_mark
+        if mark and re.fullmatch(rf"[-+]?[1-9]\d?\d?[{mark}]\d\d\d", text):
+            raise InputError(
+                f"line {line[0]}: {self._header[column]} is {text!r}, where the '{mark}' could "
+                "mark thousands or decimals. Write it as the probabilities are, with no thousands "
+                "mark."
+            )
+        return self._number(line, column, "a number")
 
     def _check_constant(self, is_constant: np.ndarray) -> None:
         """Flag a constant column, which may be no class and would shift the others' numbers."""
@@ -200,28 +331,23 @@ class _Parser:
             raise InputError(f"{doubt} If it is one, write the labels as names.")
         _log.warning(doubt)
 
-    def _has_data(self, line: _Line) -> bool:
+    def _checked_width(self, line: _Line) -> _Line:
         number, row = line
-        # Files that were joined repeat their header.
-        if not "".join(row).strip() or _names(row) == self._header:
-            return False
         if len(row) < self._width or "".join(row[len(self._header) :]).strip():
             raise InputError(
                 f"line {number} has {len(row)} cells, but the header has {len(self._header)}"
             )
-        return True
+        return line
 
     def _number(self, line: _Line, column: int, wanted: str = _A_PROBABILITY) -> float:
         number, row = line
-        text = row[column].strip().replace("−", "-")
+        text = _cell(row, column)
         try:
-            # No probability or class has thousands, so a comma is a decimal one.
-            value = float(text.removesuffix("%").replace(",", "."))
+            return _to_number(text)
         except ValueError:
             raise InputError(
                 f"line {number}: {self._header[column]} is {text[:40]!r}, which is not {wanted}"
             ) from None
-        return value / 100 if text.endswith("%") else value
 
     def _class(self, line: _Line) -> float:
         if (name := line[1][self._label].strip().lower()) in self._codes:

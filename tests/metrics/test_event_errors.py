@@ -37,7 +37,7 @@ def test_copies_of_an_item_add_nothing_to_a_share():
 def test_a_share_of_one_has_an_error_and_one_event_has_none():
     assert share_error(np.full(20, 500), np.full(20, 500)) == pytest.approx(1 / 22, rel=0.02)
     # Resampling a cut can move a share that was measured as 1.
-    assert error_of_share(1.0, 0.001**2, np.full(20, 500)) == pytest.approx(1 / 22, rel=0.02)
+    assert error_of_share(1.0, 0.001**2, 20) == pytest.approx(1 / 22, rel=0.02)
     assert np.isnan(share_error(np.array([300, 0]), np.array([500, 0])))
 
 

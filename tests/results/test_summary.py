@@ -1,10 +1,15 @@
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from scipy.special import softmax
 
 from lightning_uq.results import summary
-from tests.metrics.reference import adaptive_error
+from lightning_uq.results.entropy_cuts import CutResults
+from lightning_uq.results.item_arrays import ItemArrays
+from lightning_uq.results.summary import Summariser
+from tests.metrics.reference import adaptive_error, synthetic
 from tests.report.synthetic import draw, summary_of
 
 
@@ -29,3 +34,33 @@ def test_the_ace_of_each_true_class():
     confidence, right = softmax(logits, axis=1).max(axis=1), logits.argmax(axis=1) == label
     expected = [adaptive_error(confidence[label == c], right[label == c], 15) for c in range(3)]
     assert summary_of(logits, label, event)["ace_by_class"] == pytest.approx(expected, abs=1e-3)
+
+
+def summarised(rows):
+    summariser = Summariser("abcde")
+    summariser.add(rows)
+    return summariser.result()
+
+
+def numbers(content):
+    if isinstance(content, dict):
+        return np.concatenate([[], *map(numbers, content.values())])
+    return np.array(content, float).ravel()
+
+
+def test_whole_weights_give_the_summary_of_repeated_items_and_their_scale_no_other_errors():
+    probs, label = synthetic(600, "overconfident", 0)
+    event, energy = np.arange(600) // 3, np.geomspace(1, 100, 600)
+    weight = np.random.default_rng(0).integers(0, 4, 200)[event]
+    rows = ItemArrays(probs.astype(float), label, probs.argmax(axis=1), event, energy=energy)
+    repeated = summarised(rows.where(np.arange(600).repeat(weight)))
+    whole, tiny = (summarised(replace(rows, weight=weight * scale)) for scale in (1.0, 1e-30))
+    # The repeats share their event, so they are one draw, as a weighted event is.
+    shares = ["deviations", "roc", "rejection", "reliability", "reliability_marginal"]
+    for key in [*shares, "confusion", "entropy", "categories", "energy", "ace_by_class"]:
+        np.testing.assert_allclose(numbers(whole[key]), numbers(repeated[key]), 1e-5, 1e-9)
+    for key in [*shares, "if_calibrated", "independent_groups"]:
+        np.testing.assert_allclose(numbers(tiny[key]), numbers(whole[key]), 1e-3, 1e-9)
+    cuts = [vars(CutResults.read(each["cuts"], 200)) for each in (whole, tiny)]
+    np.testing.assert_allclose(*map(numbers, cuts), 1e-5, 1e-9)
+    assert whole["independent_groups"] == round(weight.sum() ** 2 / (weight**2).sum() / 3)

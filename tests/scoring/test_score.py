@@ -100,7 +100,7 @@ def test_csv_as_people_save_it(tmp_path, text):
         (b"label,score\n1,0.9\n", "1 columns of probabilities"),
         (b"job,label,cat,dog\n0,0,.9,.1\n0,1,.2,.8\n", "'job' is the same in every row"),
         (b"label,p1,p2\n0,.9,.1\n1,.2,.8\n", "label is 0, but .* named 1, 2"),
-        (b"label,tpc,cat,dog\n0,east,.9,.1\n", "tpc is 'east', .* Remove any column"),
+        (b"label,tpc,cat,dog\n0,east,.9,.3\n", "tpc is 'east', .* p_<class>"),
         (QUOTED + b"1,.2,.8,\n" * 3, "line 2 opens a quote"),
         (QUOTED + b'1,.2,.8,7 cm"\n1,.2,.8,\n', "line 2 opens a quote"),
         (QUOTED + b"1,.2,.8,\n" * 20_000, "line 2 opens a quote"),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.metrics.event_errors import error_of_share, mean_error, share_error, sums_by_event
+from lightning_uq.metrics.weights import effective_events
 from lightning_uq.report.intervals import FEWEST_EVENTS
 from lightning_uq.results.bootstrap import PoissonBootstrap
 from lightning_uq.results.calibration_error import CalibrationError
@@ -22,22 +23,26 @@ class MetricErrors:
 
     def add(self, rows: ItemArrays) -> None:
         self._bootstrap.add(rows)
-        columns = np.c_[np.ones(len(rows)), rows.is_right, rows.nll, rows.entropy]
+        counts = np.c_[rows.is_right, ~rows.is_right]
+        columns = np.c_[counts, np.c_[counts, rows.nll, rows.entropy] * rows.weights[:, None]]
         self._by_event += sums_by_event(rows.event, columns)
 
     def result(self, auroc: float | None) -> dict[str, Any]:
         """The errors, or None where events are too few. `auroc` is the measured one, if wanted."""
-        items, right, nll, entropy = self._by_event.T
+        counts, (right, wrong, nll, entropy) = self._by_event[:, :2], self._by_event[:, 2:].T
+        items = right + wrong
         with np.errstate(invalid="ignore", divide="ignore"):
             resampled = self._bootstrap.deviations()
         errors = {
-            "accuracy_error": share_error(right, items),
+            "accuracy_error": share_error(
+                right, items, effective_events(items, counts.sum(axis=1))
+            ),
             "nll_error": mean_error(nll, items),
             "entropy_error": mean_error(entropy, items),
         } | dict.fromkeys(["auroc_error", "ace_low", "ace_high", "ace_floor"])
         if auroc is not None:
             variance = np.nanvar(resampled["deviations"]["auroc"])
-            scarcer = min(right, items - right, key=np.count_nonzero)
+            scarcer = effective_events(np.c_[right, wrong], counts).min()
             errors["auroc_error"] = error_of_share(auroc, variance, scarcer)
         if resampled["independent_groups"] >= FEWEST_EVENTS:
             ace = CalibrationError([resampled["calibration_bins"]["ace"]])

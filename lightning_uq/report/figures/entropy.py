@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.patches import Patch
 
+from lightning_uq.metrics.weights import as_counts
 from lightning_uq.report.comparison import Comparison
 from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, line_style
 from lightning_uq.report.palette import method_colour
@@ -20,12 +21,12 @@ def distributions(comparison: Comparison) -> Plot:
         edges = entry.mean("entropy", "edges")
         right, wrong = (entry.stack("entropy", name).sum(axis=0) for name in ("right", "wrong"))
         accuracy, w1 = (entry.values(metric).mean() for metric in ("accuracy", "w1"))
-        axes.stairs(right / max(right.sum(), 1), edges, fill=True, color="0.8")
-        axes.stairs(wrong / max(wrong.sum(), 1), edges, color=method_colour(entry.method), lw=1.5)
+        axes.stairs(right / (right.sum() or 1), edges, fill=True, color="0.8")
+        axes.stairs(wrong / (wrong.sum() or 1), edges, color=method_colour(entry.method), lw=1.5)
         distance = f"W1 {w1:.3f}" if np.isfinite(w1) else "W1 undefined"
         axes.set_title(f"{escape_label(entry.title)}\naccuracy {accuracy:.3f}, {distance}")
         axes.set(xlabel="Entropy (nats)", ylabel="Share of answers", yscale="log", ylim=(1e-4, 1.5))
-        counts = {"right": right.astype(int), "wrong": wrong.astype(int)}
+        counts = {"right": as_counts(right), "wrong": as_counts(wrong)}
         plot.record(entry, low=edges[:-1], high=edges[1:], **counts, accuracy=accuracy, w1=w1)
     plot.legend([Patch(color="0.8"), Patch(fill=False, lw=1.5)], ["Right", "Wrong"])
     return plot

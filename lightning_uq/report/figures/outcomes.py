@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from lightning_uq.metrics.weights import as_counts
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, line_style, name_classes
 from lightning_uq.report.intervals import estimate
@@ -64,7 +65,7 @@ def confusion(comparison: Comparison) -> Plot:
         name_classes(axes.yaxis, classes, size=size)
         axes.set(title=escape_label(entry.title), xlabel="Answer", ylabel="True class")
         names = np.array(classes)
-        plot.record(entry, true_class=names[:, None], answer=names, items=counts.astype(int))
+        plot.record(entry, true_class=names[:, None], answer=names, items=as_counts(counts))
     if len(classes) > _MOST_CLASSES_WITH_TEXT:
         plot.figure.colorbar(image, ax=plot.axes, label="%")
     return plot
@@ -95,7 +96,7 @@ def by_energy(comparison: Comparison) -> Plot | None:
         for axes, name, scale in zip(plot.axes, names[::2], (1, 100), strict=True):
             value, error = scale * columns[name], scale * columns[f"{name}_error"]
             axes.errorbar(x, value, error, elinewidth=0.7, **line_style(entry))
-        plot.record(entry, low=low, high=high, items=items[shown].astype(int), **columns)
+        plot.record(entry, low=low, high=high, items=as_counts(items[shown]), **columns)
     for axes, label in zip(plot.axes, ("Accuracy", "Confidence − accuracy (%)"), strict=True):
         axes.set(xscale="log", xlabel="Deposited energy (MeV)", ylabel=label)
         axes.set_xlim(low[0] / 1.1, high[-1] * 1.1)

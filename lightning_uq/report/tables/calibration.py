@@ -156,7 +156,9 @@ def _sets(comparison: Comparison, entries: Sequence[Entry]) -> ReportTable:
                     note = f"At {higher:g}, a class with too few events is in every per-class set"
                     notes[note] = None
             else:
-                notes[_why_no_higher_sets(higher, fit["events"])] = None
+                notes[_why_no_higher_sets(higher, fit.get("events_by_weight") or fit["events"])] = (
+                    None
+                )
         for level, alike in sorted(by_level.items()):
             for kind, name in _KINDS.items():
                 if results := [each[kind] for each in alike if kind in each]:
@@ -181,13 +183,13 @@ def _sets(comparison: Comparison, entries: Sequence[Entry]) -> ReportTable:
     return ReportTable("conformal", "Prediction sets", caption.strip(), headings, rows, records)
 
 
-def _why_no_higher_sets(level: float | None, events: int) -> str:
+def _why_no_higher_sets(level: float | None, events: float) -> str:
     if level is None:
         return "For sets at a level above this accuracy, give `calibrate` a conformal.level"
     if events < events_needed(level):
         return (
-            f"{events} events are too few for sets above the accuracy, at {level:g}, which need "
-            f"{events_needed(level)}"
+            f"{events:,.0f} events are too few for sets above the accuracy, at {level:g}, which "
+            f"need {events_needed(level)}"
         )
     return f"Runs of an earlier release have no sets at {level:g} until `calibrate` is run on them"
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from lightning_uq.metrics.weights import SIZE_KEYS
 from lightning_uq.report.comparison import Comparison
 from lightning_uq.report.quantities import (
     CLASS_SCORES,
@@ -17,6 +18,7 @@ from lightning_uq.report.quantities import (
     counted,
     partial_note,
     quantity,
+    weights_note,
 )
 from lightning_uq.runtime.files import write_text
 from lightning_uq.runtime.spreadsheet import as_csv
@@ -88,6 +90,7 @@ class ResultsTable:
         items = " or ".join(sorted({f"{run['items']:,}" for row in self.rows for run in row.runs}))
         notes = [
             f"Mean ± standard deviation over seeds, on {items or 0} test items.",
+            *dict.fromkeys(filter(None, (weights_note(r) for row in self.rows for r in row.runs))),
             *dict.fromkeys(row.idle_note for row in self.rows if row.idle_note),
             *(f"Data: {data}." for data in self.data),
             *(f"FAILED {title}: {reason}." for title, reason in self.failures.items()),
@@ -176,6 +179,7 @@ def _record(row: Row) -> dict[str, Any]:
     record: dict[str, Any] = {"task": row.task, "method": row.method, **row.settings}
     record |= {"runs": len(row.runs), "failed": row.failed}
     record |= {"members": first.get("members"), "items": first.get("items")}
+    record |= {name: first[name] for name in SIZE_KEYS if name in first}
     for metric in (*QUANTITIES, *row.class_scores(*CLASS_SCORES)):
         record[metric], record[f"{metric}_std"] = row.summary(metric)
     record["folders"] = " ".join(row.folders)

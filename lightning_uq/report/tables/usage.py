@@ -8,7 +8,7 @@ import numpy as np
 
 from lightning_uq.report.comparison import Comparison
 from lightning_uq.report.intervals import Estimate
-from lightning_uq.report.quantities import Quantity
+from lightning_uq.report.quantities import Quantity, weights_note
 from lightning_uq.report.tables.report_table import (
     Cell,
     ReportTable,
@@ -55,10 +55,14 @@ def _held_out(run: RunResults) -> CutResults:
 
 def _categories(comparison: Comparison) -> ReportTable:
     names = list(comparison.first.summary["categories"])
-    columns = {name: (name.replace("_", ", ").capitalize(), ",.1f") for name in names}
+    is_weighted = bool(weights_note(comparison.first.metrics))
+    what, style = (
+        ("The summed weight of test items", ",.5g") if is_weighted else ("Test items", ",.1f")
+    )
+    columns = {name: (name.replace("_", ", ").capitalize(), style) for name in names}
     values = [(e, {n: e.mean("categories", n) for n in names}) for e in comparison.entries]
     caption = (
-        "Test items, as means over seeds. An answer is confident if its entropy is under "
+        f"{what}, as means over seeds. An answer is confident if its entropy is under "
         f"{comparison.first.summary['confident_entropy']} nats, that of a 90:10 split. Confident "
         "mistakes are those that no cut on the entropy removes cheaply."
     )
