@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from lightning_uq.calibration.conformal import SCORES, PredictionSets
+from lightning_uq.calibration.sample import Sample
 from lightning_uq.calibration.scaling import Scaling
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.runtime.settings import choice, optional, share
@@ -18,6 +19,8 @@ KINDS = {
 # Sets at a level below the accuracy hardly ever hold two classes, so these are fitted as well.
 HIGHER_LEVELS = (0.95, 0.99, 0.995, 0.999)
 HIGHER_KINDS = ("lac", "lac_per_class")
+# The name of the scaling for `prior.shares`, and the value of that setting that asks for them.
+PRIOR, ESTIMATE = "prior", "estimate"
 
 
 @dataclass
@@ -36,6 +39,21 @@ class ConformalConfig:
         return f"{self.score}_per_class" if self.per_class else self.score
 
 
+@dataclass
+class PriorConfig:
+    # A list with a share for each class, or ESTIMATE.
+    shares: Any = optional(field(default=None))
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The class shares of a sample, their errors if estimated, and those of the held-out items."""
+
+    shares: list[float]
+    errors: list[float] | None
+    source_shares: list[float]
+
+
 @dataclass(frozen=True)
 class Calibration:
     """The content of `calibration.json`: both scalings, and prediction sets of each of `KINDS`.
@@ -48,6 +66,9 @@ class Calibration:
         new_images: The events' hashes, if they came from other files than the run's.
         higher_sets: By level and then by kind, the sets at those `HIGHER_LEVELS` that are above
             `level` and have enough events.
+        events_by_weight: The summed weight of `events`, in units of the heaviest one's.
+        held_out: Items of the held-out events, on which a scaling for other class shares is fitted.
+        prior: The shares that the scaling called `PRIOR` is for, in a test or a prediction.
     """
 
     scalings: dict[str, Scaling]
@@ -58,6 +79,9 @@ class Calibration:
     notes: list[str]
     new_images: list[int] = field(default_factory=list)
     higher_sets: dict[str, dict[str, PredictionSets]] = field(default_factory=dict)
+    events_by_weight: float | None = None
+    held_out: Sample | None = None
+    prior: Prior | None = None
 
     def without_guarantee(self, reason: str) -> Self:
         note = f"The sets' coverage is not guaranteed, since {reason}"
@@ -71,14 +95,19 @@ class Calibration:
         return self.scalings[scaling](probs), self.sets[kind](probs, event_noise(event))
 
     def record(self) -> dict[str, Any]:
-        return asdict(self)
+        record = asdict(replace(self, held_out=None))
+        del record["prior"]
+        return record | {"held_out": self.held_out.record() if self.held_out else None}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         scalings = {name: Scaling(**each) for name, each in record["scalings"].items()}
         higher = {level: _read_sets(each) for level, each in record.get("higher_sets", {}).items()}
         sets = _read_sets(record["sets"])
-        return replace(cls(**record), scalings=scalings, sets=sets, higher_sets=higher)
+        held_out = Sample.from_record(record["held_out"]) if record.get("held_out") else None
+        return replace(
+            cls(**record), scalings=scalings, sets=sets, higher_sets=higher, held_out=held_out
+        )
 
 
 def _read_sets(record: dict[str, Any]) -> dict[str, PredictionSets]:

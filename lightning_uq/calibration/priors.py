@@ -41,12 +41,15 @@ def checked_shares(shares: Any, classes: Sequence[str] | int, name: str = "share
     """Return one share for each class, scaled to add up to exactly 1."""
     count = classes if isinstance(classes, int) else len(classes)
     order = "" if isinstance(classes, int) else f" ({', '.join(classes)})"
-    values = as_array(shares)
+    try:
+        values = as_array(shares)
+    except (TypeError, ValueError):
+        values = np.zeros(0)
     is_valid = values.shape == (count,) and (values >= 0).all()
     if not (is_valid and abs(values.sum() - 1) <= _SUM_TOLERANCE):
         raise InputError(
             f"{name} must be {count} numbers of 0 or more that add up to 1, one for each class in "
-            f"order{order}, not {values.tolist()}"
+            f"order{order}, not {shares!s:.200}"
         )
     return values / values.sum()
 

@@ -37,11 +37,6 @@ class Scaling:
         """The inverse of the mean slope."""
         return len(self.slopes) / sum(self.slopes)
 
-    @property
-    def keeps_answers(self) -> bool:
-        """Whether it is only a temperature, which leaves the order of the classes as it is."""
-        return len(set(self.slopes)) == len(set(self.offsets)) == 1
-
     def __call__(self, probs: Any) -> np.ndarray:
         logs = _logs(checked_probs(probs, len(self.slopes)))
         slopes, offsets = logs.new_tensor([self.slopes, self.offsets])

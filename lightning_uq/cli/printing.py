@@ -12,6 +12,7 @@ def format_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> str:
     shown = {
         "temperature": ("value", "ace", "nll"),
         "vector": ("ace", "nll"),
+        "prior": ("shares", "errors", "expected", "true", "accuracy", "ace", "nll"),
         "conformal": ("level", "guaranteed", "coverage", "size"),
     }
     short = {n: {key: metrics[n][key] for key in shown[n]} for n in shown if n in metrics}

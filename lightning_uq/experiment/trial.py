@@ -52,6 +52,8 @@ def _fit(config: Config, data: EventDataModule) -> Run:
 def prepare_data(config: Config) -> EventDataModule:
     if config.ood.path:
         raise InputError("ood.path is for `evaluate`. Give it once the run is trained.")
+    if config.prior.shares is not None:
+        raise InputError("prior.shares is for a trained run, as in `predict` and `evaluate`")
     data = build_data(config)
     data.check_trainable()
     _log.info(f"Data: {data.describe()}")

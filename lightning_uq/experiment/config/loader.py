@@ -129,7 +129,9 @@ def _sections(strategies: Iterable[type]) -> set[str]:
 def holds_list(key: str) -> bool:
     """Whether a list is one value of this setting, so that a sweep must not take it for an axis."""
     leaf = _leaves(schema_for(Config.task)).get(key)
-    return key == "trainer.devices" or (leaf is not None and get_origin(_kind(leaf)) is list)
+    return key in ("trainer.devices", "prior.shares") or (
+        leaf is not None and get_origin(_kind(leaf)) is list
+    )
 
 
 def _typed(settings: Mapping[str, Any]) -> Config:
@@ -214,6 +216,8 @@ def _check_section(key: str, value: Any, leaves: Mapping[str, Field], task: str)
 def _prepare(key: str, value: Any, leaf: Field) -> Any:
     """The value in the form from which OmegaConf converts it without guessing."""
     kind = _kind(leaf)
+    if kind is Any:
+        return None if str(value).lower() in _UNSET else value
     if isinstance(value, dict):
         raise _wrong_type(key, value, leaf)
     if isinstance(value, list):

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field, fields, make_dataclass
 from functools import cache
 from typing import Any
 
+from lightning_uq.calibration.fitted import ESTIMATE, PriorConfig
+from lightning_uq.calibration.priors import checked_shares
 from lightning_uq.errors import InputError, nearest
 from lightning_uq.experiment.config.trainer import TrainerConfig
 from lightning_uq.metrics.working_point import background_weights
@@ -87,6 +89,7 @@ class Config(TaskConfig):
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     ood: OodConfig = field(default_factory=OodConfig)
+    prior: PriorConfig = field(default_factory=PriorConfig)
     duq: DuqConfig = field(default_factory=DuqConfig)
     launch: LaunchConfig = field(default_factory=LaunchConfig)
     slurm: SlurmConfig = field(default_factory=SlurmConfig)
@@ -176,6 +179,10 @@ def _settle_classes(config: Config) -> None:
     data.leave_out = [name for name in classes if name in left_out] or None
     if len(classes) - len(left_out) < 2:
         raise InputError("data.leave_out must leave two or more classes to train on")
+    if str(config.prior.shares).lower() == ESTIMATE:
+        config.prior.shares = ESTIMATE
+    elif config.prior.shares is not None:
+        checked_shares(config.prior.shares, classes, f"prior.shares, unless it is '{ESTIMATE}',")
     if duq.signal is not None:
         duq.signal = spelt("duq.signal", duq.signal)
         try:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,17 +18,20 @@ from lightning_uq.calibration.fitted import (
     Calibration,
     event_noise,
 )
+from lightning_uq.calibration.sample import Sample, SampleCollector
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.inference import file_columns, predict_batches
 from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.runs import Model
+from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.prediction_file import PredictionWriter, write_predictions
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS
 
+_MOST_HELD_OUT_ITEMS = 40_000
 _CHOSE_THE_WEIGHTS = (
     "no events were kept for them, and they are fitted on those that chose the weights. "
     "Give `calibrate` other events"
@@ -52,7 +56,7 @@ def fit_calibration(
     `on_held_out` is given each batch, and whether it is of the validation events.
     """
     classes, split = TASKS[config.task].classes, data.split
-    calibrator = Calibrator(len(classes))
+    calibrator, held_out = Calibrator(len(classes)), held_out_collector(len(classes))
     has_own = not is_new_data and bool(data.dataset.scored[split.calibration].any())
     module = build_module(config, model)
 
@@ -60,16 +64,22 @@ def fit_calibration(
         batches = progress(data.in_order(events), label="calibrating", unit="batch")
         predict_batches(config, module, batches, listener)
 
+    def keep(batch: BatchPrediction, is_validation: bool) -> None:
+        on_held_out(batch, is_validation)
+        held_out.add(sample_of(batch).where(batch.label.numpy() >= 0))
+
     def add_to_sets(batch: BatchPrediction) -> None:
         if has_own:
-            on_held_out(batch, False)
-        event = batch.event.numpy()
-        calibrator.add(batch.probs.numpy(), batch.label.numpy(), event, event_noise(event))
+            keep(batch, False)
+        rows = sample_of(batch)
+        calibrator.add(rows.probs, rows.label, rows.event, event_noise(rows.event), rows.weight)
 
     def add_to_scalings(batch: BatchPrediction) -> None:
         assert spool
-        on_held_out(batch, True)
-        spool.append(batch, **file_columns(batch, data.dataset.locate))
+        keep(batch, True)
+        spool.append(
+            batch, **file_columns(batch, data.dataset.locate) | {"weight": sample_of(batch).weight}
+        )
         if not has_own:
             add_to_sets(batch)
 
@@ -79,17 +89,20 @@ def fit_calibration(
             run(split.calibration, add_to_sets)
         if not spool:
             return ranks.broadcast(None)
-        probs, label = spool.file["probs"], spool.file["label"]
-        temperature = fit_temperature(probs, label)
+        probs, label, weight = (spool.file[name] for name in ("probs", "label", "weight"))
+        temperature = fit_temperature(probs, label, weight=weight)
         scalings = {
             "temperature": temperature,
-            "vector": fit_vector_scaling(probs, label, temperature),
+            "vector": fit_vector_scaling(probs, label, temperature, weight=weight),
         }
 
     sets, notes = _sets(config, calibrator)
     fitted = Calibration(scalings, sets, config.conformal.level, calibrator.events, True, notes)
+    # As it will be read back, so that a prior gives the same result before and after saving.
+    stored = Sample.from_record(held_out.result().record())
+    fitted = replace(fitted, events_by_weight=calibrator.events_by_weight, held_out=stored)
     for level in HIGHER_LEVELS:
-        if level > fitted.level and calibrator.events >= events_needed(level):
+        if level > fitted.level and calibrator.events_by_weight >= events_needed(level):
             fitted.higher_sets[str(level)] = _fit_sets(config, calibrator, level, HIGHER_KINDS)
     if temperature.temperature == 1:
         fitted.notes.append(
@@ -104,6 +117,15 @@ def fit_calibration(
     elif seen := data.count_seen(data.seen_before, "calibration"):
         fitted = fitted.without_guarantee(f"{seen:,} of their events trained the run of init_from")
     return ranks.broadcast(fitted)
+
+
+def held_out_collector(classes: int) -> SampleCollector:
+    return SampleCollector(classes, _MOST_HELD_OUT_ITEMS // classes)
+
+
+def sample_of(batch: BatchPrediction) -> Sample:
+    weight = checked_weights(batch.weight, len(batch.label))
+    return Sample(batch.probs.numpy(), batch.label.numpy(), batch.event.numpy(), weight)
 
 
 def _fit_sets(
@@ -125,13 +147,15 @@ def _sets(config: Config, calibrator: Calibrator) -> tuple[dict[str, PredictionS
     task, level = TASKS[config.task], config.conformal.level
     sets = _fit_sets(config, calibrator, level, KINDS)
     events, need = (
-        calibrator.events,
+        f"{calibrator.events} events",
         f"sets at a level of {level:g}, which need {events_needed(level)}",
     )
+    if calibrator.events_by_weight != calibrator.events:
+        events += f", weighing as much as {calibrator.events_by_weight:.1f} of the heaviest,"
     limits = zip(task.classes, sets["lac_per_class"].thresholds, strict=True)
     notes = []
-    if events < events_needed(level):
-        notes.append(f"{events} events are too few for {need}. So every set holds every class")
+    if calibrator.events_by_weight < events_needed(level):
+        notes.append(f"{events} are too few for {need}. So every set holds every class")
     elif rare := [name for name, threshold in limits if threshold is None]:
         notes.append(
             f"Too few events have {' or '.join(rare)} for per-class {need}. So those sets all "

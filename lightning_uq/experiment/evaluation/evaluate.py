@@ -2,11 +2,17 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from lightning_uq.experiment.evaluation.calibration import warn_of
+from lightning_uq.calibration.fitted import Calibration
+from lightning_uq.datamodule import EventDataModule
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.evaluation.calibration import fit_calibration, warn_of
 from lightning_uq.experiment.evaluation.finished_run import (
     CONFORMAL_KEYS,
     as_run,
@@ -18,12 +24,11 @@ from lightning_uq.experiment.evaluation.finished_run import (
     retest_config,
 )
 from lightning_uq.experiment.evaluation.ood import find_ood_set, score_ood
+from lightning_uq.experiment.evaluation.prior import at_prior, prepare_prior
 from lightning_uq.experiment.evaluation.test_loop import measure
 from lightning_uq.experiment.launch.rank_group import on_devices
-from lightning_uq.experiment.runs import (
-    Run,
-    load_model,
-)
+from lightning_uq.experiment.runs import Model, Run, load_model
+from lightning_uq.runtime.progress import progress
 
 
 def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -> dict[str, Any]:
@@ -35,12 +40,14 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
     Returns:
         The keys of `metrics.json`, and `seen_events`: how many of the tested events had trained
         the run or chosen its weights. With `ood.path`, or a class left out of training, `ood`
-        says how well each score flags the unknown items.
+        says how well each score flags the unknown items. With `prior.shares`, `prior` has the
+        metrics at those class shares.
     """
     run = as_run(run)
     changes = changes_for(run, overrides)
-    config = retest_config(run, changes, ("shift.", "ood.", *CONFORMAL_KEYS))
+    config = retest_config(run, changes, ("shift.", "ood.", "prior.", *CONFORMAL_KEYS))
     model, calibration = load_model(run), calibration_for(run, config)
+    prepare_prior(config, run, calibration)
     with caching(config, run):
         data = data_to_test(config, run, is_saved="data.path" not in changes)
         seen = check_test_data(data, run)
@@ -50,8 +57,23 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
             )
         if calibration:
             warn_of(calibration, config)
+        if calibration and config.prior.shares:
+            calibration = on_devices(config, _at_prior, run, calibration, model, data)
         ood_set, data = find_ood_set(config, data), data.shifted(config.shift)
         metrics = on_devices(config, measure, model, data, calibration) | {"seen_events": seen}
         if ood_set:
             metrics["ood"] = on_devices(config, score_ood, model, data, [ood_set])[0]
         return metrics
+
+
+def _at_prior(
+    config: Config, run: Run, calibration: Calibration, model: Model, data: EventDataModule
+) -> Calibration:
+    if not calibration.held_out and len(data.split.val):
+        # The run's test predictions cannot stand in for its held-out items in their own test.
+        with TemporaryDirectory() as scratch:
+            held_out = fit_calibration(config, model, data, Path(scratch)).held_out
+        calibration = replace(calibration, held_out=held_out)
+    tested = data.shifted(config.shift)
+    batches = progress(tested.in_order(tested.split.test), label="estimating", unit="batch")
+    return at_prior(config, run, calibration, model, batches)

@@ -88,4 +88,6 @@ def item_arrays(batch: BatchPrediction, *, with_energy: bool = True) -> ItemArra
     names = ("probs", "label", "predicted", "event", "aleatoric", "epistemic")
     partial = {n: (e.probs.numpy(), e.predicted.numpy()) for n, e in batch.by_sample_count.items()}
     energy = batch.energy.numpy() if with_energy else None
-    return ItemArrays(*(getattr(batch, name).numpy() for name in names), energy, partial)  # type: ignore[call-arg]
+    weight = None if batch.weight is None else batch.weight.numpy()
+    columns = {name: getattr(batch, name).numpy() for name in names}
+    return ItemArrays(**columns, energy=energy, earlier=partial, weight=weight)

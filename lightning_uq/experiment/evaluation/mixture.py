@@ -12,6 +12,7 @@ from lightning_uq.errors import InputError
 from lightning_uq.experiment.runs import Mixture
 from lightning_uq.metrics.disagreement import DISAGREEMENTS, Design, disagreement, summed_distances
 from lightning_uq.metrics.event_errors import mean_error, sums_by_event
+from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.prediction import BatchPrediction, Prediction
 from lightning_uq.runtime.files import to_jsonable
 from lightning_uq.strategies import Strategy
@@ -50,7 +51,10 @@ class MixedEnsemble(Strategy):
         members: Any = self.networks
         parts = [member.predict(batch) for member in members]
         samples = torch.stack([part.probs for part in parts])
-        self._distances = summed_distances(samples[:, batch.label >= 0]).cpu()
+        scored = samples[:, batch.label >= 0]
+        if (weight := getattr(batch, "weight", None)) is not None:
+            scored = scored * weight.to(samples.device)[batch.label >= 0, None].sqrt()
+        self._distances = summed_distances(scored).cpu()
         whole = Prediction.from_samples(samples, most_kept=self.most_kept_values)
         # A member that samples, or has a Dirichlet, brings an epistemic part of its own.
         aleatoric = torch.stack([part.aleatoric for part in parts]).mean(dim=0)
@@ -68,15 +72,16 @@ class Structure:
     def __init__(self, mixture: Mixture) -> None:
         self._architectures = len(set(mixture.architectures))
         self._design = Design(mixture.architectures, [each.seed for each in mixture.configs])
-        self._sums, self._items = dict.fromkeys(DISAGREEMENTS, 0.0), 0
+        self._sums, self._weight = dict.fromkeys(DISAGREEMENTS, 0.0), 0.0
         self._distances: Any = 0
         self._by_event: Any = 0
 
     def add(self, batch: Any) -> None:
         """Add a `MixedPrediction`."""
         scored = batch.label.numpy() >= 0
-        parts = {name: batch.extras[name].numpy()[scored] for name in DISAGREEMENTS}
-        self._items += int(scored.sum())
+        weight = checked_weights(batch.weight, len(scored))[scored]
+        parts = {name: batch.extras[name].numpy()[scored] * weight for name in DISAGREEMENTS}
+        self._weight += weight.sum()
         for name, values in parts.items():
             self._sums[name] += values.sum()
         self._distances += batch.distances.sum(dim=0).numpy()
@@ -86,7 +91,7 @@ class Structure:
         )
 
     def result(self) -> dict[str, Any]:
-        means = {name: np.float64(total) / self._items for name, total in self._sums.items()}
+        means = {name: np.float64(total) / self._weight for name, total in self._sums.items()}
         between = means["architecture_variance"]
         with np.errstate(invalid="ignore", divide="ignore"):
             means["architecture_share"] = between / (between + means["seed_variance"])

@@ -21,6 +21,7 @@ from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.test_loop import run_test
 from lightning_uq.experiment.runs import Model
 from lightning_uq.metrics.ood import OodDetection, OodErrors
+from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.prediction import BatchPrediction, Prediction
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import to_jsonable
@@ -85,13 +86,14 @@ class _OodMetrics:
         self._items, self._events = [0, 0], [0, 0]
 
     def add(self, min_label: int, is_ood: bool, batch: BatchPrediction) -> None:
-        rows = batch.label >= min_label
+        weight = torch.from_numpy(checked_weights(batch.weight, len(batch.label)))
+        rows = (batch.label >= min_label) & (weight > 0)
         self._items[is_ood] += int(rows.sum())
         self._events[is_ood] += len(batch.event[rows].unique())
         kind = torch.full_like(rows, is_ood)[rows]
         for name, score in _scores(batch).items():
-            self._scores[name].update(score[rows], kind)
-            self._errors[name].update(score[rows], kind, batch.event[rows])
+            self._scores[name].update(score[rows], kind, weight[rows])
+            self._errors[name].update(score[rows], kind, batch.event[rows], weight[rows])
 
     def result(self) -> dict[str, Any]:
         values = {

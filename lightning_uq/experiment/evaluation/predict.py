@@ -27,6 +27,7 @@ from lightning_uq.experiment.evaluation.inference import (
     without_samples,
 )
 from lightning_uq.experiment.evaluation.models import build_module
+from lightning_uq.experiment.evaluation.prior import at_prior, prepare_prior, prior_attributes
 from lightning_uq.experiment.evaluation.streams import open_stream
 from lightning_uq.experiment.launch.rank_group import on_devices, starts_global_zero
 from lightning_uq.experiment.runs import Run, data_record, load_model
@@ -65,14 +66,16 @@ def predict(
     run, changes = as_run(run), parse_overrides(overrides)
     if "data.path" in changes:
         raise InputError("name the files to predict after the run, and not as data.path")
-    free = ("calibration.", "duq.centre", *CONFORMAL_KEYS)
+    free = ("calibration.", "duq.centre", "prior.", *CONFORMAL_KEYS)
     config = retest_config(run, {"data.path": None, "launch.threads": 0} | changes, free)
     source = TASKS[config.task].source(config, cache_folder(config))
     paths = source.find(locations_of(path))
     check_replaceable(output, paths, "format", FORMAT)
     if output.with_name("run.json").exists():
         raise InputError(f"{output} is inside a run's folder, which stays as it is. Go elsewhere.")
-    if calibration := calibration_for(run, config):
+    calibration = calibration_for(run, config)
+    prepare_prior(config, run, calibration)
+    if calibration:
         warn_of(calibration, config)
     else:
         _log.info("Note: this run has no calibration to apply. `calibrate` gives it one.")
@@ -83,6 +86,9 @@ def predict(
 
 def _predict(config: Config, run: Run, stream: Any, output: Path) -> int:
     calibration = calibration_for(run, config)
+    if calibration and config.prior.shares:
+        batches = stream.batches(config, data_record(run))
+        calibration = at_prior(config, run, calibration, load_model(run), batches)
     missing: list[int] = []
     module = build_module(config, load_model(run))
     module.most_kept_values = _MOST_VALUES_FOR_SIGNIFICANCE
@@ -105,6 +111,7 @@ def _predict(config: Config, run: Run, stream: Any, output: Path) -> int:
                 set_kind=config.conformal.kind,
                 set_level=calibration.level,
                 set_guaranteed=calibration.guaranteed,
+                **prior_attributes(calibration),
             )
         batches = stream.batches(config, data_record(run))
         reduce = partial(_with_significance, centre=config.duq.centre)

@@ -1,20 +1,23 @@
 """The content of a run's `metrics.json` and `calibration.json`."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from lightning_uq.calibration.coverage import Coverage
-from lightning_uq.calibration.fitted import Calibration
+from lightning_uq.calibration.fitted import PRIOR, Calibration
+from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.mixture import MIXED, Structure
 from lightning_uq.experiment.runs import Mixture, Model
+from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.bootstrap import PoissonBootstrap
 from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime.files import to_jsonable
 from lightning_uq.tasks import TASKS
-from lightning_uq.tasks.module.test_metrics import TestMetrics
+from lightning_uq.tasks.module.test_metrics import ScoredRows, TestMetrics
 
 
 class RunMetrics(TestMetrics):
@@ -39,47 +42,52 @@ class RunMetrics(TestMetrics):
             for level, sets in calibration.higher_sets.items():
                 self._higher[level] = {kind: Coverage(task.classes) for kind in sets}
         self._structure = Structure(model) if isinstance(model, Mixture) else None
-        self._entropy = 0.0
+        self._entropy = self._weight = 0.0
+        # At a prior: each class's summed probability, and the summed weight of its true items.
+        self._class_totals = np.zeros((2, len(task.classes)))
 
     def add(self, batch: BatchPrediction) -> None:
-        self._entropy += batch.entropy.numpy()[batch.label.numpy() >= 0].sum()
+        scored = batch.label.numpy() >= 0
+        weight = checked_weights(batch.weight, len(scored))[scored]
+        self._entropy += (batch.entropy.numpy()[scored] * weight).sum()
+        self._weight += weight.sum()
         if self._structure:
             self._structure.add(batch)
         super().add(batch)
 
-    def update(
-        self,
-        probs: np.ndarray,
-        label: np.ndarray,
-        predicted: np.ndarray,
-        event: np.ndarray,
-        noise: np.ndarray,
-    ) -> None:
-        super().update(probs, label, predicted, event, noise)
+    def update(self, rows: ScoredRows) -> None:
+        super().update(rows)
         for level, coverages in self._higher.items():
             assert self.calibration
             for kind, sets in self.calibration.higher_sets[level].items():
-                coverages[kind].add(sets(probs, noise), label, event)
+                coverages[kind].add(
+                    sets(rows.probs, rows.noise), rows.label, rows.event, rows.weight
+                )
 
-    def update_scaled(
-        self, name: str, probs: np.ndarray, label: np.ndarray, answer: np.ndarray, event: np.ndarray
-    ) -> None:
-        super().update_scaled(name, probs, label, answer, event)
+    def update_scaled(self, name: str, rows: ScoredRows) -> None:
+        super().update_scaled(name, rows)
         if name in self._bootstraps:
-            self._bootstraps[name].add(ItemArrays(probs, label, answer, event))
+            self._bootstraps[name].add(as_item_arrays(rows))
+        if name == PRIOR:
+            true = np.bincount(rows.label, rows.weight, rows.probs.shape[1])
+            self._class_totals += rows.weight @ rows.probs, true
 
     @property
     def mean_entropy(self) -> float:
-        self.flush()
-        return float(self._entropy / self.raw.items)
+        return float(self._entropy / self._weight)
 
     def compute(self) -> dict[str, Any]:
+        if not self._weight:
+            raise InputError("no tested item has both a label and a weight above 0")
         config, model = self.config, self._model
         method = MIXED if isinstance(model, Mixture) else config.method
         run = {"task": config.task, "method": method, "seed": config.seed, "members": len(model)}
         metrics = run | super().compute()
         if self._structure:
             metrics["structure"] = self._structure.result()
+        if self.calibration and self.calibration.prior:
+            expected, true = self._class_totals.tolist()
+            metrics[PRIOR] |= asdict(self.calibration.prior) | {"expected": expected, "true": true}
         return metrics
 
     def calibration_record(self) -> dict[str, Any]:
@@ -96,3 +104,7 @@ class RunMetrics(TestMetrics):
 
 def _results(coverages: dict[str, Coverage]) -> dict[str, Any]:
     return {kind: coverage.full_result() for kind, coverage in coverages.items()}
+
+
+def as_item_arrays(rows: ScoredRows) -> ItemArrays:
+    return ItemArrays(rows.probs, rows.label, rows.predicted, rows.event, weight=rows.weight)

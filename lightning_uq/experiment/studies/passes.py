@@ -17,6 +17,7 @@ from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.runs import Model
 from lightning_uq.experiment.studies.metric_errors import MetricErrors
 from lightning_uq.metrics import cut_for_efficiency, discriminant, interval
+from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.results.dropout import Selection, SignificanceSummary
 from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime import ranks
@@ -42,6 +43,7 @@ class _Chunk:
     event: np.ndarray
     item: np.ndarray
     variable: np.ndarray
+    weight: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,11 @@ def sample(
     errors = MetricErrors(task.classes)
 
     def add(chunk: _Chunk) -> None:
-        summary.add(chunk.samples, chunk.label, chunk.variable, chunk.event)
+        summary.add(chunk.samples, chunk.label, chunk.variable, chunk.event, chunk.weight)
         mean = chunk.samples.mean(axis=0)
-        errors.add(ItemArrays(mean, chunk.label, mean.argmax(axis=1), chunk.event))
+        errors.add(
+            ItemArrays(mean, chunk.label, mean.argmax(axis=1), chunk.event, weight=chunk.weight)
+        )
         item_ids.append((chunk.event, chunk.item, chunk.variable))
         varies.append(any(varies) or not np.allclose(chunk.samples, chunk.samples[0], 1e-5, 0))
 
@@ -146,10 +150,11 @@ def _sample_chunks(
     def step(batch: Any) -> _Chunk | None:
         scored = np.flatnonzero(batch.label.cpu() >= 0)
         first = offsets[events.searchsorted(int(batch.event[0]))]
-        if not len(rows := scored[is_chosen[first : first + len(scored)]]):
+        weight = checked_weights(getattr(batch, "weight", None), len(batch.label))
+        if not len(rows := scored[is_chosen[first : first + len(scored)] & (weight[scored] > 0)]):
             return None
         known = batch.label, batch.event, batch.item, batch.energy
-        columns = [each.cpu().numpy()[rows] for each in known]
+        columns = [each.cpu().numpy()[rows] for each in known] + [weight[rows]]
         samples = module.passes(batch, passes, torch.from_numpy(rows).to(module.device))
         if not samples.isfinite().all():
             raise DivergedError("a pass gave NaN or infinity. Use trainer.precision=32-true.")
@@ -161,15 +166,15 @@ def _sample_chunks(
 
 def _selection(config: Config, module: Any, data: EventDataModule) -> Selection | None:
     settings, signal = config.duq, module.classes.index(config.duq.signal)
-    events, parts = _choose_events(config, data, data.split.val), [np.zeros((3, 0))]
+    events, parts = _choose_events(config, data, data.split.val), [np.zeros((4, 0))]
 
     def add(chunk: _Chunk) -> None:
         found = interval(discriminant(chunk.samples, signal, settings.fractions), settings.centre)
-        columns = np.stack([found.centre, chunk.variable, chunk.event])
+        columns = np.stack([found.centre, chunk.variable, chunk.event, chunk.weight])
         parts.append(columns[:, chunk.label == signal])
 
     _sample_chunks(config, module, data, events, min(settings.passes, _PASSES_FOR_CUTS), add)
-    scores, variable, event = np.concatenate(parts, axis=1)
+    scores, variable, event, weight = np.concatenate(parts, axis=1)
     if len(scores) < _MIN_CUT_ITEMS:
         if ranks.is_global_zero():
             _log.warning(
@@ -178,10 +183,13 @@ def _selection(config: Config, module: Any, data: EventDataModule) -> Selection 
             )
         return None
     cuts = {
-        each: cut_for_efficiency(scores, each) for each in settings.efficiencies or _EFFICIENCIES
+        each: cut_for_efficiency(scores, each, weight)
+        for each in settings.efficiencies or _EFFICIENCIES
     }
     variable = variable[np.isfinite(variable)]
     bins = int(np.clip(len(variable) // _MIN_BIN_ITEMS, 1, _MAX_BINS))
     inner = np.unique(np.quantile(variable, np.arange(1, bins) / bins) if bins > 1 else [])
     edges = settings.edges or [-np.inf, *inner, np.inf]
-    return Selection(signal, settings.fractions, cuts, edges, scores, event.astype(np.int64))
+    return Selection(
+        signal, settings.fractions, cuts, edges, scores, event.astype(np.int64), weight
+    )

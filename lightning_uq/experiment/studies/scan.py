@@ -25,19 +25,19 @@ from lightning_uq.experiment.evaluation.finished_run import (
     own_data,
     retest_config,
 )
-from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
+from lightning_uq.experiment.evaluation.run_metrics import RunMetrics, as_item_arrays
 from lightning_uq.experiment.evaluation.test_loop import run_test
 from lightning_uq.experiment.launch.devices import gpu_count, rank_count
 from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Model, Run, load_calibration, load_model, results_of
 from lightning_uq.experiment.studies import outputs
 from lightning_uq.experiment.studies.metric_errors import MetricErrors
-from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.processes.pool import map_on_cores
 from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS, ArrayTask
 from lightning_uq.tasks.config import cache_folder
+from lightning_uq.tasks.module.test_metrics import ScoredRows
 
 # The default strengths, which range from a good detector to a poor one.
 _STRENGTHS = {
@@ -213,16 +213,9 @@ class _MetricsWithErrors(RunMetrics):
         super().__init__(config, model, calibration)
         self.errors = MetricErrors(TASKS[config.task].classes)
 
-    def update(
-        self,
-        probs: np.ndarray,
-        label: np.ndarray,
-        predicted: np.ndarray,
-        event: np.ndarray,
-        noise: np.ndarray,
-    ) -> None:
-        super().update(probs, label, predicted, event, noise)
-        self.errors.add(ItemArrays(probs, label, predicted, event))
+    def update(self, rows: ScoredRows) -> None:
+        super().update(rows)
+        self.errors.add(as_item_arrays(rows))
 
 
 def _measure(

@@ -1,7 +1,7 @@
 """The metrics of a test, accumulated over its batches."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,11 +9,29 @@ import torch
 from lightning_uq.calibration.coverage import Coverage
 from lightning_uq.calibration.fitted import Calibration, event_noise
 from lightning_uq.metrics.collection import StandardMetrics
+from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.tasks.config import TaskConfig
 
 # Updating the metrics has a fixed cost, which small batches would pay too often.
 _ROWS_AT_A_TIME = 2**16
+
+
+class ScoredRows(NamedTuple):
+    """The items that count in a test: those with a label, and a weight above 0."""
+
+    probs: np.ndarray
+    label: np.ndarray
+    predicted: np.ndarray
+    event: np.ndarray
+    weight: np.ndarray
+    noise: np.ndarray
+
+    def add_to(self, metrics: StandardMetrics) -> None:
+        probs, label, predicted, weight = map(
+            torch.from_numpy, (self.probs, self.label, self.predicted, self.weight)
+        )
+        metrics.update(probs, label, predicted, weight, self.event)
 
 
 class TestMetrics:
@@ -42,8 +60,9 @@ class TestMetrics:
         columns = [
             each.numpy() for each in (batch.probs, batch.label, batch.predicted, batch.event)
         ]
-        scored = columns[1] >= 0
-        self._waiting.append([each[scored] for each in (*columns, event_noise(columns[3]))])
+        weight = checked_weights(batch.weight, len(batch.label))
+        scored = (columns[1] >= 0) & (weight > 0)
+        self._waiting.append([each[scored] for each in (*columns, weight, event_noise(columns[3]))])
         self._rows += int(scored.sum())
         if self._rows >= _ROWS_AT_A_TIME:
             self.flush()
@@ -51,31 +70,23 @@ class TestMetrics:
     def flush(self) -> None:
         waiting, rows, self._waiting, self._rows = self._waiting, self._rows, [], 0
         if rows:
-            self.update(*map(np.concatenate, zip(*waiting, strict=True)))
+            self.update(ScoredRows(*map(np.concatenate, zip(*waiting, strict=True))))
 
-    def update(
-        self,
-        probs: np.ndarray,
-        label: np.ndarray,
-        predicted: np.ndarray,
-        event: np.ndarray,
-        noise: np.ndarray,
-    ) -> None:
-        self.raw.update(*map(torch.from_numpy, (probs, label, predicted)))
+    def update(self, rows: ScoredRows) -> None:
+        rows.add_to(self.raw)
         for name, scaling in self._scalings.items():
-            scaled = scaling(probs)
+            scaled = scaling(rows.probs)
             # A temperature changes no answer, and so leaves a vote standing.
-            answer = predicted if name == "temperature" else scaled.argmax(axis=1)
-            self.update_scaled(name, scaled, label, answer, event)
+            answer = rows.predicted if name == "temperature" else scaled.argmax(axis=1)
+            self.update_scaled(name, rows._replace(probs=scaled, predicted=answer))
         for kind, coverage in self.coverage.items():
             assert self.calibration
-            coverage.add(self.calibration.sets[kind](probs, noise), label, event)
+            sets = self.calibration.sets[kind](rows.probs, rows.noise)
+            coverage.add(sets, rows.label, rows.event, rows.weight)
 
-    def update_scaled(
-        self, name: str, probs: np.ndarray, label: np.ndarray, answer: np.ndarray, event: np.ndarray
-    ) -> None:
+    def update_scaled(self, name: str, rows: ScoredRows) -> None:
         """Add items as the scaling called `name` leaves them."""
-        self._scaled[name].update(*map(torch.from_numpy, (probs, label, answer)))
+        rows.add_to(self._scaled[name])
 
     def compute(self) -> dict[str, Any]:
         """Return the metrics under their keys in `metrics.json`."""
