@@ -34,13 +34,13 @@ def test_whole_weights_give_the_figures_of_repeated_events(trained, multi_events
     write_events(tmp_path / "repeated.h5", [events[n] for n in np.arange(30).repeat(weights)])
     paths = tmp_path / "repeated.h5", with_weights(tmp_path / "w.h5", events, weights * 1e-20)
     repeated, weighted = (flatten(evaluate(run, [f"data.path={path}"])) for path in paths)
-    figures = [key for key in repeated if not key.endswith(("items", "events", "_error"))]
+    figures = [k for k, v in repeated.items() if isinstance(v, float) and not k.endswith("_error")]
     assert {"ace", "vector.nll", "conformal.coverage", "ood.auroc_entropy"} <= set(figures)
     assert {k: weighted[k] for k in figures} == pytest.approx(
         {k: repeated[k] for k in figures}, 1e-4
     )
     assert weighted["effective_events"] == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
-    assert weighted["conformal.coverage_error"] > 1.2 * repeated["conformal.coverage_error"]
+    assert weighted["ood.auroc_entropy_error"] > 1.2 * repeated["ood.auroc_entropy_error"]
 
 
 @pytest.fixture
