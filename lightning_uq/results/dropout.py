@@ -99,8 +99,8 @@ class SignificanceSummary:
         """Add the probabilities `[passes, items, classes]` of labelled items, weighing above 0."""
         weight = np.ones(len(label)) if weight is None else weight
         self._passes, mean = len(samples), samples.mean(axis=0)
-        probs, target, weights = map(torch.from_numpy, (mean, label, weight))
-        self._metrics.update(probs, target, None, weights, event)
+        probs, true, weights = map(torch.from_numpy, (mean, label, weight))
+        self._metrics.update(probs, true, None, weights, event)
         answers = samples.argmax(axis=2)
         counts = [(answers == each) @ weight for each in range(len(self._classes))]
         self._counts = self._counts + np.column_stack(counts)

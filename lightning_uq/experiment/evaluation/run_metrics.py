@@ -82,7 +82,7 @@ class RunMetrics(TestMetrics):
         config, model = self.config, self._model
         method = MIXED if isinstance(model, Mixture) else config.method
         run = {"task": config.task, "method": method, "seed": config.seed, "members": len(model)}
-        metrics = run | super().compute()
+        metrics: dict[str, Any] = run | super().compute()
         if self._structure:
             metrics["structure"] = self._structure.result()
         if self.calibration and self.calibration.prior:
