@@ -47,9 +47,10 @@ class Networks:
         first = torch.from_numpy(0.5 + _STEP * moves @ patterns)
         samples = torch.stack([first, 1 - first], dim=2)
 
-        configs = [SimpleNamespace(seed=seed) for seed in seeds]
+        configs = [SimpleNamespace(weight=None, seed=seed) for seed in seeds]
         structure = Structure(Mixture(configs, [], architectures))
         batch = SimpleNamespace(
+            weight=None,
             label=torch.zeros(len(event)),
             event=torch.from_numpy(event),
             extras=disagreement(samples, Design(architectures, seeds)),
