@@ -79,6 +79,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.sparse_engines
 	$(BIN)/python -m benchmarks.graph_features
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.store_reads
 	$(BIN)/python -m benchmarks.passes
 	$(BIN)/python -m benchmarks.fine_tuning
 	$(BIN)/python -m benchmarks.metric_error

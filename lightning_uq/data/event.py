@@ -77,11 +77,11 @@ class Particles:
     variables: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _make_arrays(self, *self.columns())
-        check_particle_count(len(self))
+        _make_arrays(self, *_PARTICLE_COLUMNS)
+        check_particle_count(count := len(self))
         for name, column in self.columns().items():
-            _check_shape(name, column, (len(self), 3) if name in ("start", "end") else (len(self),))
-            if not np.isfinite(column).all():
+            _check_shape(name, column, (count, 3) if name in ("start", "end") else (count,))
+            if column.dtype.kind not in "biu" and not np.isfinite(column).all():
                 raise InputError(f"{name} holds NaN or infinity")
         _check_codes("shape", self.shape, len(SEMANTIC_CLASSES))
         _check_codes("pid", self.pid, len(PARTICLE_CLASSES))
@@ -94,9 +94,10 @@ class Particles:
 
     def columns(self) -> dict[str, np.ndarray]:
         """The columns that are present, by name, without the `variables`."""
-        names = [column.name for column in fields(self) if column.name != "variables"]
-        columns = {name: getattr(self, name) for name in names}
-        return {name: values for name, values in columns.items() if values is not None}
+        return {n: values for n in _PARTICLE_COLUMNS if (values := getattr(self, n)) is not None}
+
+
+_PARTICLE_COLUMNS = tuple(each.name for each in fields(Particles) if each.name != "variables")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -133,13 +134,13 @@ class Event:
 
     def __post_init__(self) -> None:
         _make_arrays(self, "coords", "energy", "semantic", "particle", "path_length")
-        check_voxel_count(len(self))
-        _check_shape("coords", self.coords, (len(self), 3))
+        check_voxel_count(count := len(self))
+        _check_shape("coords", self.coords, (count, 3))
         for name in ("energy", "semantic", "particle", "path_length"):
-            _check_shape(name, getattr(self, name), (len(self),))
+            _check_shape(name, getattr(self, name), (count,))
         if self.coords.dtype.kind not in "iu":
             raise InputError(f"coords must be integers, not {self.coords.dtype}")
-        if len(self) and max(-int(self.coords.min()), int(self.coords.max())) > MAX_COORDINATE:
+        if count and max(-int(self.coords.min()), int(self.coords.max())) > MAX_COORDINATE:
             raise InputError(f"a coordinate is past the limit of ±{MAX_COORDINATE:,}")
         check_energies(self.energy)
         _check_codes("semantic", self.semantic, len(SEMANTIC_CLASSES))
@@ -233,9 +234,9 @@ def check_particle_count(count: int) -> None:
 
 
 def check_energies(energy: np.ndarray) -> None:
-    possible = (energy >= 0) & (energy <= np.float64(MAX_ENERGY))
-    if not possible.all():
-        voxel = possible.argmin()
+    # With a NaN, both the minimum and the maximum are NaN.
+    if energy.size and not 0 <= float(energy.min()) <= float(energy.max()) <= MAX_ENERGY:
+        voxel = ((energy >= 0) & (energy <= np.float64(MAX_ENERGY))).argmin()
         raise InputError(
             f"voxel {voxel} has energy {energy[voxel]:g}; it must be 0 or more, "
             f"and at most {MAX_ENERGY:g} MeV"
@@ -267,7 +268,8 @@ def image_digest(event: Event) -> int:
 
 def _make_arrays(record: object, *names: str) -> None:
     for name in names:
-        if (values := getattr(record, name)) is not None:
+        values = getattr(record, name)
+        if values is not None and type(values) is not np.ndarray:
             object.__setattr__(record, name, np.asarray(values))
 
 

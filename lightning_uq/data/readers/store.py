@@ -56,12 +56,12 @@ class StoreFile(EventFile):
         (index,) = handle["events"].rows(entry, entry + 1)
         first, stop = index["voxels"].tolist()
         check_voxel_count(stop - first)
-        voxels = _columns(handle["voxels"].rows(first, stop))
+        voxels = handle["voxels"].columns(first, stop)
         particles = None
         if "particles" in handle:
             first, stop = index["particles"].tolist()
             check_particle_count(stop - first)
-            truth = _columns(handle["particles"].rows(first, stop))
+            truth = handle["particles"].columns(first, stop)
             if "primary" in truth:
                 truth["primary"] = truth["primary"].astype(bool)
             more = {name: each.rows(first, stop) for name, each in handle[PARTICLE_COLUMNS].items()}
@@ -86,7 +86,3 @@ def _event_fields(columns: dict[str, Table], entry: int) -> dict[str, Any]:
     ids = {name: values.pop(name, UNKNOWN) for name in EVENT_IDS}
     known = {name: number for name, number in ids.items() if number != UNKNOWN}
     return known | {"weight": values.pop("weight", None), "variables": values}
-
-
-def _columns(records: np.ndarray) -> dict[str, np.ndarray]:
-    return {name: records[name].copy() for name in records.dtype.names or ()}
