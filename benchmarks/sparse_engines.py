@@ -68,16 +68,23 @@ class Case:
             self.coords, self.image, values, images=self.events, engine=self.engine
         )
 
+    def set_mode(self, *, training: bool) -> None:
+        # A Trainer does not set it for every batch either.
+        if self.network.training != training:
+            self.network.train(training)
+
     def step(self) -> None:
-        self.network.train().zero_grad()
+        self.set_mode(training=True)
+        self.network.zero_grad()
         with torch.autocast(self.device, torch.bfloat16, enabled=self.mixed):
             logits = self.network(self.images())
         logits.float().square().mean().backward()
 
     @torch.no_grad()
     def infer(self) -> None:
+        self.set_mode(training=False)
         with torch.autocast(self.device, torch.bfloat16, enabled=self.mixed):
-            self.network.eval()(self.images())
+            self.network(self.images())
 
     @torch.no_grad()
     def sample(self, *, shared: bool) -> None:

@@ -17,6 +17,7 @@ from lightning_uq.runtime.settings import (
     validated_field,
 )
 from lightning_uq.sparse.engines import ENGINES
+from lightning_uq.sparse.fusion import in_turn
 from lightning_uq.sparse.layers import Convolution, DownConvolution, Dropout, Linear, NormActivation
 from lightning_uq.sparse.sites import Sites
 from lightning_uq.sparse.tensor import SparseTensor
@@ -66,8 +67,11 @@ class ResidualBlock(nn.Module):
         self.shortcut = nn.Identity() if inputs == outputs else Linear(inputs, outputs, bias=False)
 
     def forward(self, features: Tensor, sites: Sites) -> Tensor:
-        hidden = self.dropout(self.norm2(self.conv1(self.norm1(features), sites)))
-        return self.conv2(hidden, sites).add_(self.shortcut(features))
+        first, second = self.conv1, self.conv2
+        layers = self.norm1, first, self.norm2, self.dropout, second
+        return in_turn(
+            features, sites, layers, convolutions=(first, second), shortcut=self.shortcut
+        )
 
 
 class DropoutBlock(nn.Module):
@@ -80,8 +84,9 @@ class DropoutBlock(nn.Module):
         self.dropout = Dropout(config.dropout)
 
     def forward(self, features: Tensor, sites: Sites) -> Tensor:
-        hidden = self.norm1(self.dropout(self.conv1(features, sites)))
-        return self.norm2(self.dropout(self.conv2(hidden, sites)))
+        first, second, dropout = self.conv1, self.conv2, self.dropout
+        layers = first, dropout, self.norm1, second, dropout, self.norm2
+        return in_turn(features, sites, layers, convolutions=(first, second))
 
 
 class Level(nn.ModuleList):
@@ -110,7 +115,8 @@ class Resample(nn.Module):
         self.dropout = Dropout(config.dropout if config.drops_at(level) else 0.0)
 
     def forward(self, features: Tensor, sites: Sites) -> Tensor:
-        return self.dropout(self.conv(self.norm(features), sites))
+        conv = self.conv
+        return in_turn(features, sites, (self.norm, conv, self.dropout), convolutions=[conv])
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from torch_geometric.utils import softmax
 
 from lightning_uq.networks.blocks import SparseConfig, SparseNetwork
 from lightning_uq.runtime.settings import between, choice
+from lightning_uq.sparse.fusion import in_turn
 from lightning_uq.sparse.layers import global_pool
-from lightning_uq.sparse.sites import Sites
+from lightning_uq.sparse.sites import FusingSites, Sites
 from lightning_uq.sparse.tensor import SparseTensor
 
 _POOLED_WIDTH, _HEADS = 32, 4
@@ -59,6 +60,8 @@ class PlainPool(nn.Module):
         self.width = 2 * inputs
 
     def forward(self, features: Tensor, sites: Sites, images: int) -> list[Tensor]:
+        if isinstance(sites, FusingSites):
+            return list(sites.pool(features, None, images, relu=False).unbind(dim=1))
         return [global_pool(features, sites, images, how) for how in ("mean", "max")]
 
 
@@ -72,9 +75,14 @@ class AttentionPool(PlainPool):
         self.values, self.gates = nn.Linear(inputs, _POOLED_WIDTH), nn.Linear(inputs, _HEADS)
 
     def forward(self, features: Tensor, sites: Sites, images: int) -> list[Tensor]:
-        features = self.norm(features)
-        values = self.values(features)
-        weights = softmax(self.gates(features).float(), sites.event, num_nodes=images)
+        features = in_turn(features, sites, [self.norm])
+        values, gates = self.values(features), self.gates(features)
+        if isinstance(sites, FusingSites):
+            pooled = sites.pool(values, gates, images, relu=True)
+            # Each head has weighted all the channels, and keeps only its own.
+            own = pooled[:, 2:].unflatten(2, (_HEADS, -1)).diagonal(dim1=1, dim2=2)
+            return [pooled[:, 0], pooled[:, 1], own.mT.flatten(1)]
+        weights = softmax(gates.float(), sites.event, num_nodes=images)
         weighted = (values.unflatten(1, (_HEADS, -1)) * weights[..., None]).flatten(1)
         attended = global_pool(weighted, sites, images, "sum")
         return [*super().forward(values.relu(), sites, images), attended]

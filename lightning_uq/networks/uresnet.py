@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from lightning_uq.networks.blocks import Level, Resample, SparseConfig, SparseNetwork
 from lightning_uq.runtime.settings import optional
+from lightning_uq.sparse.fusion import in_turn
 from lightning_uq.sparse.layers import Linear, UpConvolution
 from lightning_uq.sparse.sites import Sites
 from lightning_uq.sparse.tensor import SparseTensor
@@ -33,4 +34,5 @@ class UResNet(SparseNetwork):
         for level, (skip, sites) in reversed(list(enumerate(levels[:-1]))):
             joined = torch.cat([skip, self.ups[level](features, sites)], dim=1)
             features = self.decoder[level](joined, sites)
-        return self.head(self.head_norm(features)).index_select(0, images.site_of_voxel)
+        features = in_turn(features, images.sites, [self.head_norm])
+        return self.head(features).index_select(0, images.site_of_voxel)

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
-from lightning_uq.sparse.sites import Sites
+from lightning_uq.sparse.sites import DRAWS, Mask, Sites
 
 
 class _Kernel(nn.Module):
     def __init__(self, offsets: int, inputs: int, outputs: int, fan: int) -> None:
         super().__init__()
+        self.widths = inputs, outputs
         bound = 1 / math.sqrt(fan * offsets)
         self.kernel = nn.Parameter(torch.empty(offsets, inputs, outputs).uniform_(-bound, bound))
 
@@ -73,11 +74,16 @@ class NormActivation(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         bn = self.bn
-        # One site has no statistics of its own. MC dropout sets the mode of `bn` alone.
-        learning = bn.training and len(features) > 1
+        learning = is_learning(bn, len(features))
         state = bn.running_mean, bn.running_var, bn.weight, bn.bias
         normed = nn.functional.batch_norm(features, *state, learning, bn.momentum or 0, bn.eps)
         return self.activation(normed)
+
+
+def is_learning(bn: nn.Module, rows: int) -> bool:
+    """Return whether a batch of so many rows is normalised by its own statistics."""
+    # One site has no statistics of its own. MC dropout sets the mode of `bn` alone.
+    return bn.training and rows > 1
 
 
 class Dropout(nn.Dropout):
@@ -86,14 +92,18 @@ class Dropout(nn.Dropout):
     The mask follows torch's seed, and the rate is rounded down to a multiple of 2⁻¹⁶.
     """
 
+    def draw(self) -> Mask | None:
+        """Return the next mask for the CPU, or None if nothing is to be dropped."""
+        if not (self.training and self.p):
+            return None
+        return Mask(np.random.SFC64(int(torch.randint(2**62, ()))), int(self.p * DRAWS))
+
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and self.p and input.is_cpu):
+        if not (input.is_cpu and (mask := self.draw())):
             return super().forward(input)
-        generator = np.random.SFC64(int(torch.randint(2**62, ())))
-        draws = generator.random_raw(-(-input.numel() // 4)).view(np.uint16)[: input.numel()]
-        dropped = int(self.p * 2**16)
-        kept = torch.from_numpy((draws >= dropped).view(np.uint8)).view(input.shape)
-        return (input * kept).mul_(2**16 / (2**16 - dropped))
+        draws = mask.generator.random_raw(-(-input.numel() // 4)).view(np.uint16)[: input.numel()]
+        kept = torch.from_numpy((draws >= mask.dropped).view(np.uint8)).view(input.shape)
+        return (input * kept).mul_(DRAWS / (DRAWS - mask.dropped))
 
 
 def global_pool(features: Tensor, sites: Sites, images: int, how: str) -> Tensor:

@@ -1,15 +1,19 @@
 """The interface between networks and engines."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_uq.sparse import keys as site_keys
 
 Map = TypeVar("Map")
+# How many values a draw for dropout can take.
+DRAWS = 2**16
 
 
 class Sites(ABC):
@@ -40,6 +44,59 @@ class Sites(ABC):
     @abstractmethod
     def up(self, features: Tensor, kernel: Tensor) -> Tensor:
         """The transpose of `down`: from the coarser sites back to these."""
+
+
+class Mask(NamedTuple):
+    """Dropout of the values whose 16 bits from `generator` are below `dropped`."""
+
+    generator: np.random.SFC64
+    dropped: int
+
+
+class NormStep(NamedTuple):
+    """Batch norm, then a leaky ReLU of `slope`, with dropout before or after them.
+
+    `state` is the running mean and variance, the weight and the bias, or empty for dropout alone.
+    """
+
+    state: tuple[Tensor, ...] = ()
+    learning: bool = False
+    momentum: float = 0.0
+    eps: float = 0.0
+    slope: float = 1.0
+    mask: Mask | None = None
+    drops_first: bool = False
+
+
+class KernelStep(NamedTuple):
+    """A convolution. `kind` is the method of `Sites` that applies it."""
+
+    kind: str
+    kernel: Tensor
+
+
+Step = NormStep | KernelStep
+
+
+class FusingSites(Sites):
+    """The sites of an engine that can apply several layers together. See `fusion.py`."""
+
+    width_step: int
+
+    @abstractmethod
+    def run(self, steps: Sequence[Step], features: Tensor, plus: Tensor | None = None) -> Tensor:
+        """Apply the steps in turn. All their widths must be multiples of `width_step`.
+
+        `plus` is added last, and needs steps that end with `convolve`.
+        """
+
+    @abstractmethod
+    def pool(self, features: Tensor, gates: Tensor | None, images: int, *, relu: bool) -> Tensor:
+        """Return `[images, 2 + heads, channels]`, which is 0 for an empty image.
+
+        First come the mean and the maximum, after a ReLU if `relu`. Then, for each column of
+        `gates`, the mean of the features weighted by its softmax within the image.
+        """
 
 
 class KeyedSites(Sites, Generic[Map]):

@@ -84,6 +84,11 @@ def test_numba_at_any_width_and_density(voxels, widths):
     check_against_dense(("numba", "cpu"), voxels, widths, seed=voxels)
 
 
+@pytest.mark.parametrize("widths", [(32, 64, 80, 112), (96, 48, 144, 16)])
+def test_numba_with_every_shape_of_block(widths):
+    check_against_dense(("numba", "cpu"), 150, widths, seed=1)
+
+
 def test_the_reference_engine_passes_gradcheck():
     coords, image = scattered(12, width=3)
     inputs = [
@@ -130,10 +135,12 @@ def test_numba_repeats_bit_for_bit_at_any_thread_count():
 @pytest.mark.slow
 def test_numba_compiled_for_a_plain_processor_with_the_avx512_block_sizes(tmp_path):
     script = (
-        "from lightning_uq.sparse.engines.numba import kernels\n"
+        "from lightning_uq.sparse.engines.numba import kernels, products\n"
         "from tests.sparse.test_convolutions import check_against_dense\n"
-        "kernels.PAIRS, kernels.CHANNELS, kernels.WIDE = 10, 8, 32\n"
-        "check_against_dense(('numba', 'cpu'), 200, (3, 16, 35, 5), 0)"
+        "products.BLOCKS = products.AVX512_BLOCKS\n"
+        "kernels._WIDEST_PRODUCT, kernels._WIDEST_OUTER_PRODUCT = map(len, products.BLOCKS)\n"
+        "check_against_dense(('numba', 'cpu'), 200, (3, 16, 35, 5), 0)\n"
+        "check_against_dense(('numba', 'cpu'), 200, (32, 64, 80, 112), 0)"
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0

@@ -1,126 +1,170 @@
-"""A block of sums held in vector registers, for use inside numba functions.
+"""Vectors of 16 floats, for use inside numba functions.
 
-Ordinary loops reach a third of this speed, since the compiler keeps their sums in memory. The
-vectors here are generic LLVM ones, which become AVX-512, AVX2 or NEON as the machine allows.
-All arrays are flat and contiguous, and nothing is bounds-checked.
+They are generic LLVM vectors, which become AVX-512, AVX2 or NEON as the machine allows. Memory is
+given as an address and the index of an element, and nothing is bounds-checked.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.typing import signature
-from numba.extending import intrinsic, models, register_model
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
-_FEATURES = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
-# As many rows as leave room for the operands: AVX2 has 16 registers of 8 floats. The weight
-# gradient's rows are channels, so there the count should also divide the usual widths.
-# AVX-512 has room for rows of two vectors, which halves the loads for each product.
-PAIRS, CHANNELS, WIDE = (10, 8, 2 * LANES) if "+avx512f" in _FEATURES else (6, 4, LANES)
-
+FLOAT_BYTES = 4
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _LANE = ir.IntType(32)
 
 
-class _Block(types.Type):
-    def __init__(self, rows: int, lanes: int) -> None:
-        self.layout = ir.ArrayType(ir.VectorType(ir.FloatType(), lanes), rows)
-        super().__init__(f"Block{rows}x{lanes}")
+class _Vector(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Vector")
 
 
-@register_model(_Block)
-class _BlockModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, block: _Block) -> None:
-        super().__init__(manager, block, block.layout)
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, VECTOR)
 
 
-@intrinsic(prefer_literal=True)
-def zero_block(typing: Any, starts: Any, lanes: Any) -> Any:
-    """Return a block with a row of zeros for each of `starts`. The row length is a constant."""
-    block = _Block(len(starts), lanes.literal_value)
-    return block(starts, lanes), lambda *_: block.layout(None)
+_vector, _int = _Vector(), types.int64
 
 
-@intrinsic(prefer_literal=True)
-def row_starts(typing: Any, size: Any, rows: Any, first: Any, count: Any, width: Any) -> Any:
-    """`rows[first + r] * width` for r below the constant `size`. Past `count`, the last repeats."""
-    result = types.UniTuple(types.int64, size.literal_value)
-
-    def emit(context: Any, builder: Any, typed: Any, args: Any) -> Any:
-        _, rows, first, count, width = args
-        data = _data(context, builder, typed.args[1], rows)
-        last = builder.sub(count, count.type(1))
-        starts = []
-        for r in map(count.type, range(len(result))):
-            index = builder.add(first, builder.select(builder.icmp_signed("<", r, last), r, last))
-            starts.append(builder.mul(builder.load(builder.gep(data, [index])), width))
-        return context.make_tuple(builder, result, starts)
-
-    return result(size, rows, types.int64, types.int64, types.int64), emit
+def emit_pointer(builder: Any, address: Any, index: Any, element: Any = VECTOR.element) -> Any:
+    return builder.gep(builder.inttoptr(address, element.as_pointer()), [index], inbounds=True)
 
 
-@intrinsic
-def multiply_add(typing: Any, block: Any, a: Any, starts: Any, i: Any, b: Any, j: Any) -> Any:
-    """Return the block with `a[starts[r] + i] * b[j : j + lanes]` added to each row r."""
+def emit_load(builder: Any, pointer: Any, vector: Any = VECTOR) -> Any:
+    return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1)
 
-    def emit(context: Any, builder: Any, typed: Any, args: Any) -> Any:
-        block, a, starts, i, b, j = args
-        scalars = builder.gep(_data(context, builder, typed.args[1], a), [i])
-        vectors = _data(context, builder, typed.args[4], b)
-        row = block.type.element
-        vector = builder.load(_vector_at(builder, vectors, j, row), align=4)
-        fused = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(row, [row] * 3), f"llvm.fmuladd.v{row.count}f32"
-        )
-        for r in range(block.type.count):
-            scalar = builder.load(builder.gep(scalars, [builder.extract_value(starts, r)]))
-            operands = [_broadcast(builder, scalar, row), vector, builder.extract_value(block, r)]
-            block = builder.insert_value(block, builder.call(fused, operands), r)
-        return block
 
-    return signature(block, block, a, starts, types.int64, b, types.int64), emit
+def emit_store(builder: Any, pointer: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(pointer, VECTOR.as_pointer()), align=1)
+
+
+def emit_shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_LANE, len(lanes))(lanes))
+
+
+def emit_broadcast(builder: Any, short: Any) -> Any:
+    """Repeat a vector of one or two floats."""
+    return emit_shuffle(builder, short, short, [lane % short.type.count for lane in range(LANES)])
+
+
+def emit_multiply_add(builder: Any, *operands: Any) -> Any:
+    kind, name = ir.FunctionType(VECTOR, [VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def emitted(signature: Any, emit: Callable[..., Any]) -> Any:
+    """Return what an intrinsic must, given a function of the IR builder and the arguments."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        result = emit(builder, *arguments)
+        return context.get_dummy_value() if result is None else result
+
+    return signature, generate
 
 
 @intrinsic
-def add_block(typing: Any, out: Any, starts: Any, j: Any, block: Any, count: Any) -> Any:
-    """Add each of the block's first `count` rows r to `out[starts[r] + j :][:lanes]`."""
-
-    def emit(context: Any, builder: Any, typed: Any, args: Any) -> Any:
-        out, starts, j, block, count = args
-        data = builder.gep(_data(context, builder, typed.args[0], out), [j])
-        for r in range(block.type.count):
-            with builder.if_then(builder.icmp_signed("<", count.type(r), count), likely=True):
-                place = _vector_at(
-                    builder, data, builder.extract_value(starts, r), block.type.element
-                )
-                total = builder.fadd(builder.load(place, align=4), builder.extract_value(block, r))
-                builder.store(total, place, align=4)
-        return context.get_dummy_value()
-
-    return types.none(out, starts, types.int64, block, types.int64), emit
+def floats(typing: Any, address: Any) -> Any:
+    """Return a pointer, which is indexed as an array is."""
+    signature = types.CPointer(types.float32)(_int)
+    return emitted(signature, lambda builder, at: emit_pointer(builder, at, at.type(0)))
 
 
 @intrinsic
-def do_not_unroll(typing: Any) -> Any:
-    """Keep the enclosing loop from being unrolled, which can spill the sums out of registers."""
-
-    def emit(context: Any, builder: Any, *_: Any) -> Any:
-        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
-        builder.call(nothing, [], attrs=["convergent"])
-        return context.get_dummy_value()
-
-    return types.none(), emit
+def load(typing: Any, address: Any, index: Any) -> Any:
+    return emitted(_vector(_int, _int), lambda b, *at: emit_load(b, emit_pointer(b, *at)))
 
 
-def _data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
-    return context.make_array(array_type)(context, builder, array).data
+@intrinsic
+def store(typing: Any, address: Any, index: Any, value: Any) -> Any:
+    def emit(builder: Any, address: Any, index: Any, value: Any) -> None:
+        emit_store(builder, emit_pointer(builder, address, index), value)
+
+    return emitted(types.none(_int, _int, _vector), emit)
 
 
-def _vector_at(builder: Any, data: Any, index: Any, vector: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+@intrinsic
+def load_uint16(typing: Any, address: Any, index: Any) -> Any:
+    def emit(builder: Any, address: Any, index: Any) -> Any:
+        short = ir.VectorType(ir.IntType(16), LANES)
+        pointer = emit_pointer(builder, address, index, short.element)
+        return builder.uitofp(emit_load(builder, pointer, short), VECTOR)
+
+    return emitted(_vector(_int, _int), emit)
 
 
-def _broadcast(builder: Any, scalar: Any, vector: Any) -> Any:
-    single = builder.insert_element(vector(None), scalar, _LANE(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(_LANE, vector.count)(None))
+@intrinsic
+def full(typing: Any, value: Any) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        return emit_broadcast(builder, builder.bitcast(value, ir.VectorType(value.type, 1)))
+
+    return emitted(_vector(types.float32), emit)
+
+
+@intrinsic
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    return emitted(_vector(_vector, _vector, _vector), emit_multiply_add)
+
+
+@intrinsic
+def where_above(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`where(a > b, then, otherwise)`."""
+
+    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+    return emitted(_vector(*[_vector] * 4), emit)
+
+
+@intrinsic
+def sum_of_lanes(typing: Any, vector: Any) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        for distance in (8, 4, 2, 1):
+            order = [lane ^ distance for lane in range(LANES)]
+            vector = builder.fadd(vector, emit_shuffle(builder, vector, vector, order))
+        return builder.extract_element(vector, _LANE(0))
+
+    return emitted(types.float32(_vector), emit)
+
+
+@intrinsic
+def transpose_square(typing: Any, source: Any, step: Any, target: Any, target_step: Any) -> Any:
+    """Transpose 16 × 16 floats. A step is the length of a row of the matrix that holds them."""
+
+    def emit(builder: Any, source: Any, step: Any, target: Any, target_step: Any) -> None:
+        def row(address: Any, step: Any, number: int) -> Any:
+            return emit_pointer(builder, address, builder.mul(step, step.type(number)))
+
+        rows, half = [emit_load(builder, row(source, step, r)) for r in range(LANES)], LANES // 2
+        zipped = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
+        orders = zipped, [lane + half for lane in zipped]
+        # Four perfect shuffles swap the four bits of the row with those of the column.
+        for _ in range(4):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [emit_shuffle(builder, a, b, order) for a, b in pairs for order in orders]
+        for r, values in enumerate(rows):
+            emit_store(builder, row(target, target_step, r), values)
+
+    return emitted(types.none(*[_int] * 4), emit)
+
+
+def _define(operation: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(typing: Any, a: Any, b: Any) -> Any:
+        return emitted(_vector(a, b), lambda builder, *both: getattr(builder, instruction)(*both))
+
+    @overload(operation)
+    def of_vectors(a, b):  # type: ignore[no-untyped-def]  # numba compares it with the lambda
+        return (lambda a, b: apply(a, b)) if a == b == _vector else None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
