@@ -2,7 +2,7 @@
 
 import sys
 
-from lightning_uq.cli import main
+from lightning_uq.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

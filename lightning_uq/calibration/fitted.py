@@ -1,5 +1,6 @@
 """The scalings and prediction sets that a run fits after training, and their settings."""
 
+import re
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from lightning_uq.calibration.conformal import SCORES, PredictionSets
 from lightning_uq.calibration.sample import Sample
 from lightning_uq.calibration.scaling import Scaling
 from lightning_uq.prediction import BatchPrediction
-from lightning_uq.runtime.settings import choice, optional, share
+from lightning_uq.runtime.settings import choice, optional, share, validated_field
 
 KINDS = {
     f"{score}_per_class" if per_class else score: (score, per_class)
@@ -26,6 +27,13 @@ PRIOR, ESTIMATE = "prior", "estimate"
 @dataclass
 class CalibrationConfig:
     scaling: str = optional(choice("temperature", "temperature", "vector"))
+    name: str | None = optional(
+        validated_field(
+            None,
+            lambda name: bool(re.fullmatch(r"[A-Za-z0-9][\w.+-]{0,99}", name, re.ASCII)),
+            "a name of letters, digits and . _ + -",
+        )
+    )
 
 
 @dataclass

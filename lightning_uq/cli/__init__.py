@@ -1,12 +1,14 @@
 """The `lightning-uq` command."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from lightning_uq.cli.parser import build_parser
 from lightning_uq.errors import InputError, TrialError
 from lightning_uq.runtime import logs
 from lightning_uq.runtime.processes import PARENT_VARIABLE, exit_with_parent
+from lightning_uq.runtime.processes.provenance import running_command
 from lightning_uq.runtime.processes.signals import exit_on_sigterm
 
 __all__ = ["main"]
@@ -32,9 +35,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if parent := os.environ.pop(PARENT_VARIABLE, None):
         exit_with_parent(int(parent))
 
+    words = [parser.prog, *(sys.argv[1:] if argv is None else argv)]
     try:
-        with logs.log_to_stderr(logging.INFO), exit_on_sigterm():
-            command = _load(arguments)
+        with logs.log_to_stderr(logging.INFO), exit_on_sigterm(), running_command(words):
+            with _quick_imports() if argv is None else nullcontext():
+                command = _load(arguments)
             # A user's task or callback may print, and must not spoil the JSON.
             with redirect_stdout(sys.stderr if getattr(arguments, "json", False) else sys.stdout):
                 text = command(arguments)
@@ -48,6 +53,41 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def program() -> int:
+    """Run `main` as the whole of a process, which is what the `lightning-uq` script does."""
+    statuses: list[int] = []
+
+    def leave() -> None:
+        # Taking torch's modules apart costs a second, which a job for each file would pay often.
+        if statuses:
+            logging.shutdown()
+            with suppress(OSError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(statuses[0])
+
+    # Registered first, so that it runs last. Other commands may leave a user's files to be closed.
+    if sys.argv[1:2] == ["predict"]:
+        atexit.register(leave)
+    statuses.append(main())
+    return statuses[0]
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Keep the garbage collector from going through the million objects that imports create."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        # Triton reports objects that are still there at exit as leaks.
+        atexit.register(gc.unfreeze)
+        if was_on:
+            gc.enable()
+
+
 def _load(arguments: Namespace) -> Callable[[Namespace], str]:
     """Import a command late, so that `--help` and the file commands load no training code."""
     from lightning_uq.runtime.files import check_unchanged, stamp_of
@@ -59,6 +99,6 @@ def _load(arguments: Namespace) -> Callable[[Namespace], str]:
     if not hasattr(module, arguments.command):
         module = import_module("lightning_uq.cli.commands")
     # The import takes seconds, in which a command that began at the same time may finish.
-    if output:
+    if output and not output.is_dir():
         check_unchanged(output, before)
     return getattr(module, arguments.command)

@@ -34,7 +34,8 @@ def evaluate(arguments: Namespace) -> str:
 
 def predict(arguments: Namespace) -> str:
     files, settings = files_and_settings(arguments.words)
-    rows = experiment.predict(arguments.run, files, arguments.output, settings)
+    options = {"format": arguments.format, "shard": arguments.shard}
+    rows = experiment.predict(arguments.run, files, arguments.output, settings, **options)
     return f"Wrote {rows:,} rows to {arguments.output}"
 
 

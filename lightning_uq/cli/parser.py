@@ -69,7 +69,12 @@ def build_parser() -> ArgumentParser:
     predict = add("predict", "Write a run's probabilities and uncertainties for new events.")
     predict.add_argument("run", metavar="RUN", help="a run's folder")
     add_files(predict)
-    predict.add_argument("--output", required=True, help="the predictions file to write")
+    help = "the file to write, or a folder such as out/ for one file an input"
+    predict.add_argument("--output", required=True, help=help)
+    help = "h5, root, parquet or csv (default: as the file's suffix says, or h5)"
+    predict.add_argument("--format", help=help)
+    help = "do every Nth input from the Ith on, for one of N jobs that count from 0 or from 1"
+    predict.add_argument("--shard", metavar="I/N", help=help)
 
     duq = add("duq", "Give dropout significances, their closure, and efficiencies with bands.")
     duq.add_argument(

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from lightning_uq.calibration.fitted import Calibration
+from lightning_uq.data.loading.fingerprint import digest_of, sha256_of
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.loader import load_config
 from lightning_uq.experiment.config.schema import Config
@@ -94,10 +95,28 @@ def load_model(run: Run) -> Model:
     return Mixture(list(map(load_config, files)), weights, record_of(run)["architectures"])
 
 
-def load_calibration(run: Run) -> Calibration | None:
-    """A run of format 1 has none until `calibrate` gives it one."""
-    saved = run._results.calibration()
+def weights_digest(run: Run) -> str:
+    """Return a hash of the files of the members' weights, and of what was fitted to them."""
+    members = (run.path / "members" / str(n) for n in range(len(record_of(run)["networks"])))
+    files = [each / name for each in members for name in ("weights.pt", "fitted.pt")]
+    return digest_of([sha256_of(path) for path in files if path.exists()])
+
+
+def load_calibration(run: Run, name: str | None = None) -> Calibration | None:
+    """Load the calibration of this name, or the latest. A run of format 1 may have none."""
+    saved = run._results.calibration(name)
     return Calibration.from_record(saved["fit"]) if saved else None
+
+
+def calibration_about(run: Run, name: str | None = None) -> dict[str, Any]:
+    """Return a calibration's `name`, a `digest` of it, and the `profile` of its events.
+
+    That is the training's, unless it was fitted on other files. With no calibration, it is empty.
+    """
+    if not (saved := run._results.calibration(name)):
+        return {}
+    profile = saved.get("profile") or data_record(run)
+    return {"name": saved["name"], "digest": digest_of(saved["fit"]), "profile": profile}
 
 
 def load_seen_event_hashes(run: Run) -> np.ndarray:

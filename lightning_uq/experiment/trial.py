@@ -23,6 +23,7 @@ from lightning_uq.experiment.tracking.tracker import Tracker, is_under_agent
 from lightning_uq.experiment.training.fine_tuning import data_for_fine_tuning, warn_of_fine_tuning
 from lightning_uq.experiment.training.loggers import build_loggers, log_rows
 from lightning_uq.experiment.training.networks import Network
+from lightning_uq.results.run_folder import RunResults
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import RESUME, read_json
 from lightning_uq.runtime.files.tensors import save_tensors
@@ -101,11 +102,29 @@ class Trial:
                 self._build(draft)
         if not draft and self.config.trainer.logger and ranks.is_global_zero():
             _log.info(f"Note: {self.folder} is finished already, so trainer.logger gets nothing.")
+        if not draft and ranks.is_global_zero():
+            self.warn_if_recalibrated()
         if not draft and is_under_agent():
             # The agent's server waits for this run's results, old as they are.
             with self._tracker(None) as tracker:
                 tracker.log_run(self.folder, with_curves=True)
         return ranks.broadcast(Run(self.folder) if ranks.is_global_zero() else None)
+
+    def warn_if_recalibrated(self) -> None:
+        """Warn if `calibrate` has given the finished run other sets than the config asks for."""
+        results, asked = RunResults.load(self.folder), self.config.conformal.level
+        if not (saved := results.calibration()):
+            return
+        if (level := saved["fit"]["level"]) != asked:
+            difference = f"overrides conformal.level={asked:g} with {level:g}"
+        elif saved["fit"].get("new_images"):
+            difference = "was fitted on other files than data.path"
+        else:
+            return
+        _log.warning(
+            f"The latest calibration of {self.folder}, {saved['name']}, {difference}. "
+            f"To undo that, run `calibrate {self.folder} conformal.level={asked:g}`."
+        )
 
     def _tracker(self, resume: Path | None) -> Tracker:
         config = self.config

@@ -14,6 +14,10 @@ from lightning_uq.runtime.progress import progress
 RUN_FORMAT = "lightning_uq.run"
 RUN_VERSION = 2
 CALIBRATION = "calibration.json"
+# Once a run is calibrated again, this folder keeps every calibration that it has had, by name.
+CALIBRATIONS = "calibrations"
+FIRST_CALIBRATION = "first"
+SPLITS = "splits.h5"
 STUDIES = "studies"
 STUDY_VERSION = 1
 MANIFEST = "sweep.json"
@@ -62,8 +66,24 @@ class RunResults:
     def displays(self) -> list[dict[str, Any]]:
         return read_json(self.folder / "displays.json") if self.folder else []
 
-    def calibration(self) -> dict[str, Any] | None:
-        return self._optional(CALIBRATION)
+    def calibration(self, name: str | None = None) -> dict[str, Any] | None:
+        """The calibration of this name, or else the latest. Its `name` is always given."""
+        if name in self.calibration_names():
+            return self._optional(f"{CALIBRATIONS}/{name}.json")
+        latest = self._optional(CALIBRATION)
+        latest = latest and {"name": FIRST_CALIBRATION} | latest
+        if name is None or (latest and latest["name"] == name):
+            return latest
+        names = self.calibration_names() or [latest["name"] if latest else "none"]
+        raise InputError(
+            f"calibration.name is {name}, but {self.folder} has no such calibration. "
+            f"It has: {', '.join(names)}."
+        )
+
+    def calibration_names(self) -> list[str]:
+        """The names of the calibrations in the folder `CALIBRATIONS`."""
+        paths = (self.folder / CALIBRATIONS).glob("*.json") if self.folder else ()
+        return sorted(path.stem for path in paths)
 
     def epistemic_share(self) -> float | None:
         """The epistemic part's share of the summed entropy, to about a fifth of itself."""

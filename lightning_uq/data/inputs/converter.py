@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lightning_uq.data.event import Event, image_digest
+from lightning_uq.data.event import EVENT_IDS, UNKNOWN, Event, image_digest
 from lightning_uq.data.inputs.metadata import encode_metadata
 from lightning_uq.data.readers.base import Notes
 
@@ -21,6 +21,7 @@ _MIN_VOXELS = 1000
 # The cache stores these names. `traits` has a bit for each `InputProperty`.
 _STATS_DTYPE = np.dtype(
     [("scored", "<i4"), ("image", "<i8"), ("traits", "u1"), ("voxels", "<i4"), ("energy", "<f4")]
+    + [(name, "<i8") for name in EVENT_IDS]
 )
 
 _log = logging.getLogger(__name__)
@@ -76,7 +77,9 @@ def convert_event(converter: Converter, event: Event, notes: Notes) -> tuple[Arr
     flags = sum(flag << bit for bit, flag in enumerate(converter.property_flags(event)))
     energy = np.median(event.energy) if len(event) else 0
     row = scored, image_digest(event), flags, len(event), energy
-    return arrays, np.array([row], _STATS_DTYPE)
+    scalars = event.scalars()
+    ids = (scalars.get(name, UNKNOWN) for name in EVENT_IDS)
+    return arrays, np.array([(*row, *ids)], _STATS_DTYPE)
 
 
 def concat_stats(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -107,12 +110,21 @@ def warn_if_unlike(
     stats: Mapping[Path, np.ndarray],
     properties: Sequence[InputProperty],
 ) -> None:
-    """Warn if the `stats` of these files differ from the `profile` of the training set."""
-    now = profile(concat_stats(list(stats.values())), properties)
+    for sentence in differences(trained, stats, properties):
+        _log.warning(sentence)
+
+
+def differences(
+    trained: Mapping[str, Any],
+    stats: Mapping[Path, np.ndarray],
+    properties: Sequence[InputProperty],
+) -> list[str]:
+    """Say how the `stats` of these files differ from the `profile` of the training set."""
+    now, found = profile(concat_stats(list(stats.values())), properties), []
     for prop in properties:
         value = now["traits"][prop.name]
         if value and (before := trained["traits"].get(prop.name, value)) != value:
-            _log.warning(
+            found.append(
                 f"The training has {before} {prop.name}, but these events have {value} ones. "
                 f"{prop.advice}"
             )
@@ -124,12 +136,13 @@ def warn_if_unlike(
     then, limit = trained["typical_energy"], _MAX_ENERGY_RATIO
     for name, energy in energies.items():
         if then and energy is not None and not 1 / limit <= energy / then <= limit:
-            _log.warning(
+            found.append(
                 f"The typical voxel energy is {energy:.3g} in {name}, far from the {then:.3g} of "
                 "the training, so the answers are not to be trusted. Check the unit (MeV) and "
                 "the voxel size."
             )
-            return
+            break
+    return found
 
 
 def format_notes(notes: Mapping[str, int]) -> list[str]:

@@ -23,7 +23,7 @@ from lightning_uq.runtime.processes.pool import map_on_cores
 from lightning_uq.runtime.progress import progress
 
 # Raise this whenever the layout here changes, or a reader or a shift would give other events.
-_REVISION = 2
+_REVISION = 3
 _PARTS = ("arrays", "rows.npy", "facts.npy", "notes.json")
 
 

@@ -63,6 +63,14 @@ class ItemDataset(ABC):
     def warn_if_unlike(self, trained: Mapping[str, Any], events: np.ndarray) -> None:
         """Warn if these events, given in rising order, differ from a training set's `profile`."""
 
+    def differences(self, trained: Mapping[str, Any], events: np.ndarray) -> list[str]:
+        """Return the warnings that `warn_if_unlike` gives."""
+        return []
+
+    def event_ids(self, events: np.ndarray) -> dict[str, np.ndarray]:
+        """Return these events' `run`, `subrun` and `event_id`, where their files have them."""
+        return {}
+
     def event_display(self, event: int) -> EventDisplay | None:
         """Return the event's voxels for the report, or None if the data has no voxels."""
         return None

@@ -1,5 +1,6 @@
 """The dataset of a task on LArTPC events, read from the input cache."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from lightning_uq.data.event import EVENT_IDS, UNKNOWN
 from lightning_uq.data.event_files import Events, find_files, sample_path
-from lightning_uq.data.inputs.converter import Converter, profile, warn_if_unlike
+from lightning_uq.data.inputs.converter import Converter, differences, profile
 from lightning_uq.data.inputs.graphs.converter import GraphConverter
 from lightning_uq.data.inputs.relabelling import LeaveOutClasses, OodLabels
 from lightning_uq.data.loading.cache import CachedEvents
@@ -17,6 +19,8 @@ from lightning_uq.data.loading.dataset import Collate, EventDisplay, ItemDataset
 from lightning_uq.data.loading.fingerprint import DataFile, identify
 from lightning_uq.data.readers.products import Products
 from lightning_uq.data.shifts import Shift
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -70,9 +74,17 @@ class EventDataset(ItemDataset):
         return profile(self._stats[events], self._converter.input_properties)
 
     def warn_if_unlike(self, trained: Mapping[str, Any], events: np.ndarray) -> None:
+        for sentence in self.differences(trained, events):
+            _log.warning(sentence)
+
+    def event_ids(self, events: np.ndarray) -> dict[str, np.ndarray]:
+        present = [name for name in EVENT_IDS if (self._stats[name] != UNKNOWN).any()]
+        return {name: self._stats[name][events] for name in present}
+
+    def differences(self, trained: Mapping[str, Any], events: np.ndarray) -> list[str]:
         parts = np.split(self._stats[events], events.searchsorted(self._starts[1:-1]))
         stats = {file.path: part for file, part in zip(self.files, parts, strict=True)}
-        warn_if_unlike(trained, stats, self._converter.input_properties)
+        return differences(trained, stats, self._converter.input_properties)
 
     def event_display(self, event: int) -> EventDisplay:
         file, entry = (int(each[0]) for each in self.locate(np.array([event])))

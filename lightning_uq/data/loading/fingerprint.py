@@ -58,12 +58,12 @@ def _file_hash(path: Path, cache: Path) -> str:
     state = [str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
     memo = cache / "sha256" / f"{digest_of(state)}.json"
     if not memo.exists():
-        write_json(memo, _sha256(path, stat.st_size))
+        write_json(memo, sha256_of(path))
     return read_json(memo)
 
 
-def _sha256(path: Path, size: int) -> str:
-    digest = hashlib.sha256()
+def sha256_of(path: Path) -> str:
+    digest, size = hashlib.sha256(), path.stat().st_size
     with path.open("rb") as file:
         for _ in progress(range(0, size, _BLOCK_BYTES), label=f"hashing {path.name}", unit="MB"):
             digest.update(file.read(_BLOCK_BYTES))

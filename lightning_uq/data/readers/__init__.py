@@ -1,6 +1,7 @@
 """The readers of each file format. `open_files` chooses one from each file's content."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from lightning_uq.data.readers.base import EventFile
@@ -30,6 +31,19 @@ def open_files(paths: Sequence[Path], products: Products | None = None) -> list[
     files += [LarcvFile(group, products) for group in groups]
     place = {path: number for number, path in enumerate(paths)}
     return sorted(files, key=lambda file: place[file.path])
+
+
+def group_files(paths: Sequence[Path], products: Products) -> list[list[Path]]:
+    """Return the paths in groups that `open_files` would join. A faulty file is left alone."""
+    parts = []
+    for path in progress(paths, label="opening", unit="file"):
+        # The fault is reported when its group is opened.
+        with suppress(InputError, OSError):
+            if container_of(path) != "zip" and isinstance(file := _open_file(path), ProductFile):
+                parts.append(file)
+    groups = [sorted(file.path for file in group) for group in join(parts, products)]
+    joined = {path for group in groups for path in group}
+    return sorted(groups + [[path] for path in paths if path not in joined])
 
 
 def _open_file(path: Path) -> EventFile | ProductFile:

@@ -178,7 +178,7 @@ def _load_others(archive: ZipFile, members: dict[str, str]) -> dict[str, tuple[s
     """Return the name and values of each further array that could be a variable."""
     others: dict[str, tuple[str, np.ndarray]] = {}
     for key, member in members.items():
-        name = key if key in _OF_PARTICLES else re.sub(r"\W", "_", member.removesuffix(".npy"))
+        name = key if key in _OF_PARTICLES else re.sub(r"(?a)\W", "_", member.removesuffix(".npy"))
         is_taken = any(name == earlier for earlier, _ in others.values())
         if (name in _OF_PARTICLES or is_variable_name(name)) and not is_taken:
             # What is not an array of numbers is only noted as unread.

@@ -165,9 +165,15 @@ def _sets(config: Config, calibrator: Calibrator) -> tuple[dict[str, PredictionS
 
 
 def warn_of(calibration: Calibration, config: Config) -> None:
-    """Warn if the kind of set that is in use has no guarantee, or too few events."""
+    if warnings := warnings_of(calibration, config):
+        _log.warning(" ".join(warnings))
+
+
+def warnings_of(calibration: Calibration, config: Config) -> list[str]:
+    """Say if the kind of set that is in use has no guarantee, or too few events."""
     if not calibration.guaranteed or None in calibration.sets[config.conformal.kind].thresholds:
-        _log.warning(" ".join(f"{note}." for note in calibration.notes))
+        return [f"{note}." for note in calibration.notes]
+    return []
 
 
 @contextmanager

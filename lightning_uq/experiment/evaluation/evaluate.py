@@ -7,8 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
 from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.schema import Config
@@ -21,13 +19,15 @@ from lightning_uq.experiment.evaluation.finished_run import (
     changes_for,
     check_test_data,
     data_to_test,
+    for_events,
+    note_calibration,
     retest_config,
 )
 from lightning_uq.experiment.evaluation.ood import find_ood_set, score_ood
 from lightning_uq.experiment.evaluation.prior import at_prior, prepare_prior
 from lightning_uq.experiment.evaluation.test_loop import measure
 from lightning_uq.experiment.launch.rank_group import on_devices
-from lightning_uq.experiment.runs import Model, Run, load_model
+from lightning_uq.experiment.runs import Model, Run, calibration_about, load_model
 from lightning_uq.runtime.progress import progress
 
 
@@ -45,17 +45,19 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
     """
     run = as_run(run)
     changes = changes_for(run, overrides)
-    config = retest_config(run, changes, ("shift.", "ood.", "prior.", *CONFORMAL_KEYS))
+    free = ("shift.", "ood.", "prior.", "calibration.name", *CONFORMAL_KEYS)
+    config = retest_config(run, changes, free)
     model, calibration = load_model(run), calibration_for(run, config)
     prepare_prior(config, run, calibration)
     with caching(config, run):
         data = data_to_test(config, run, is_saved="data.path" not in changes)
         seen = check_test_data(data, run)
-        if calibration and (fitted := data.count_seen(np.array(calibration.new_images, np.int64))):
-            calibration = calibration.without_guarantee(
-                f"{fitted:,} of these events fitted them. The scaled results are too good as well"
-            )
         if calibration:
+            events = data.split.test[data.dataset.scored[data.split.test] > 0]
+            profile = calibration_about(run, config.calibration.name)["profile"]
+            unlike = data.dataset.differences(profile, events)
+            calibration = for_events(calibration, data.dataset.event_hashes[events], unlike)
+            note_calibration(run, config)
             warn_of(calibration, config)
         if calibration and config.prior.shares:
             calibration = on_devices(config, _at_prior, run, calibration, model, data)

@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import InputError
@@ -19,16 +21,18 @@ from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.launch.devices import check_machine
 from lightning_uq.experiment.runs import (
     Run,
+    calibration_about,
     data_record,
     load_calibration,
     load_seen_event_hashes,
     record_of,
+    results_of,
 )
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.tasks import TASKS
 
 # A run may be tested on another machine, so these keys are reset to their defaults.
-_MACHINE_KEYS = (
+MACHINE_KEYS = (
     "data.cache",
     "data.cache_workers",
     "data.num_workers",
@@ -38,7 +42,7 @@ _MACHINE_KEYS = (
     "trainer.num_nodes",
     "trainer.strategy",
 )
-LOCATION_KEYS = ("data.path", "data.products.", "launch.threads", *_MACHINE_KEYS)
+LOCATION_KEYS = ("data.path", "data.products.", "launch.threads", *MACHINE_KEYS)
 CONFORMAL_KEYS = ("conformal.score", "conformal.per_class")
 REPORT_KEYS = ("wandb.", "report.")
 _INFERENCE_KEYS = (
@@ -73,7 +77,7 @@ def retest_config(
 
     `free` has further key prefixes to allow. `as_saved` refuses keys that change the predictions.
     """
-    reset: tuple[str, ...] = _MACHINE_KEYS
+    reset: tuple[str, ...] = (*MACHINE_KEYS, "calibration.name")
     if "data.path" in changes:
         reset += ("data.products.",)
     if "data.batch_size" in changes:
@@ -86,18 +90,24 @@ def retest_config(
     ]
     if fixed := [key for key in changes if key not in allowed]:
         hint = (
-            "`calibrate` fits the sets for another level."
+            "`calibrate` fits the sets for another level, and calibration.name chooses among them."
             if fixed[0] == "conformal.level"
             else f"You can set: {', '.join(allowed)}."
         )
         raise InputError(f"{fixed[0]} is not a test-time setting of this run. {hint}")
     check_machine(config)
-    if edited := _edited_code(run, config):
-        _warn_once(
-            f"The code of {edited} has changed since {run.path} was trained. Its results hold "
-            "only if the edit left the inputs, network and prediction alone. Else fit it again."
-        )
+    for warning in warnings_of_code(run, config):
+        _warn_once(warning)
     return config
+
+
+def warnings_of_code(run: Run, config: Config) -> list[str]:
+    if not (edited := _edited_code(run, config)):
+        return []
+    return [
+        f"The code of {edited} has changed since {run.path} was trained. Its results hold "
+        "only if the edit left the inputs, network and prediction alone. Else fit it again."
+    ]
 
 
 def _edited_code(run: Run, config: Config) -> str:
@@ -123,7 +133,7 @@ def _warn_once(message: str) -> None:
 
 def calibration_for(run: Run, config: Config) -> Calibration | None:
     """Load the run's calibration. It loses its guarantee if `config` changes the predictions."""
-    if not (calibration := load_calibration(run)):
+    if not (calibration := load_calibration(run, config.calibration.name)):
         return None
     if edited := _edited_code(run, config):
         return calibration.without_guarantee(f"the code of {edited} has changed")
@@ -133,6 +143,24 @@ def calibration_for(run: Run, config: Config) -> Calibration | None:
         if key.startswith(keys) and key != "aggregate" and value != saved[key]:
             return calibration.without_guarantee(f"they were fitted with {key}={saved[key]}")
     return calibration
+
+
+def for_events(calibration: Calibration, hashes: np.ndarray, unlike: Sequence[str]) -> Calibration:
+    """Take away the guarantee for events that fitted the sets, or are `unlike` those that did."""
+    if fitted := int(np.isin(hashes[hashes != 0], calibration.new_images).sum()):
+        return calibration.without_guarantee(
+            f"{fitted:,} of these events fitted them. The scaled results are too good as well"
+        )
+    if unlike:
+        return calibration.without_guarantee("these events are unlike those that fitted them")
+    return calibration
+
+
+def note_calibration(run: Run, config: Config) -> None:
+    """Say which calibration is in use, if the run has several."""
+    if len(names := results_of(run).calibration_names()) > 1:
+        name = calibration_about(run, config.calibration.name)["name"]
+        _log.info(f"Calibration: {name}. calibration.name chooses among {', '.join(names)}.")
 
 
 def check_test_data(data: EventDataModule, run: Run) -> int:

@@ -8,6 +8,9 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+import h5py
+
+from lightning_uq import __version__
 from lightning_uq.data.shifts import Shift
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.loader import save_config
@@ -15,10 +18,14 @@ from lightning_uq.experiment.config.parsing import flatten
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.launch.devices import device_name
 from lightning_uq.experiment.training.networks import Network
-from lightning_uq.results.run_folder import RUN_FORMAT, RUN_VERSION
+from lightning_uq.results.run_folder import RUN_FORMAT, RUN_VERSION, SPLITS
 from lightning_uq.runtime.files import write_array, write_json
+from lightning_uq.runtime.files.hdf5 import Hdf5Columns, write_hdf5
+from lightning_uq.runtime.processes.provenance import provenance
 from lightning_uq.runtime.settings import settings_at
 from lightning_uq.strategies import STRATEGIES
+
+_CHUNK_ROWS = 4096
 
 
 def save_run(
@@ -64,9 +71,22 @@ def write_record(
         "testing": test_cost
         | {"batch_size": config.data.test_batch_size or config.data.batch_size},
         "device": device_name(config),
+        "version": __version__,
+        **provenance(),
         "versions": _versions(),
     }
     write_json(folder / "run.json", record | here)
+
+
+def save_splits(folder: Path, data: EventDataModule) -> None:
+    """Write which events were in which split: a group for each, with a row for each event."""
+    with write_hdf5(folder / SPLITS) as output, output.writing() as file:
+        names = [bytes(each.path) for each in data.files]
+        file.create_dataset("files", data=names, dtype=h5py.string_dtype())
+        for part, events in vars(data.split).items():
+            number, entry = data.dataset.locate(events)
+            columns = {"file": number, "event": entry} | data.dataset.event_ids(events)
+            Hdf5Columns(file.create_group(part), _CHUNK_ROWS).append(columns, len(events))
 
 
 def method_settings(config: Config) -> dict[str, Any]:

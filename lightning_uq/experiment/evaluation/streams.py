@@ -1,8 +1,8 @@
 """Streams batches from files for `predict`. The files need no labels, and nothing is cached."""
 
-import logging
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,7 @@ from lightning_uq.data.event_files import Events
 from lightning_uq.data.inputs.converter import (
     concat_stats,
     convert_event,
-    format_notes,
-    warn_if_unlike,
+    differences,
 )
 from lightning_uq.data.loading.dataset import DataSource
 from lightning_uq.data.loading.event_dataset import EventSource
@@ -26,10 +25,34 @@ from lightning_uq.experiment.config.schema import Config
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.progress import progress
 
-_log = logging.getLogger(__name__)
+
+class Stream(ABC):
+    """The events of some files, to be read once or more.
+
+    Attributes:
+        paths: The files, in the order that `locate` numbers them.
+        linked: The other files that they read from.
+        locate: Gives the file and the entry of each of some events.
+        hashes: On rank 0, once `batches` has ended, the hash of each event.
+        notes: Likewise, counts of what was left out, by reason.
+    """
+
+    locate: Callable[[Any], tuple[Any, Any]]
+
+    def __init__(self, paths: Sequence[Path], linked: Sequence[Path] = ()) -> None:
+        self.paths, self.linked, self.hashes = list(paths), list(linked), np.zeros(0, np.int64)
+        self.notes: Notes = Counter()
+
+    @abstractmethod
+    def batches(self, config: Config, train_stats: Mapping[str, Any]) -> Iterator[Any]:
+        """Yield this rank's batches. A bad event raises its InputError on every rank."""
+
+    def differences(self, profile: Mapping[str, Any]) -> list[str]:
+        """On rank 0, once `batches` has ended, say how the events differ from a `profile`."""
+        return []
 
 
-def open_stream(source: DataSource, paths: Sequence[Path]) -> "_EventStream | _ArrayStream":
+def open_stream(source: DataSource, paths: Sequence[Path]) -> Stream:
     if isinstance(source, EventSource):
         return _EventStream(source, paths)
     return _ArrayStream(source, paths)
@@ -46,19 +69,20 @@ class _ReadLog:
     error: InputError | None = None
 
 
-class _EventStream:
+class _EventStream(Stream):
     def __init__(self, source: EventSource, paths: Sequence[Path]) -> None:
         self._source, self._events = source, Events(paths, source.products)
-        self.paths = [file.path for file in self._events.files]
+        files = self._events.files
+        super().__init__([file.path for file in files], [p for file in files for p in file.linked])
+        self._stats: dict[Path, np.ndarray] = {}
         self.locate = self._events.locate
 
     def batches(self, config: Config, train_stats: Mapping[str, Any]) -> Iterator[Any]:
-        """Yield this rank's batches, then warn if the events are unlike the training data."""
         total = _ReadLog()
         loaded = loader(_sampler(config, len(self._events)), self._read, config.data.num_workers)
         for batch, log in progress(loaded, label="predicting", unit="batch"):
-            if log.error:
-                raise log.error
+            if error := ranks.broadcast(next(filter(None, ranks.gather(log.error)), None)):
+                raise error
             total.events += log.events
             total.stats += log.stats
             total.notes.update(log.notes)
@@ -66,10 +90,11 @@ class _EventStream:
         if logs := ranks.gather(total):
             stats = concat_stats([part for log in logs for part in log.stats])
             file, _ = self.locate(np.array([e for each in logs for e in each.events], int))
-            by_file = {path: stats[file == number] for number, path in enumerate(self.paths)}
-            warn_if_unlike(train_stats, by_file, self._source.converter.input_properties)
-            for line in format_notes(sum((log.notes for log in logs), Counter())):
-                _log.info(f"Note: {line}.")
+            self._stats = {path: stats[file == number] for number, path in enumerate(self.paths)}
+            self.hashes, self.notes = stats["image"], sum((log.notes for log in logs), Counter())
+
+    def differences(self, profile: Mapping[str, Any]) -> list[str]:
+        return differences(profile, self._stats, self._source.converter.input_properties)
 
     def _read(self, spec: BatchSpec) -> tuple[Any, _ReadLog]:
         log, inputs = _ReadLog([] if spec.is_filler else spec.events), {}
@@ -89,10 +114,11 @@ class _EventStream:
         return batch, log
 
 
-class _ArrayStream:
+class _ArrayStream(Stream):
     def __init__(self, source: DataSource, paths: Sequence[Path]) -> None:
         self._dataset = source.dataset(source.open(paths))
-        self.paths, self.locate = [file.path for file in self._dataset.files], self._dataset.locate
+        super().__init__([file.path for file in self._dataset.files])
+        self.locate, self.hashes = self._dataset.locate, self._dataset.event_hashes
 
     def batches(self, config: Config, train_stats: Mapping[str, Any]) -> Iterator[Any]:
         count = len(self._dataset.scored)

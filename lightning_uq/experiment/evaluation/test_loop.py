@@ -12,16 +12,18 @@ from lightning_uq.experiment.evaluation.calibration import fit_calibration, warn
 from lightning_uq.experiment.evaluation.inference import file_columns, item_arrays, predict_batches
 from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
+from lightning_uq.experiment.evaluation.run_record import save_splits
 from lightning_uq.experiment.runs import Model
 from lightning_uq.experiment.training.costs import Cost
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.displays import EventDisplays
 from lightning_uq.results.entropy_cuts import EntropyCuts
 from lightning_uq.results.prediction_file import write_predictions
-from lightning_uq.results.run_folder import CALIBRATION
+from lightning_uq.results.run_folder import CALIBRATION, FIRST_CALIBRATION
 from lightning_uq.results.summary import Summariser
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import to_jsonable, write_json
+from lightning_uq.runtime.processes.provenance import provenance
 from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.base import DEPOSITED_ENERGY
@@ -81,7 +83,9 @@ def save_results(
 
         run_test(config, model, data, results.add, keep, cost=cost)
     write_json(folder / "metrics.json", results.compute())
-    write_json(folder / CALIBRATION, results.calibration_record(), indent=None)
+    about = {"name": config.calibration.name or FIRST_CALIBRATION} | provenance()
+    write_json(folder / CALIBRATION, about | results.calibration_record(), indent=None)
+    save_splits(folder, data)
     summary = summariser.result() | {
         name: to_jsonable(each.result()) for name, each in cuts.items()
     }

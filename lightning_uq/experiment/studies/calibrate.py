@@ -4,12 +4,14 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from itertools import count
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from lightning_uq.data.event_files import Location, locations_of
+from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.builders import build_data
@@ -25,11 +27,12 @@ from lightning_uq.experiment.evaluation.finished_run import (
 from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
 from lightning_uq.experiment.evaluation.test_loop import run_test
 from lightning_uq.experiment.launch.rank_group import on_devices, starts_global_zero
-from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_model
+from lightning_uq.experiment.runs import Run, data_record, load_calibration, load_model, results_of
 from lightning_uq.experiment.studies.outputs import Folder, log_study, refresh_report, runs_under
-from lightning_uq.results.run_folder import CALIBRATION
+from lightning_uq.results.run_folder import CALIBRATION, CALIBRATIONS, FIRST_CALIBRATION
 from lightning_uq.runtime import ranks
-from lightning_uq.runtime.files import sole_writer, stamp_of, write_json
+from lightning_uq.runtime.files import read_json, sole_writer, stamp_of, write_json
+from lightning_uq.runtime.processes.provenance import provenance
 from lightning_uq.runtime.progress import progress
 
 _METRIC_KEYS = ("temperature", "vector", "conformal")
@@ -40,12 +43,14 @@ _log = logging.getLogger(__name__)
 def calibrate(
     folder: Folder, path: Sequence[Location] = (), overrides: Iterable[str] = ()
 ) -> list[Run]:
-    """Replace the calibration of runs, and its part of their `metrics.json`.
+    """Give runs a new calibration, which they use from then on. Their earlier ones are kept.
+
+    It also replaces the calibration's part of their `metrics.json`.
 
     Args:
         folder: A sweep's output, or one run.
         path: Labelled events that the runs have never seen. By default, their own held-out ones.
-        overrides: `conformal.level`, and data, device and logging settings, as `key=value`.
+        overrides: `conformal.level`, `calibration.name`, and data, device and logging settings.
 
     Returns:
         The runs.
@@ -58,9 +63,8 @@ def calibrate(
         for run in progress(runs, label="calibrating", unit="run"):
             before, previous = stamp_of(run.path / CALIBRATION), load_calibration(run)
             level = {"conformal.level": previous.level} if previous else {}
-            config = retest_config(
-                run, level | changes, ("conformal.level", *REPORT_KEYS), as_saved=True
-            )
+            free = ("conformal.level", "calibration.name", *REPORT_KEYS)
+            config = retest_config(run, level | changes, free, as_saved=True)
             if previous and previous.new_images and not paths:
                 _log.warning(
                     f"{run.path} was calibrated on other files, and goes back to its own events."
@@ -106,6 +110,47 @@ def _calibrate(
     run_test(config, model, data.shifted(config.shift), results.add)
     if ranks.is_global_zero():
         warn_of(calibration, config)
-        metrics: dict[str, Any] = results.compute()
-        write_json(run.path / CALIBRATION, results.calibration_record(), indent=None)
-        write_json(run.path / "metrics.json", run.metrics | {n: metrics[n] for n in _METRIC_KEYS})
+        metrics = {name: each for name, each in results.compute().items() if name in _METRIC_KEYS}
+        record = provenance() | results.calibration_record() | {"metrics": metrics}
+        if new:
+            events = new.split.test[new.dataset.scored[new.split.test] > 0]
+            record["files"] = [file.record() for file in new.files]
+            record["profile"] = new.dataset.profile(events)
+        _save(run, config.calibration.name, record)
+        write_json(run.path / "metrics.json", run.metrics | metrics)
+
+
+def _save(run: Run, name: str | None, record: dict[str, Any]) -> None:
+    """Keep the latest calibration under its name, and then add this one and make it the latest."""
+    results, folder = results_of(run), run.path / CALIBRATIONS
+    kept = {each: read_json(folder / f"{each}.json") for each in results.calibration_names()}
+    # The first has no copy yet, and an earlier release may have replaced the latest in place.
+    if (latest := results.calibration()) and not _names_of(latest, kept):
+        own = _unused_name(kept) if latest["name"] in kept else latest["name"]
+        metrics = {key: run.metrics[key] for key in _METRIC_KEYS if key in run.metrics}
+        kept[own] = {"metrics": metrics} | latest | {"name": own}
+        write_json(folder / f"{own}.json", kept[own], indent=None)
+    same = _names_of(record, kept)
+    name = name or next(iter(same), None) or _unused_name(kept)
+    # Some file systems take two names that differ in case for one.
+    if name not in same and name.lower() in map(str.lower, kept):
+        raise InputError(
+            f"{run.path} has another calibration called {name}, which is never replaced. "
+            "Choose another calibration.name."
+        )
+    record = {"name": name} | record
+    if name not in kept:
+        write_json(folder / f"{name}.json", record, indent=None)
+    write_json(run.path / CALIBRATION, record, indent=None)
+    _log.info(f"The calibration of {run.path.name} is now the one called {name}.")
+
+
+def _names_of(record: dict[str, Any], kept: dict[str, Any]) -> list[str]:
+    """Return the names of the kept calibrations that were fitted to the same values."""
+    digest = digest_of(record["fit"])
+    return [name for name, each in kept.items() if digest_of(each["fit"]) == digest]
+
+
+def _unused_name(kept: dict[str, Any]) -> str:
+    names = (f"refit{number}" for number in count(1))
+    return next(name for name in names if name not in kept) if kept else FIRST_CALIBRATION

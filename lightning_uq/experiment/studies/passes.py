@@ -21,6 +21,7 @@ from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.results.dropout import Selection, SignificanceSummary
 from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime import ranks
+from lightning_uq.runtime.columns import join_columns
 from lightning_uq.runtime.files import to_jsonable
 from lightning_uq.runtime.progress import progress
 from lightning_uq.strategies import STRATEGIES, Deterministic, MCDropout
@@ -44,6 +45,7 @@ class _Chunk:
     item: np.ndarray
     variable: np.ndarray
     weight: np.ndarray
+    metadata: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ def sample(
     tested = data.testing_on(events).shifted(config.shift)
     summary = SignificanceSummary(task.classes, settings.centre, selection)
     item_ids: list[tuple[np.ndarray, ...]] = []
+    metadata: list[dict[str, np.ndarray]] = []
     varies: list[bool] = []
     errors = MetricErrors(task.classes)
 
@@ -97,6 +100,7 @@ def sample(
             ItemArrays(mean, chunk.label, mean.argmax(axis=1), chunk.event, weight=chunk.weight)
         )
         item_ids.append((chunk.event, chunk.item, chunk.variable))
+        metadata.append(chunk.metadata)
         varies.append(any(varies) or not np.allclose(chunk.samples, chunk.samples[0], 1e-5, 0))
 
     _sample_chunks(config, module, tested, events, settings.passes, add)
@@ -115,6 +119,8 @@ def sample(
     result = to_jsonable(about | summary.result() | of_ace)
     plot_data = to_jsonable(summary.drawn() | {"variable": task.variable}, digits=5)
     items = {"file": file, "event": entry, "item": item, "variable": variable} | summary.items()
+    known = join_columns(metadata, [len(ids[0]) for ids in item_ids])
+    items |= {name: values for name, values in known.items() if name not in items}
     return ranks.broadcast(Sampled(result, plot_data, items))
 
 
@@ -154,11 +160,13 @@ def _sample_chunks(
         if not len(rows := scored[is_chosen[first : first + len(scored)] & (weight[scored] > 0)]):
             return None
         known = batch.label, batch.event, batch.item, batch.energy
-        columns = [each.cpu().numpy()[rows] for each in known] + [weight[rows]]
+        label, event, item, variable = (each.cpu().numpy()[rows] for each in known)
+        columns = batch.metadata.columns if getattr(batch, "metadata", None) else {}
+        metadata = {name: values[rows] for name, values in columns.items()}
         samples = module.passes(batch, passes, torch.from_numpy(rows).to(module.device))
         if not samples.isfinite().all():
             raise DivergedError("a pass gave NaN or infinity. Use trainer.precision=32-true.")
-        return _Chunk(samples.cpu().numpy(), *columns)
+        return _Chunk(samples.cpu().numpy(), label, event, item, variable, weight[rows], metadata)
 
     batches = progress(data.in_order(events, size), label=f"{passes:,} passes", unit="chunk")
     predict_batches(config, _Passes(module, step), batches, listener, reduce=lambda chunk: chunk)

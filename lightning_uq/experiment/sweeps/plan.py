@@ -65,6 +65,11 @@ class Plan:
             tests.append(Job(title, trial.config, trial.folder, needs=tuple(folders)))
         return trainings + tests
 
+    def warn_if_recalibrated(self) -> None:
+        for trial in self._trials:
+            if trial.folder.exists():
+                trial.warn_if_recalibrated()
+
     def save(self, failures: Failures) -> None:
         """Write `sweep.json`, from which a report can tell which runs are missing."""
         titles = {trial.folder.name: self._titles[trial] for trial in self._trials}

@@ -37,6 +37,7 @@ def sweep(
     LAUNCHERS[launcher].check(grid)
     plan = Plan(grid)
     plan.save({})
+    plan.warn_if_recalibrated()
     _log.info(f"{plan.overview()} W&B: {wandb_mode(plan.config)}.")
     failures = LAUNCHERS[launcher].launch(plan) if plan.jobs() else {}
     return None if failures is None else conclude(plan, failures)

@@ -18,6 +18,7 @@ from typing import Any
 from lightning_uq.errors import TrialError
 from lightning_uq.runtime import logs
 from lightning_uq.runtime.processes import exit_with_parent
+from lightning_uq.runtime.processes.provenance import COMMAND_VARIABLE, command_line
 
 _GRACE_SECONDS = 30
 
@@ -28,10 +29,11 @@ class Worker:
     def __init__(self, env: Mapping[str, str]) -> None:
         self.connection, theirs = Pipe()
         arguments = (theirs.fileno(), os.getpid(), logs.LOGGER.getEffectiveLevel())
+        inherited = {"PYTHONPATH": os.pathsep.join(sys.path), COMMAND_VARIABLE: command_line()}
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, *map(str, arguments)],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **env},
+                env={**os.environ, **inherited, **env},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 # Standard output is for the parent's results.

@@ -13,6 +13,7 @@ from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.report.comparison import compare
 from lightning_uq.report.figures.shifts import curves
 from lightning_uq.report.tables.calibration import calibration_tables
+from lightning_uq.results.prediction_formats import read_attributes
 from lightning_uq.results.run_folder import find_runs
 from tests.factories import read_predictions
 
@@ -106,6 +107,46 @@ def test_new_events_are_remembered_and_a_test_folder_is_left_for_testing(
 @pytest.mark.parametrize("change", ["shift.energy_scale=0.9", "graph.scored=vertex_primaries"])
 def test_other_conditions_carry_no_guarantee(trained, change):
     assert not evaluate(trained(), [change])["conformal"]["guaranteed"]
+
+
+def test_calibrations_are_kept_by_name_and_each_output_names_its_own(
+    trained, multi_events, tmp_path
+):
+    run, events = trained(), tmp_path / "a.h5"
+    write_events(events, multi_events[100:103])
+    write_events(tmp_path / "new.h5", multi_events[60:80])
+
+    def predicted(*words):
+        predict(run, events, tmp_path / "p.h5", words)
+        return read_attributes(tmp_path / "p.h5"), read_predictions(tmp_path / "p.h5")
+
+    before, rows = predicted()
+    calibrate(run, [tmp_path / "new.h5"], ["calibration.name=run3", "conformal.level=0.8"])
+    after, other_rows = predicted()
+    assert (before["calibration"], after["calibration"]) == ("first", "run3")
+    assert before["calibration_digest"] != after["calibration_digest"]
+    assert before["weights"] == after["weights"]
+    assert (rows["prediction_set"] != other_rows["prediction_set"]).any()
+    np.testing.assert_equal(predicted("calibration.name=first"), (before, rows))
+
+    with pytest.raises(InputError, match="another calibration called RUN3"):
+        calibrate(run, overrides=["calibration.name=RUN3"])
+    with pytest.raises(InputError, match="It has: first, run3"):
+        evaluate(run, ["calibration.name=run4"])
+    assert evaluate(run, ["calibration.name=first"])["conformal"] == run.metrics["conformal"]
+    assert predicted()[0] == after
+
+
+def test_a_level_that_a_calibration_overrides_gets_a_warning(trained, quick, caplog):
+    run = trained()
+    calibrate(run, overrides=["conformal.level=0.8"])
+    fit(load_config("mpv", [*quick, "conformal.level=0.9"]))
+    assert "refit1, overrides conformal.level=0.9 with 0.8" in caplog.text
+    calibrate(run, overrides=["conformal.level=0.9"])
+    caplog.clear()
+    assert fit(load_config("mpv", quick)).metrics == run.metrics
+    assert "overrides" not in caplog.text
+    assert {path.stem for path in run.path.glob("calibrations/*")} == {"first", "refit1"}
 
 
 def test_a_class_that_was_left_out_is_in_no_set(trained, small_store, tmp_path):

@@ -104,5 +104,5 @@ def test_an_output_named_as_another_format_is_flagged(segmenter, multi_events, t
     write_events(tmp_path / "a.h5", multi_events[:1])
     predict(segmenter, tmp_path / "a.h5", tmp_path / "answers.h5")
     assert "will be an HDF5 file" not in caplog.text
-    predict(segmenter, tmp_path / "a.h5", tmp_path / "answers.CSV")
-    assert "answers.CSV will be an HDF5 file" in caplog.text
+    predict(segmenter, tmp_path / "a.h5", tmp_path / "answers.NPZ")
+    assert "answers.NPZ will be an HDF5 file" in caplog.text
