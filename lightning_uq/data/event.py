@@ -114,6 +114,7 @@ class Event:
             shape and points may then be −1.
         path_length: `[voxels]`, the length in cm of the charged tracks that left each energy.
             It is 0 where it is unknown.
+        is_measured: Whether the energies have been through a detector, real or simulated.
         run: The source's own run number. `subrun` and `event_id` are its subrun and event numbers.
         weight: How many events this one stands for. None counts as 1.
         variables: By name, numbers of the user's own about the event. They reach the outputs.
@@ -126,6 +127,7 @@ class Event:
     particle: np.ndarray | None = None
     particles: Particles | None = None
     path_length: np.ndarray | None = None
+    is_measured: bool = False
     run: int | None = None
     subrun: int | None = None
     event_id: int | None = None

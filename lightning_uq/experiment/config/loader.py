@@ -19,7 +19,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lightning_uq.errors import InputError, nearest
 from lightning_uq.experiment.config.class_paths import BASES, names_code, with_class_paths
-from lightning_uq.experiment.config.parsing import flatten, locate, parse_overrides, read_yaml
+from lightning_uq.experiment.config.parsing import flatten, parse_overrides
+from lightning_uq.runtime.files.yaml_files import locate, read_yaml
 from lightning_uq.experiment.config.schema import Config, check_together, schema_for
 from lightning_uq.experiment.config.trainer import NOT_SETTABLE
 from lightning_uq.networks.fine_tuning import weight_files

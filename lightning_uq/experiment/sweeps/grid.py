@@ -15,7 +15,8 @@ from lightning_uq.experiment.config.loader import (
     is_own_task,
     read_settings,
 )
-from lightning_uq.experiment.config.parsing import locate, parse_overrides, read_yaml
+from lightning_uq.experiment.config.parsing import parse_overrides
+from lightning_uq.runtime.files.yaml_files import locate, read_yaml
 from lightning_uq.experiment.config.schema import Config
 
 _MAX_POINTS = 10_000
