@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
@@ -17,10 +17,15 @@ from torch.utils.data import DataLoader
 from lightning_uq.data.event import UNKNOWN
 from lightning_uq.data.inputs.converter import format_notes
 from lightning_uq.data.loading.dataset import ItemDataset
+from lightning_uq.data.loading.event_dataset import EventDataset
 from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.data.loading.samplers import BatchSpec, EvalSampler, TrainSampler, loader
 from lightning_uq.data.loading.splits import Split, bootstrap, folder_roles, split_events
 from lightning_uq.data.shifts import Shift
+from lightning_uq.detector.config import DetectorConfig
+from lightning_uq.detector.repeats import RepeatedEvents
+from lightning_uq.detector.transforms import DetectorTransform
+from lightning_uq.detector.varied import VariedEvents
 from lightning_uq.errors import InputError
 from lightning_uq.runtime import ranks
 from lightning_uq.tasks import TASKS
@@ -57,6 +62,7 @@ class EventDataModule(LightningDataModule):
         settings = self.config = deepcopy(config.data)
         self.is_sample, self._example = settings.path is None, source.example
         self._seed, self._shift, self._is_checked = config.seed, copy(config.shift), False
+        self._detector = deepcopy(config.detector)
         self.input_settings = input_settings(config, TASKS[config.task].sections)
         self.seen_before = np.zeros(0, np.int64)
         paths = source.find(settings.path)
@@ -121,29 +127,30 @@ class EventDataModule(LightningDataModule):
         sampler.set_epoch(epoch)
         sampler.skip(done)
         items = int(self.dataset.scored[events].sum())
-        return loader(
-            sampler, partial(_batch, self.dataset), config.num_workers, items, is_reused=True
-        )
+        build = self._builder(self.split.train, seed)
+        return loader(sampler, build, config.num_workers, items, is_reused=True)
 
     def val_dataloader(self) -> DataLoader:
-        return self.in_order(self.split.val, is_reused=True)
+        return self.held_out(self.split.val, is_reused=True)
 
     def test_dataloader(self) -> DataLoader:
         """Return the test split's loader, under the config's `shift`."""
-        return self.shifted(self._shift).in_order(self.split.test)
+        return self.shifted(self._shift).with_draws().in_order(self.split.test)
 
     def predict_dataloader(self) -> DataLoader:
         return self.test_dataloader()
 
-    def in_order(
-        self, events: np.ndarray, size: int | None = None, *, is_reused: bool = False
-    ) -> DataLoader:
+    def in_order(self, events: np.ndarray, size: int | None = None) -> DataLoader:
         """Return a loader of these events, without shuffling or augmentation."""
         size = size or self.config.test_batch_size or self.config.batch_size
         sampler = EvalSampler(self._scored(events), size)
-        return loader(
-            sampler, partial(_batch, self.dataset), self.config.num_workers, is_reused=is_reused
-        )
+        return loader(sampler, partial(_batch, self.dataset), self.config.num_workers)
+
+    def held_out(self, events: np.ndarray, *, is_reused: bool = False) -> DataLoader:
+        """As `in_order`, under the mixture of detectors that the training has."""
+        size = self.config.test_batch_size or self.config.batch_size
+        sampler = EvalSampler(self._scored(events), size)
+        return loader(sampler, self._builder(events), self.config.num_workers, is_reused=is_reused)
 
     @property
     def batch_size(self) -> int:
@@ -198,6 +205,8 @@ class EventDataModule(LightningDataModule):
         trained, self._is_checked = self.training_profile(), True
         self.dataset.warn_if_unlike(trained, self._scored(self.split.train))
         self.compare_with(trained)
+        # Any copies under `detector.vary` are made now, on all cores, and not by each trial.
+        self._builder(self.split.train, self._seed)
         if repeated := self.count_seen(self.seen_event_hashes()):
             _log.warning(
                 f"{repeated:,} test events are copies of training or validation events, "
@@ -247,6 +256,39 @@ class EventDataModule(LightningDataModule):
             raise InputError(f"{words} leaves nothing to score. Choose a weaker shift.")
         return other
 
+    def measured_by(self, detector: DetectorConfig, cache: Path | None = None) -> Self:
+        """Return a copy for testing under this detector in place of the config's."""
+        other, transform = copy(self), DetectorTransform.of(detector)
+        other._detector = detector
+        if not isinstance(self.dataset, EventDataset):
+            return other
+        transform = transform and transform.for_labelled()
+        now, wanted = (each and each.identity for each in (self.dataset.transform, transform))
+        if now != wanted:
+            other.dataset = self.dataset.transformed(transform, self.split.test, cache)
+        if self.dataset.scored[self.split.test].any() and not other.dataset.scored.any():
+            words = ", ".join(f"{key}={value}" for key, value in detector.conditions().items())
+            raise InputError(f"{words} leaves nothing to score. Check its threshold and gain.")
+        return other
+
+    def with_draws(self) -> Self:
+        """Return a copy whose `in_order` batches repeat each event under `detector.draws` draws."""
+        transform, draws = DetectorTransform.of(self._detector), self._detector.draws
+        if not transform or not draws:
+            return self
+        assert isinstance(self.dataset, EventDataset)
+        other = copy(self)
+        other.dataset = RepeatedEvents(self.dataset, transform.for_labelled(), draws)
+        return other
+
+    def _builder(self, events: np.ndarray, seed: int | None = None) -> Callable[[BatchSpec], Any]:
+        """Return what makes these events' batches: to train from a seed, or else to validate."""
+        if not self._detector.vary:
+            return partial(_batch, self.dataset)
+        assert isinstance(self.dataset, EventDataset)
+        varied = VariedEvents(self.dataset, events, self._detector, is_held_out=seed is None)
+        return partial(_varied_batch, varied, seed or 0)
+
     def _check_scored(self, part: str) -> None:
         events = getattr(self.split, part)
         if not self.dataset.scored[events].any():
@@ -261,7 +303,14 @@ class EventDataModule(LightningDataModule):
 
 
 def _batch(dataset: ItemDataset, spec: BatchSpec) -> Any:
-    batch = dataset.batch(spec.events, spec.augment_seeds)
+    return _unless_filler(dataset.batch(spec.events, spec.augment_seeds), spec)
+
+
+def _varied_batch(varied: VariedEvents, seed: int, spec: BatchSpec) -> Any:
+    return _unless_filler(varied.batch(spec.events, spec.augment_seeds, seed, spec.epoch), spec)
+
+
+def _unless_filler(batch: Any, spec: BatchSpec) -> Any:
     if spec.is_filler:
         batch.label.fill_(UNKNOWN)
         batch.event.fill_(UNKNOWN)

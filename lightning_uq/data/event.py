@@ -35,8 +35,8 @@ RESERVED_NAMES = frozenset(
     {
         *(*EVENT_IDS, "particle_id", "weight", "kinetic_energy", "valid"),
         *("file", "files", "event", "item", "label", "energy", "predicted", "probs", "raw_probs"),
-        *("entropy", "aleatoric", "epistemic", "vacuity", "significance", "novelty_p"),
-        *("calibrated_probs", "prediction_set"),
+        *("entropy", "aleatoric", "epistemic", "detector", "vacuity", "significance", "novelty_p"),
+        *("calibrated_probs", "prediction_set", "is_measured"),
     }
 )
 

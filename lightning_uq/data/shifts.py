@@ -65,6 +65,10 @@ class Shift:
         now, nominal = vars(self), vars(Shift())
         return {name: now[name] for name in _STEPS if now[name] not in (nominal[name], np.inf)}
 
+    @property
+    def identity(self) -> str:
+        return repr(self)
+
     def __call__(self, event: Event) -> Event:
         self.check()
         # Seeding by the image's hash makes its noise independent of its file and entry.

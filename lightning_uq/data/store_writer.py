@@ -79,6 +79,7 @@ def write_events(
                     index[name] = _append(datasets[name], rows)
                 _append(datasets["events"], index)
                 scalars = {name: np.array([value]) for name, value in event.scalars().items()}
+                scalars |= {"is_measured": np.ones(1, np.int64)} if event.is_measured else {}
                 optional.write(EVENT_COLUMNS, scalars, count, count + 1)
                 optional.write(PARTICLE_COLUMNS, columns, *index["particles"][0].tolist())
             count += 1

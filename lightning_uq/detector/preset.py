@@ -130,7 +130,9 @@ class Preset:
                 raise InputError(f"unknown key '{key}'. Did you mean '{nearest(key, _SETTINGS)}'?")
         needed = [name for name, setting in _SETTINGS.items() if setting.default is MISSING]
         if missing := [name for name in needed if name not in values]:
-            raise InputError(f"it lacks {', '.join(missing)}. Give them, or add `based_on: icarus`.")
+            raise InputError(
+                f"it lacks {', '.join(missing)}. Give them, or add `based_on: icarus`."
+            )
         return cls(**values, sigmas=sigmas)
 
 

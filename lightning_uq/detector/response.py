@@ -107,7 +107,7 @@ class Response:
             return self.preset
         return replace(self.preset, lifetime_ms=math.inf)
 
-    @property
+    @cached_property
     def is_nominal(self) -> bool:
         """Whether the calibration knows all about the detector."""
         return self.identity == Response(self.preset, seed=self.seed).identity
@@ -155,14 +155,18 @@ class Response:
             event, coords=lit, energy=energy, path_length=None, is_measured=True, **labels
         )
 
-    def _recalibrated(self, event: Event) -> Event:
+    def check_recalibrates(self) -> None:
+        """Refuse a detector that cannot be tried on events which are measured already."""
         others = [n for n, pull in self.pulls.items() if pull and n not in CALIBRATION_NUISANCES]
         if others or self.smearing:
             key = f"pull.{others[0]}" if others else "smearing"
             raise InputError(
-                f"detector.{key} needs deposited energies, but this event has been through a "
-                f"detector already. Only {', '.join(CALIBRATION_NUISANCES)} can move in it."
+                f"detector.{key} needs deposited energies, but these have been through a "
+                f"detector already. Only {', '.join(CALIBRATION_NUISANCES)} can move in them."
             )
+
+    def _recalibrated(self, event: Event) -> Event:
+        self.check_recalibrates()
         if self.is_nominal or not len(event):
             return event
         order, dedx = self._sorted_dedx(event)

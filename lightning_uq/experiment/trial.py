@@ -55,6 +55,8 @@ def prepare_data(config: Config) -> EventDataModule:
         raise InputError("ood.path is for `evaluate`. Give it once the run is trained.")
     if config.prior.shares is not None:
         raise InputError("prior.shares is for a trained run, as in `predict` and `evaluate`")
+    if config.detector.draws:
+        raise InputError("detector.draws is for `evaluate` and `predict`, once the run is trained.")
     data = build_data(config)
     data.check_trainable()
     _log.info(f"Data: {data.describe()}")

@@ -10,6 +10,7 @@ from typing import Any
 from lightning_uq.calibration.fitted import CalibrationConfig, ConformalConfig
 from lightning_uq.data.loading.config import DataConfig
 from lightning_uq.data.shifts import Shift
+from lightning_uq.detector.config import DetectorConfig
 from lightning_uq.errors import InputError
 from lightning_uq.runtime.files import read_json
 from lightning_uq.runtime.settings import (
@@ -46,6 +47,7 @@ class TaskConfig(MethodConfig):
     freeze: list[str] | None = None
     data: DataConfig = field(default_factory=DataConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
+    detector: DetectorConfig = field(default_factory=DetectorConfig)
     shift: Shift = field(default_factory=Shift)
     calibration: CalibrationConfig = field(default_factory=CalibrationConfig)
     conformal: ConformalConfig = field(default_factory=ConformalConfig)
@@ -88,7 +90,10 @@ def input_settings(config: TaskConfig, sections: Iterable[str]) -> dict[str, Any
     """Return the keys of a task's `sections` that can change its inputs, with their values."""
     own = {name: asdict(getattr(config, name)) for name in sections if name != "model"}
     dotted = {f"{name}.{key}": each for name, values in own.items() for key, each in values.items()}
-    return dotted | {"data.leave_out": config.data.leave_out}
+    return dotted | {
+        "data.leave_out": config.data.leave_out,
+        "detector.preset": config.detector.preset,
+    }
 
 
 def dropout_rate(config: TaskConfig) -> float | None:

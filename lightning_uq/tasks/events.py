@@ -22,6 +22,8 @@ from lightning_uq.data.inputs.user_converter import UserConverter, collate_items
 from lightning_uq.data.loading.array_dataset import Items
 from lightning_uq.data.loading.dataset import Collate
 from lightning_uq.data.loading.event_dataset import EventSource
+from lightning_uq.detector.repeats import Repeater
+from lightning_uq.detector.transforms import DetectorTransform
 from lightning_uq.errors import InputError
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.runtime import ranks
@@ -89,6 +91,7 @@ class EventTask(Task):
             sample=cls.sample,
             cache=cache,
             workers=config.data.cache_workers if has_file else 1,
+            detector=DetectorTransform.of(config.detector),
         )
 
     def collate(self, events: Sequence[Event]) -> Any:
@@ -105,7 +108,8 @@ class EventTask(Task):
     def predict_events(self, events: Event | Iterable[Event]) -> BatchPrediction:
         """Return `forward`'s prediction for any number of events, labelled or not, on the CPU.
 
-        Its `event` column counts through `events`.
+        Its `event` column counts through `events`. The run's detector response is applied to each
+        event that has not been through a detector yet.
         """
         events = [events] if isinstance(events, Event) else events
         size = self.config.data.test_batch_size or self.config.data.batch_size
@@ -125,8 +129,10 @@ class EventTask(Task):
 
     def draw_event(self, event: Event, colour: str = "predicted") -> "Figure":
         """Draw an event in 3D with plotly, coloured by `predicted`, `label` or `entropy`."""
-        voxel_items = self.build_inputs(self.config)[0].voxel_items(event)
-        return event_figure(event, voxel_items, self.predict_events(event), colour)
+        detector = DetectorTransform.of(self.config.detector)
+        measured = detector(event) if detector else event
+        voxel_items = self.build_inputs(self.config)[0].voxel_items(measured)
+        return event_figure(measured, voxel_items, self.predict_events(event), colour)
 
     def _check_class(self) -> None:
         super()._check_class()
@@ -144,17 +150,22 @@ class EventTask(Task):
         converter, collate = self.build_inputs(self.config)
         if left_out := self.left_out(self.config):
             converter = LeaveOutClasses(converter, left_out)
-        read, kept = [], []
+        detector, draws = DetectorTransform.of(self.config.detector), self.config.detector.draws
+        read, kept, sources = [], [], []
         for event, number in zip(events, ids, strict=False):
             if not isinstance(event, Event):
                 raise InputError(
                     f"this takes Events, as `open_events` gives them, not a {type(event).__name__}"
                 )
-            arrays, row = convert_event(converter, event, Counter())
+            arrays, row = convert_event(converter, event, Counter(), detector)
             stats.append(row)
             if len(arrays["label"]):
                 read.append(arrays)
                 kept.append(number)
+                sources.append(event)
+        if read and detector and draws:
+            repeater = Repeater(converter, MetadataCollator(collate), detector, draws)
+            return repeater(sources, read, kept)
         return MetadataCollator(collate)(read, kept, None) if read else None
 
 

@@ -36,6 +36,15 @@ class InputProperty:
     advice: str
 
 
+class Transform(Protocol):
+    """Changes an event before it is converted, as a detector does. `identity` names the change."""
+
+    @property
+    def identity(self) -> Any: ...
+
+    def __call__(self, event: Event) -> Event: ...
+
+
 class Converter(Protocol):
     """Turns an event into a task's arrays. One of them is `label`, with a row for each item.
 
@@ -67,8 +76,15 @@ class Converter(Protocol):
         """Return which particles are of a kind that is trained on, or None if all items are."""
 
 
-def convert_event(converter: Converter, event: Event, notes: Notes) -> tuple[Arrays, np.ndarray]:
+def convert_event(
+    converter: Converter, event: Event, notes: Notes, transform: Transform | None = None
+) -> tuple[Arrays, np.ndarray]:
     """Return the event's arrays in the converter's dtypes with its metadata, and statistics."""
+    # An event is the same one under any detector, so its hash is that of the file's voxels.
+    digest = image_digest(event)
+    source, event = event, transform(event) if transform else event
+    if event.is_measured and not source.is_measured and event.coords is not source.coords:
+        notes["events went through the simulated detector of detector.preset"] += 1
     arrays = converter.convert(event, notes)
     arrays = {name: arrays[name].astype(dtype.base) for name, dtype in converter.columns.items()}
     rows = converter.item_particles(event, arrays)
@@ -76,7 +92,7 @@ def convert_event(converter: Converter, event: Event, notes: Notes) -> tuple[Arr
     scored = np.count_nonzero(arrays["label"] >= 0)
     flags = sum(flag << bit for bit, flag in enumerate(converter.property_flags(event)))
     energy = np.median(event.energy) if len(event) else 0
-    row = scored, image_digest(event), flags, len(event), energy
+    row = scored, digest, flags, len(event), energy
     scalars = event.scalars()
     ids = (scalars.get(name, UNKNOWN) for name in EVENT_IDS)
     return arrays, np.array([(*row, *ids)], _STATS_DTYPE)

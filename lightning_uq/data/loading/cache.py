@@ -12,12 +12,17 @@ from pathlib import Path
 import numpy as np
 
 from lightning_uq.data.event_files import entry_chunks
-from lightning_uq.data.inputs.converter import Arrays, Converter, concat_stats, convert_event
+from lightning_uq.data.inputs.converter import (
+    Arrays,
+    Converter,
+    Transform,
+    concat_stats,
+    convert_event,
+)
 from lightning_uq.data.inputs.metadata import METADATA_COLUMNS
 from lightning_uq.data.loading.fingerprint import DataFile, digest_of
 from lightning_uq.data.readers.base import Notes
 from lightning_uq.data.readers.containers import add_file_to_errors
-from lightning_uq.data.shifts import Shift
 from lightning_uq.runtime.files import build_once, read_json, write_array, write_json
 from lightning_uq.runtime.processes.pool import map_on_cores
 from lightning_uq.runtime.progress import progress
@@ -32,7 +37,7 @@ class _Shard:
     file: DataFile
     entries: Sequence[int]
     converter: Converter
-    shift: Shift | None
+    transform: Transform | None
     folder: Path
 
     def is_complete(self) -> bool:
@@ -55,8 +60,7 @@ class _Shard:
                 event = reader.read(entry, notes)
                 with add_file_to_errors(reader.path, entry):
                     self.converter.check_labels(event)
-                    event = self.shift(event) if self.shift else event
-                    arrays, row = convert_event(self.converter, event, notes)
+                    arrays, row = convert_event(self.converter, event, notes, self.transform)
                 output.writelines(values.tobytes() for values in arrays.values())
                 rows.append([len(values) for values in arrays.values()])
                 stats.append(row)
@@ -81,17 +85,17 @@ class CachedEvents:
         cache: Path,
         workers: int | None,
         entries: Sequence[list[int]] | None = None,
-        shift: Shift | None = None,
+        transform: Transform | None = None,
     ) -> None:
         shards = []
         for number, file in enumerate(files):
             chosen = range(file.events) if entries is None else entries[number]
             identity = [_REVISION, file.identity, converter.identity]
             identity += [] if entries is None else [chosen]
-            identity += [repr(shift)] if shift else []
+            identity += [transform.identity] if transform else []
             home = cache / "inputs" / digest_of(identity)
             shards += [
-                _Shard(file, chosen[s.start : s.stop], converter, shift, home / str(s.start))
+                _Shard(file, chosen[s.start : s.stop], converter, transform, home / str(s.start))
                 for s in entry_chunks(len(chosen))
             ]
         missing = [shard for shard in shards if not shard.is_complete()]

@@ -1,6 +1,7 @@
 """The dataset of a task on LArTPC events, read from the input cache."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -9,9 +10,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from lightning_uq.data.event import EVENT_IDS, UNKNOWN
+from lightning_uq.data.event import EVENT_IDS, UNKNOWN, Event
 from lightning_uq.data.event_files import Events, find_files, sample_path
-from lightning_uq.data.inputs.converter import Converter, differences, profile
+from lightning_uq.data.inputs.converter import (
+    Arrays,
+    Converter,
+    Transform,
+    convert_event,
+    differences,
+    profile,
+)
 from lightning_uq.data.inputs.graphs.converter import GraphConverter
 from lightning_uq.data.inputs.relabelling import LeaveOutClasses, OodLabels
 from lightning_uq.data.loading.cache import CachedEvents
@@ -25,7 +33,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class EventSource:
-    """The `DataSource` of a task on events. `sample` names its bundled example events."""
+    """The `DataSource` of a task on events. `sample` names its bundled example events.
+
+    `detector` is the config's detector response, or None for the ideal one.
+    """
 
     converter: Converter
     collate: Collate
@@ -34,6 +45,7 @@ class EventSource:
     sample: str
     cache: Path
     workers: int | None
+    detector: Any = None
     example: str = "the bundled Geant4 events, a small demonstration sample that is not PILArNet"
 
     def find(self, path: Sequence[str] | None) -> list[Path]:
@@ -51,27 +63,65 @@ class EventSource:
             converter.identity = [*converter.identity, "larcv points"]
         if ood_labels or self.left_out:
             converter = (OodLabels if ood_labels else LeaveOutClasses)(converter, self.left_out)
-        return EventDataset(files, converter, self)
+        detector = self.detector
+        if detector and not ood_labels:
+            detector = detector.for_labelled()
+        return EventDataset(files, converter, self, detector)
+
+
+@dataclass(frozen=True)
+class _Chain:
+    first: Transform
+    second: Transform
+
+    @property
+    def identity(self) -> Any:
+        return [self.first.identity, self.second.identity]
+
+    def __call__(self, event: Event) -> Event:
+        return self.second(self.first(event))
 
 
 class EventDataset(ItemDataset):
+    """The inputs that `converter` makes of each event, after `transform` if there is one."""
+
     def __init__(
-        self, files: Sequence[DataFile], converter: Converter, source: EventSource
+        self,
+        files: Sequence[DataFile],
+        converter: Converter,
+        source: EventSource,
+        transform: Transform | None = None,
     ) -> None:
         super().__init__(files)
-        self._converter, self._source, self.identity = converter, source, converter.identity
-        self._cached = CachedEvents(files, converter, source.cache, source.workers)
+        self.converter, self.collate, self.transform = converter, source.collate, transform
+        self._source = source
+        self.identity = (
+            [converter.identity, transform.identity] if transform else converter.identity
+        )
+        self._cached = CachedEvents(files, converter, source.cache, source.workers, None, transform)
         self._stats, self.notes = self._cached.stats, self._cached.notes
         self.scored, self.event_hashes = self._stats["scored"], self._stats["image"]
-        self._shift = Shift()
         self._subset: np.ndarray | None = None
 
     def batch(self, events: Sequence[int], augment_seeds: Sequence[int] | None = None) -> Any:
-        rows = events if self._subset is None else self._subset.searchsorted(events).tolist()
-        return self._source.collate([self._cached[row] for row in rows], events, augment_seeds)
+        return self.collate([self.arrays(event) for event in events], events, augment_seeds)
+
+    def arrays(self, event: int) -> Arrays:
+        return self._cached[
+            event if self._subset is None else int(self._subset.searchsorted(event))
+        ]
+
+    def read(self, event: int) -> Event:
+        """Return an event as its file has it."""
+        file, entry = (int(each[0]) for each in self.locate(np.array([event])))
+        return self.files[file].reader[entry]
+
+    def convert(self, event: Event, transform: Transform) -> Arrays:
+        """Return an event's inputs under another transform, without the cache."""
+        return convert_event(self.converter, event, Counter(), transform)[0]
 
     def profile(self, events: np.ndarray) -> dict[str, Any]:
-        return profile(self._stats[events], self._converter.input_properties)
+        return profile(self._stats[events], self.converter.input_properties)
 
     def warn_if_unlike(self, trained: Mapping[str, Any], events: np.ndarray) -> None:
         for sentence in self.differences(trained, events):
@@ -84,23 +134,30 @@ class EventDataset(ItemDataset):
     def differences(self, trained: Mapping[str, Any], events: np.ndarray) -> list[str]:
         parts = np.split(self._stats[events], events.searchsorted(self._starts[1:-1]))
         stats = {file.path: part for file, part in zip(self.files, parts, strict=True)}
-        return differences(trained, stats, self._converter.input_properties)
+        return differences(trained, stats, self.converter.input_properties)
 
     def event_display(self, event: int) -> EventDisplay:
         file, entry = (int(each[0]) for each in self.locate(np.array([event])))
         reader = self.files[file].reader
-        image = self._shift(reader[entry])
+        image = self.transform(reader[entry]) if self.transform else reader[entry]
         reader.close()
-        items = self._converter.voxel_items(image)
+        items = self.converter.voxel_items(image)
         return EventDisplay(reader.path.name, entry, image.coords, items)
 
     def shifted(self, shift: Shift, events: np.ndarray, cache: Path | None = None) -> Self:
+        both = _Chain(self.transform, shift) if self.transform else shift
+        return self.transformed(both, events, cache)
+
+    def transformed(
+        self, transform: Transform | None, events: np.ndarray, cache: Path | None = None
+    ) -> Self:
+        """Return a copy that holds only these sorted events, under `transform` and not its own."""
         file, entry = self.locate(events)
         entries = [entry[file == number].tolist() for number in range(len(self.files))]
         other, source = copy(self), self._source
-        other._shift, other._subset, other.scored = shift, events, np.zeros_like(self.scored)
+        other.transform, other._subset, other.scored = transform, events, np.zeros_like(self.scored)
         other._cached = CachedEvents(
-            self.files, self._converter, cache or source.cache, source.workers, entries, shift
+            self.files, self.converter, cache or source.cache, source.workers, entries, transform
         )
         other.scored[events] = other._cached.stats["scored"]
         return other

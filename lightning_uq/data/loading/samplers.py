@@ -22,11 +22,13 @@ class BatchSpec:
         events: Their indices in the dataset.
         augment_seeds: A random integer for each, which decides its augmentation.
         is_filler: Whether the batch is ignored, and only keeps a rank in step with the others.
+        epoch: The training epoch that it is part of.
     """
 
     events: list[int]
     augment_seeds: list[int] | None = None
     is_filler: bool = False
+    epoch: int = 0
 
 
 class _BatchSpecSampler(DistributedSampler):
@@ -68,7 +70,7 @@ class TrainSampler(_BatchSpecSampler):
         return max(1, len(self._events) // self._size)
 
     def __iter__(self) -> Iterator[BatchSpec]:
-        rng = np.random.default_rng([self.seed, self.epoch])
+        rng, epoch = np.random.default_rng([self.seed, self.epoch]), self.epoch
         self.epoch += 1
         augment_seeds = rng.integers(2**31, size=len(self._events))
         drawn = np.stack([rng.permutation(self._events), augment_seeds])
@@ -77,7 +79,8 @@ class TrainSampler(_BatchSpecSampler):
             first = step * self._size
             events, seeds = drawn[:, first : first + self._size][:, share].tolist()
             filler = BatchSpec([int(drawn[0, first])], is_filler=True)
-            yield BatchSpec(events, seeds if self._augment else None) if events else filler
+            spec = BatchSpec(events, seeds if self._augment else None, epoch=epoch)
+            yield spec if events else filler
 
 
 class EvalSampler(_BatchSpecSampler):

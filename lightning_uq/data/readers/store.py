@@ -85,4 +85,5 @@ def _event_fields(columns: dict[str, Table], entry: int) -> dict[str, Any]:
     values = {name: column.rows(entry, entry + 1).item() for name, column in columns.items()}
     ids = {name: values.pop(name, UNKNOWN) for name in EVENT_IDS}
     known = {name: number for name, number in ids.items() if number != UNKNOWN}
+    known["is_measured"] = values.pop("is_measured", 0) == 1
     return known | {"weight": values.pop("weight", None), "variables": values}

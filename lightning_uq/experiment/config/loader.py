@@ -20,10 +20,10 @@ from omegaconf.errors import OmegaConfBaseException
 from lightning_uq.errors import InputError, nearest
 from lightning_uq.experiment.config.class_paths import BASES, names_code, with_class_paths
 from lightning_uq.experiment.config.parsing import flatten, parse_overrides
-from lightning_uq.runtime.files.yaml_files import locate, read_yaml
 from lightning_uq.experiment.config.schema import Config, check_together, schema_for
 from lightning_uq.experiment.config.trainer import NOT_SETTABLE
 from lightning_uq.networks.fine_tuning import weight_files
+from lightning_uq.runtime.files.yaml_files import locate, read_yaml
 from lightning_uq.runtime.settings import validate
 from lightning_uq.runtime.user_code.registry import VARIABLE
 from lightning_uq.strategies import STRATEGIES
@@ -94,9 +94,15 @@ def fine_tuning_config(overrides: Iterable[str]) -> Config:
     weight_files(run)
     saved = read_settings(Path(run).expanduser() / "config.yaml")
     kept = {key: value for key, value in saved.items() if not key.startswith(_NOT_INHERITED)}
+    kept = without_detector(kept) if "detector.preset" in changes else kept
     if "data.path" not in changes:
         raise InputError("give the events to fine-tune on, as data.path=FILE")
     return build_config(kept | changes)
+
+
+def without_detector(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop a run's detector, whose pulls and errors would not suit another preset."""
+    return {key: value for key, value in settings.items() if not key.startswith("detector.")}
 
 
 def _network_settings(config: Config) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from lightning_uq.runtime.settings import (
 )
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.strategies.base import Strategy, sections_of
-from lightning_uq.tasks import TASKS
+from lightning_uq.tasks import TASKS, EventTask
 from lightning_uq.tasks.base import Task
 from lightning_uq.tasks.config import TaskConfig, dropout_rate
 
@@ -159,7 +159,16 @@ def check_together(config: Config) -> None:
     if config.freeze and not config.init_from:
         raise InputError("freeze needs init_from=RUN. Without it, the frozen weights stay random.")
     config.shift.check()
+    _settle_detector(config)
     _settle_classes(config)
+
+
+def _settle_detector(config: Config) -> None:
+    if not config.detector.is_ideal and not issubclass(TASKS[config.task], EventTask):
+        raise InputError(f"detector.preset needs LArTPC events, but {config.task} has arrays")
+    config.detector.settle()
+    if config.detector.draws and (shifts := config.shift.strengths()):
+        raise InputError(f"detector.draws cannot be combined with shift.{min(shifts)}")
 
 
 def _settle_classes(config: Config) -> None:

@@ -61,7 +61,7 @@ def fit_calibration(
     module = build_module(config, model)
 
     def run(events: np.ndarray, listener: Callable[[BatchPrediction], None]) -> None:
-        batches = progress(data.in_order(events), label="calibrating", unit="batch")
+        batches = progress(data.held_out(events), label="calibrating", unit="batch")
         predict_batches(config, module, batches, listener)
 
     def keep(batch: BatchPrediction, is_validation: bool) -> None:

@@ -13,6 +13,7 @@ from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import fit_calibration, warn_of
 from lightning_uq.experiment.evaluation.finished_run import (
     CONFORMAL_KEYS,
+    DETECTOR_KEYS,
     as_run,
     caching,
     calibration_for,
@@ -21,7 +22,9 @@ from lightning_uq.experiment.evaluation.finished_run import (
     data_to_test,
     for_events,
     note_calibration,
+    own_data,
     retest_config,
+    with_own_detector,
 )
 from lightning_uq.experiment.evaluation.ood import find_ood_set, score_ood
 from lightning_uq.experiment.evaluation.prior import at_prior, prepare_prior
@@ -35,18 +38,20 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
     """Test a finished run again, leaving its folder as it is.
 
     Its own data is tested on its test split. Other data, given as `data.path=…`, is tested
-    whole, or on its `test` folder if it has one. `shift.*` changes the tested events.
+    whole, or on its `test` folder if it has one. `detector.*` and `shift.*` change the tested
+    events.
 
     Returns:
         The keys of `metrics.json`, and `seen_events`: how many of the tested events had trained
         the run or chosen its weights. With `ood.path`, or a class left out of training, `ood`
         says how well each score flags the unknown items. With `prior.shares`, `prior` has the
-        metrics at those class shares.
+        metrics at those class shares. With `detector.draws`, `uncertainty` has the items' mean
+        entropy and its `aleatoric`, `epistemic` and `detector` parts.
     """
     run = as_run(run)
     changes = changes_for(run, overrides)
-    free = ("shift.", "ood.", "prior.", "calibration.name", *CONFORMAL_KEYS)
-    config = retest_config(run, changes, free)
+    free = ("shift.", "ood.", "prior.", "calibration.name", "detector.draws")
+    config = retest_config(run, changes, (*free, *DETECTOR_KEYS, *CONFORMAL_KEYS))
     model, calibration = load_model(run), calibration_for(run, config)
     prepare_prior(config, run, calibration)
     with caching(config, run):
@@ -62,7 +67,8 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
         if calibration and config.prior.shares:
             calibration = on_devices(config, _at_prior, run, calibration, model, data)
         ood_set, data = find_ood_set(config, data), data.shifted(config.shift)
-        metrics = on_devices(config, measure, model, data, calibration) | {"seen_events": seen}
+        metrics = on_devices(config, measure, model, data.with_draws(), calibration)
+        metrics["seen_events"] = seen
         if ood_set:
             metrics["ood"] = on_devices(config, score_ood, model, data, [ood_set])[0]
         return metrics
@@ -73,8 +79,9 @@ def _at_prior(
 ) -> Calibration:
     if not calibration.held_out and len(data.split.val):
         # The run's test predictions cannot stand in for its held-out items in their own test.
+        own = data if config.detector.is_ideal else own_data(with_own_detector(config, run), run)
         with TemporaryDirectory() as scratch:
-            held_out = fit_calibration(config, model, data, Path(scratch)).held_out
+            held_out = fit_calibration(config, model, own, Path(scratch)).held_out
         calibration = replace(calibration, held_out=held_out)
     tested = data.shifted(config.shift)
     batches = progress(tested.in_order(tested.split.test), label="estimating", unit="batch")

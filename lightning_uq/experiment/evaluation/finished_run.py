@@ -4,6 +4,8 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,9 +15,15 @@ import numpy as np
 
 from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.datamodule import EventDataModule
+from lightning_uq.detector.config import DetectorConfig
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.builders import build_data
-from lightning_uq.experiment.config.loader import build_config, flat_settings, read_settings
+from lightning_uq.experiment.config.loader import (
+    build_config,
+    flat_settings,
+    read_settings,
+    without_detector,
+)
 from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.launch.devices import check_machine
@@ -44,6 +52,13 @@ MACHINE_KEYS = (
 )
 LOCATION_KEYS = ("data.path", "data.products.", "launch.threads", *MACHINE_KEYS)
 CONFORMAL_KEYS = ("conformal.score", "conformal.per_class")
+DETECTOR_KEYS = tuple(
+    f"detector.{name}"
+    for name in (
+        *("preset", "pull.", "sigma.", "uncorrected_lifetime_ms", "true_recombination"),
+        *("smearing", "seed", "apply"),
+    )
+)
 REPORT_KEYS = ("wandb.", "report.")
 _INFERENCE_KEYS = (
     "data.batch_size",
@@ -83,6 +98,12 @@ def retest_config(
     if "data.batch_size" in changes:
         reset += ("data.test_batch_size",)
     saved = {"data.calibration_fraction": 0} | read_settings(run.path / "config.yaml")
+    # That a run's own events were simulated says nothing about any others.
+    if str(saved.get("detector.apply")).lower() == "true":
+        del saved["detector.apply"]
+    if "detector.preset" in changes:
+        # To name a preset for finished networks is to ask for its response.
+        saved = without_detector(saved) | {"detector.apply": True}
     config = build_config({k: v for k, v in saved.items() if not k.startswith(reset)} | changes)
     own = () if as_saved else (*_INFERENCE_KEYS, *STRATEGIES[config.method].testing_settings)
     allowed = [
@@ -137,7 +158,10 @@ def calibration_for(run: Run, config: Config) -> Calibration | None:
         return None
     if edited := _edited_code(run, config):
         return calibration.without_guarantee(f"the code of {edited} has changed")
-    saved = flat_settings(build_config(read_settings(run.path / "config.yaml")))
+    trained = build_config(read_settings(run.path / "config.yaml"))
+    if reason := _other_detector(trained.detector, config.detector):
+        return calibration.without_guarantee(reason)
+    saved = flat_settings(trained)
     keys = ("graph.", "image.", *STRATEGIES[config.method].testing_settings)
     for key, value in flat_settings(config).items():
         if key.startswith(keys) and key != "aggregate" and value != saved[key]:
@@ -161,6 +185,18 @@ def note_calibration(run: Run, config: Config) -> None:
     if len(names := results_of(run).calibration_names()) > 1:
         name = calibration_about(run, config.calibration.name)["name"]
         _log.info(f"Calibration: {name}. calibration.name chooses among {', '.join(names)}.")
+
+
+def _other_detector(trained: DetectorConfig, tested: DetectorConfig) -> str:
+    """Say why sets that were fitted under one detector need not hold under another, if so."""
+    if tested.draws:
+        return "they were fitted without detector.draws"
+    # Other noise is the same detector.
+    then, now = (replace(each, seed=0).response() for each in (trained, tested))
+    if (then and then.identity) == (now and now.identity) and trained.vary == tested.vary:
+        return ""
+    words = ", ".join(f"{key}={value}" for key, value in trained.conditions().items())
+    return f"they were fitted with {words or 'detector.preset=ideal'}"
 
 
 def check_test_data(data: EventDataModule, run: Run) -> int:
@@ -199,13 +235,21 @@ def data_to_test(config: Config, run: Run, *, is_saved: bool) -> EventDataModule
     trained_on, hint = data_record(run), f"{_PATH_HINT} or for other data."
     if is_saved:
         _check_present(config, run, hint)
-    data = build_data(config, testing=True)
+    # The run's own events are cached under its own detector, so only the tested ones need work.
+    data = build_data(with_own_detector(config, run) if is_saved else config, testing=True)
     if data.fingerprint == trained_on["fingerprint"]:
-        return data
+        return data.measured_by(config.detector)
     known = {file["sha256"] for file in trained_on["files"]}
     if is_saved and not ("test" in data.roles and known >= {file.sha256 for file in data.files}):
         raise InputError(f"the data of {run.path} has changed since it was trained. {hint}")
-    return data.for_testing_only()
+    return data.for_testing_only().measured_by(config.detector)
+
+
+def with_own_detector(config: Config, run: Run) -> Config:
+    """Return a copy of a config, with the detector that the run was trained with."""
+    config = deepcopy(config)
+    config.detector = build_config(read_settings(run.path / "config.yaml")).detector
+    return config
 
 
 def own_data(config: Config, run: Run) -> EventDataModule:

@@ -9,6 +9,7 @@ from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.finished_run import (
     CONFORMAL_KEYS,
+    DETECTOR_KEYS,
     as_run,
     calibration_for,
     changes_for,
@@ -32,7 +33,7 @@ def load_run(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
         overrides: Test-time settings, as `key=value`.
     """
     run = as_run(run)
-    free = ("calibration.", "shift.", *CONFORMAL_KEYS)
+    free = ("calibration.", "shift.", "detector.draws", *DETECTOR_KEYS, *CONFORMAL_KEYS)
     config = retest_config(run, changes_for(run, overrides), free)
     module, record = build_module(config, load_model(run)), record_of(run)
     module.calibration, module.training_profile = calibration_for(run, config), record["data"]

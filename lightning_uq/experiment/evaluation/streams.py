@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from lightning_uq.data.loading.event_dataset import EventSource
 from lightning_uq.data.loading.samplers import BatchSpec, EvalSampler, loader
 from lightning_uq.data.readers.base import Notes
 from lightning_uq.data.readers.containers import add_file_to_errors
+from lightning_uq.detector.repeats import Repeater
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.runtime import ranks
@@ -79,7 +81,8 @@ class _EventStream(Stream):
 
     def batches(self, config: Config, train_stats: Mapping[str, Any]) -> Iterator[Any]:
         total = _ReadLog()
-        loaded = loader(_sampler(config, len(self._events)), self._read, config.data.num_workers)
+        read = partial(self._read, draws=config.detector.draws)
+        loaded = loader(_sampler(config, len(self._events)), read, config.data.num_workers)
         for batch, log in progress(loaded, label="predicting", unit="batch"):
             if error := ranks.broadcast(next(filter(None, ranks.gather(log.error)), None)):
                 raise error
@@ -96,21 +99,27 @@ class _EventStream(Stream):
     def differences(self, profile: Mapping[str, Any]) -> list[str]:
         return differences(profile, self._stats, self._source.converter.input_properties)
 
-    def _read(self, spec: BatchSpec) -> tuple[Any, _ReadLog]:
-        log, inputs = _ReadLog([] if spec.is_filler else spec.events), {}
+    def _read(self, spec: BatchSpec, draws: int = 0) -> tuple[Any, _ReadLog]:
+        log, inputs, events = _ReadLog([] if spec.is_filler else spec.events), {}, []
+        source, batch = self._source, None
         try:
             for index in log.events:
                 event, (file, entry) = self._events.read(index, log.notes), self.locate(index)
                 with add_file_to_errors(self.paths[file], entry):
-                    arrays, stats = convert_event(self._source.converter, event, log.notes)
-                log.stats.append(stats)
+                    arrays, row = convert_event(source.converter, event, log.notes, source.detector)
+                log.stats.append(row)
                 if len(arrays["label"]):
                     inputs[index] = arrays
+                    events.append(event)
+            if inputs and draws:
+                repeater = Repeater(source.converter, source.collate, source.detector, draws)
+                batch = repeater(events, list(inputs.values()), list(inputs))
+            elif inputs:
+                batch = source.collate(list(inputs.values()), list(inputs), None)
         except InputError as error:
             return None, _ReadLog(error=error)
         log.notes["events have no item, and so no row"] += len(log.events) - len(inputs)
         log.stats = [concat_stats(log.stats)]
-        batch = self._source.collate(list(inputs.values()), list(inputs), None) if inputs else None
         return batch, log
 
 

@@ -18,6 +18,7 @@ from lightning_uq.experiment.training.costs import Cost
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.displays import EventDisplays
 from lightning_uq.results.entropy_cuts import EntropyCuts
+from lightning_uq.results.entropy_parts import EntropyParts
 from lightning_uq.results.prediction_file import write_predictions
 from lightning_uq.results.run_folder import CALIBRATION, FIRST_CALIBRATION
 from lightning_uq.results.summary import Summariser
@@ -46,8 +47,9 @@ def measure(
 ) -> dict[str, Any]:
     """Return the content of `metrics.json`, for the test split of `data`."""
     results = RunMetrics(config, model, calibration)
-    run_test(config, model, data, results.add)
-    return ranks.broadcast(results.compute() if ranks.is_global_zero() else None)
+    parts = EntropyParts()
+    run_test(config, model, data, results.add, parts.add)
+    return ranks.broadcast(results.compute() | parts.result() if ranks.is_global_zero() else None)
 
 
 def save_results(

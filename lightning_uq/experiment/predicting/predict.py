@@ -15,6 +15,7 @@ from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import warn_of
 from lightning_uq.experiment.evaluation.finished_run import (
     CONFORMAL_KEYS,
+    DETECTOR_KEYS,
     as_run,
     calibration_for,
     note_calibration,
@@ -99,8 +100,9 @@ def _config(run: Run, overrides: Iterable[str]) -> Config:
     changes = parse_overrides(overrides)
     if "data.path" in changes:
         raise InputError("name the files to predict after the run, and not as data.path")
-    free = ("calibration.", "duq.centre", "prior.", *CONFORMAL_KEYS)
-    config = retest_config(run, {"data.path": None, "launch.threads": 0} | changes, free)
+    free = ("calibration.", "duq.centre", "prior.", "detector.draws")
+    changes = {"data.path": None, "launch.threads": 0} | changes
+    config = retest_config(run, changes, (*free, *DETECTOR_KEYS, *CONFORMAL_KEYS))
     calibration = calibration_for(run, config)
     prepare_prior(config, run, calibration)
     if calibration:

@@ -12,6 +12,7 @@ from lightning_uq.errors import InputError, nearest
 from lightning_uq.experiment.config.loader import build_config, flat_settings
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.finished_run import (
+    DETECTOR_KEYS,
     LOCATION_KEYS,
     REPORT_KEYS,
     as_run,
@@ -75,7 +76,7 @@ def duq(run: Folder, overrides: Iterable[str] = (), *, study: str = "closure") -
     # These keys are accepted as aliases of duq.passes.
     for key in changes.keys() & {f"{method}.passes" for method in STRATEGIES}:
         changes.setdefault("duq.passes", changes.pop(key))
-    free = ("duq.", "shift.", *REPORT_KEYS)
+    free = ("duq.", "shift.", *DETECTOR_KEYS, *REPORT_KEYS)
     config = retest_config(run, {"launch.threads": 0} | changes, free)
     if sampler == "mc_dropout" and dropout_rate(config) == 0:
         raise InputError(
@@ -119,7 +120,8 @@ class _StudySetup:
     def describe(self) -> dict[str, Any]:
         """Describe the test data and any shift, for the captions of tables."""
         words = [f"shift.{key}={each:g}" for key, each in self.config.shift.strengths().items()]
-        words += [f"{k}={v}" for k, v in self.changes.items() if k.startswith(("graph.", "image."))]
+        inputs = ("graph.", "image.", "detector.")
+        words += [f"{k}={v}" for k, v in self.changes.items() if k.startswith(inputs)]
         known = {file["sha256"] for file in data_record(self.run)["files"]}
         others = [file.path.name for file in self.data.files if file.sha256 not in known]
         return {

@@ -16,8 +16,8 @@ from lightning_uq.experiment.config.loader import (
     read_settings,
 )
 from lightning_uq.experiment.config.parsing import parse_overrides
-from lightning_uq.runtime.files.yaml_files import locate, read_yaml
 from lightning_uq.experiment.config.schema import Config
+from lightning_uq.runtime.files.yaml_files import locate, read_yaml
 
 _MAX_POINTS = 10_000
 _WANDB_SETTINGS = {"project": "wandb.project", "entity": "wandb.entity", "name": "wandb.group"}

@@ -33,7 +33,7 @@ class Plan:
         for config in grid.configs:
             settings, flat = asdict(config), flat_settings(config)
             inputs = [name for name in TASKS[config.task].sections if name != "model"]
-            key = digest_of([settings[name] for name in ("task", "data", *inputs)])
+            key = digest_of([settings[name] for name in ("task", "data", "detector", *inputs)])
             if key not in prepared:
                 prepared[key] = prepare_data(config)
             trial = Trial(config, prepared[key])

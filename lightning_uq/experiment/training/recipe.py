@@ -60,6 +60,7 @@ def shared_settings(config: Config, data: EventDataModule) -> dict[str, Any]:
         "inputs": data.dataset.identity,
         "revision": _TRAINING_REVISION,
     } | {name: settings[name] for name in sections}
+    recipe |= config.detector.conditions()
     if code := _task_code(config):
         recipe["code"] = code
     if config.init_from:
@@ -75,6 +76,7 @@ def own_settings(config: Config, member: Member) -> dict[str, Any]:
     strategy = member.trained_as
     recipe = settings_at(config, strategy.fixed_settings())
     recipe |= {"loss": strategy.method, "seed": member.seed, "resample": member.resample}
+    recipe |= config.detector.mixture()
     if code := STRATEGIES.code_digest(strategy):
         recipe["loss_code"] = code
     if config.init_from:

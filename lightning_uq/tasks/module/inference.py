@@ -9,11 +9,13 @@ from typing import Any, ClassVar
 
 import torch
 
+from lightning_uq.detector.repeats import RepeatedBatch
 from lightning_uq.errors import InputError
 from lightning_uq.networks.modes import evaluation_mode
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.seeding import derive_seed, seeded
+from lightning_uq.tasks.module.detector_draws import predict_over_draws
 from lightning_uq.tasks.module.test_metrics import TestMetrics, logged_values
 from lightning_uq.tasks.module.training import TrainingModule
 
@@ -98,6 +100,8 @@ class InferenceModule(TrainingModule):
     def _uncalibrated(self, batch: Any) -> BatchPrediction:
         if is_empty(batch):
             return BatchPrediction.empty(self.classes)
+        if isinstance(batch, RepeatedBatch):
+            return predict_over_draws(self._uncalibrated, batch, self.device)
         if self.strategy.fits_after_training() and not self.fitted:
             raise InputError(
                 f"{self.config.method} fits something after training, and this model lacks it, as "

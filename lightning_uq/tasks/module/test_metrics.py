@@ -95,11 +95,13 @@ class TestMetrics:
         if calibration := self.calibration:
             metrics |= {name: each.compute() for name, each in self._scaled.items()}
             metrics["temperature"]["value"] = calibration.scalings["temperature"].temperature
+            # Robust training fits the sets on a mixture of detectors, and tests on one of them.
+            is_like_held_out = not (self.config.shift.strengths() or self.config.detector.vary)
             metrics["conformal"] = {
                 "level": calibration.level,
                 "score": settings.score,
                 "per_class": settings.per_class,
-                "guaranteed": calibration.guaranteed and not self.config.shift.strengths(),
+                "guaranteed": calibration.guaranteed and is_like_held_out,
                 "events": calibration.events,
             } | self.coverage[settings.kind].result()
         return metrics
