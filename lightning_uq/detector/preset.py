@@ -166,7 +166,7 @@ def _flat(content: Mapping[str, Any]) -> dict[str, Any]:
     """Flatten entries that are a bare value, or a mapping of `value`, `sigma` and `source`."""
     if "based_on" in content:
         raise InputError("based_on must name a preset that has no based_on of its own")
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, entry in content.items():
         entry = entry if isinstance(entry, dict) else {"value": entry}
         if others := entry.keys() - {"value", "sigma", "source"}:

@@ -30,7 +30,7 @@ class EntropyParts:
         if self._by_event is None:
             return {}
         items, *parts = self._by_event.T
-        means = {}
+        means: dict[str, Any] = {}
         for name, sums in zip(_PARTS, parts, strict=True):
             means |= {name: sums.sum() / items.sum(), f"{name}_error": mean_error(sums, items)}
         return {"uncertainty": to_jsonable(means)}
