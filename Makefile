@@ -1,6 +1,7 @@
 # make sweep TASK=mpv|single|segmentation [DATA=path] [ARGS="key=value ..."]
 # make study [SIZE=cpu|paper] [ARGS="key=value ..."]
 # make test
+# make torch [TORCH=requirement-or-wheel] [TORCH_INDEX=url]
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -9,9 +10,16 @@ TASK := mpv
 DATA :=
 ARGS :=
 SIZE := cpu
+TORCH :=
+TORCH_INDEX :=
 
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
+# The pins, less torch's once `make torch` has installed another.
+PINS := $(VENV)/constraints.txt
+WRITE_PINS := if [ -e $(VENV)/.own-torch ]; then grep -v '^torch==' constraints.txt; \
+	else cat constraints.txt; fi > $(PINS)
+INSTALL := $(WRITE_PINS) && $(PIP_INSTALL) --constraint $(PINS)
 # Idle threads would spin, on the cores that the other test processes need.
 PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
@@ -26,7 +34,13 @@ $(error TASK is '$(TASK)', but must be one of: $(TASKS))
 endif
 endif
 
-.PHONY: sweep study test test-slow test-install test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
+ifneq ($(value TORCH)$(value TORCH_INDEX),)
+ifneq ($(firstword $(MAKECMDGOALS)),torch)
+$(error TORCH and TORCH_INDEX belong to `make torch`. Run that once, and later commands keep its build)
+endif
+endif
+
+.PHONY: torch sweep study test test-slow test-install test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
 
 # The path travels in the environment, so the shell never reads it as code or as a glob.
 sweep: export SWEEP_DATA := $(value DATA)
@@ -77,6 +91,7 @@ sample: geant4
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.sparse_engines
+	$(BIN)/python -m benchmarks.torch_engine
 	$(BIN)/python -m benchmarks.graph_features
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.store_reads
@@ -85,9 +100,23 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.metric_error
 	$(BIN)/python -m benchmarks.intervals
 
+define MAKE_VENV
+@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed. Name one, as in: make PYTHON=python3.12")'
+$(PYTHON) -m venv $(VENV)
+endef
+
+# pip takes all builds of one version to be the same, so it must be made to replace another.
+torch: export OWN_TORCH := $(or $(value TORCH),$(shell grep '^torch==' constraints.txt))
+torch: export OWN_TORCH_INDEX := $(value TORCH_INDEX)
+torch:
+	$(MAKE_VENV)
+	$(PIP_INSTALL) --force-reinstall $${OWN_TORCH_INDEX:+"--index-url=$$OWN_TORCH_INDEX"} "$$OWN_TORCH"
+	@touch $(VENV)/.own-torch
+	$(INSTALL) --editable .
+	@touch $(VENV)/.installed
+
 $(VENV)/.installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed. Name one, as in: make PYTHON=python3.12")'
-	$(PYTHON) -m venv $(VENV)
+	$(MAKE_VENV)
 	$(INSTALL) --editable .
 	@touch $@
 

@@ -1,9 +1,11 @@
 """Resolves a config's devices and threads, and sets torch's deterministic mode."""
 
+import logging
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from loky import cpu_count
@@ -12,13 +14,16 @@ from torch.utils import deterministic
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.config.trainer import ALL_DEVICES
+from lightning_uq.experiment.launch import cuda
 from lightning_uq.runtime import ranks
 from lightning_uq.tasks import TASKS
+
+_log = logging.getLogger(__name__)
 
 
 def gpu_count(config: Config) -> int:
     # Lightning's own `auto` would choose Apple's GPUs, which lack the float64 that metrics need.
-    return 0 if config.trainer.accelerator == "cpu" else torch.cuda.device_count()
+    return 0 if config.trainer.accelerator == "cpu" else cuda.usable_gpus().count
 
 
 def listed_gpus(config: Config) -> list[int] | None:
@@ -57,21 +62,30 @@ def device_name(config: Config) -> str:
 
 def check_machine(config: Config) -> None:
     accelerator, gpus = config.trainer.accelerator, gpu_count(config)
+    problem = "" if accelerator == "cpu" else cuda.usable_gpus().problem
     if accelerator in ("gpu", "cuda") and not gpus:
-        raise InputError(f"trainer.accelerator is {accelerator}, but torch finds no CUDA GPU here")
+        raise InputError(f"trainer.accelerator is {accelerator}, but {problem or cuda.why_none()}")
     listed = listed_gpus(config)
     if (listed and max(listed) >= gpus) or 0 < gpus < device_count(config):
         raise InputError(
             f"trainer.devices is {config.trainer.devices}, but there are {gpus} GPUs to choose from"
+            + (f", as {problem}" if problem else "")
         )
+    if problem:
+        _warn_once(f"Using {f'only {gpus} of the GPUs' if gpus else 'the CPU'}, as {problem}")
     TASKS[config.task].check_runnable(config, torch.device("cuda" if gpus else "cpu"))
+
+
+@cache
+def _warn_once(message: str) -> None:
+    _log.warning(message)
 
 
 def gpu_sets(config: Config) -> list[dict[str, str]]:
     """Split the GPUs among trials, as a `CUDA_VISIBLE_DEVICES` for each. Empty on the CPU."""
     gpus, each = gpu_count(config), device_count(config)
-    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
-    usable = [names[index].strip() for index in listed_gpus(config) or range(gpus)]
+    names = cuda.visible_names(gpus)
+    usable = [names[index] for index in listed_gpus(config) or range(gpus)]
     starts = range(0, len(usable) - each + 1, each)
     return [{"CUDA_VISIBLE_DEVICES": ",".join(usable[n : n + each])} for n in starts]
 
@@ -82,6 +96,8 @@ def computing(config: Config) -> Iterator[None]:
     threads, debug_mode = torch.get_num_threads(), torch.get_deterministic_debug_mode()
     was_filling = deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    if gpu_count(config) and (problem := cuda.try_gpu(this_device(config).index)):
+        raise InputError(problem)
     torch.set_num_threads(thread_count(config))
     # Without this variable, Lightning's DDP chooses a number of threads of its own.
     had_limit = "OMP_NUM_THREADS" in os.environ
