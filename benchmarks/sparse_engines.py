@@ -63,9 +63,9 @@ class Case:
         self.network = NETWORKS[self.kind]().to(self.device)
 
     def images(self) -> SparseTensor:
-        values = self.energy[:, None]
+        values, levels = self.energy[:, None], len(self.network.encoder)
         return sparse_tensor(
-            self.coords, self.image, values, images=self.events, engine=self.engine
+            self.coords, self.image, values, images=self.events, engine=self.engine, levels=levels
         )
 
     def set_mode(self, *, training: bool) -> None:
@@ -118,7 +118,9 @@ def step_flops(kind: str, events: int, device: str) -> float:
 
     def count(layer: torch.nn.Module, inputs: tuple, _: object) -> None:
         sites = inputs[1]
-        pairs = len(sites._neighbours.inputs) if isinstance(layer, Convolution) else len(sites.keys)
+        pairs = (
+            len(sites.neighbours.inputs.rows) if isinstance(layer, Convolution) else len(sites.keys)
+        )
         flops.append(6 * pairs * layer.kernel[0].numel())
 
     for layer in case.network.modules():

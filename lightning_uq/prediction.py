@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_uq.runtime.columns import join_columns
+from lightning_uq.runtime.precision import at_least_float32
 
 if TYPE_CHECKING:
     import pandas
@@ -56,6 +57,7 @@ class Prediction:
     @classmethod
     def from_probs(cls, probs: Tensor) -> Self:
         """One distribution for each item, so all its entropy counts as aleatoric."""
+        probs = at_least_float32(probs)
         return cls._build(probs, _entropy(probs), probs.argmax(dim=1))
 
     @classmethod
@@ -78,7 +80,7 @@ class Prediction:
                 score = probs.masked_fill(votes < votes.amax(dim=1, keepdim=True), -1)
             return cls._build(probs, entropies / count, score.argmax(dim=1))
 
-        for sample in samples:
+        for sample in map(at_least_float32, samples):
             if count in _SAMPLE_COUNTS:
                 earlier[count] = so_far()
             count, total, entropies = count + 1, total + sample, entropies + _entropy(sample)
@@ -92,6 +94,7 @@ class Prediction:
     @classmethod
     def from_dirichlet(cls, alpha: Tensor) -> Self:
         """The mean of Dirichlet distributions with concentrations `[items, classes]`."""
+        alpha = at_least_float32(alpha)
         strength = alpha.sum(dim=1, keepdim=True)
         probs = alpha / strength
         aleatoric = (probs * (torch.digamma(strength + 1) - torch.digamma(alpha + 1))).sum(dim=1)

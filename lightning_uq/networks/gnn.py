@@ -10,6 +10,7 @@ from torch_geometric.nn import BatchNorm
 from torch_geometric.utils import scatter
 
 from lightning_uq.networks.activations import activation, activation_choice
+from lightning_uq.runtime.precision import at_least_float32
 from lightning_uq.runtime.settings import between, choice, fraction
 from lightning_uq.sparse.layers import Dropout
 
@@ -84,10 +85,10 @@ class _Round(nn.Module):
         source, target = edge_index
         normed = self.norm(nodes)
         # One linear map of [source, target, edge], with the node parts done once for each node.
-        # Unlike plain indexing, index_select has a repeatable gradient on the CPU.
-        hidden = self.from_source(normed).index_select(0, source)
-        hidden += self.from_target(normed).index_select(0, target)
-        edges = self.to_edge(hidden.add_(self.from_edge(edges))).add_(edges)
+        # Unlike plain indexing, index_select has a repeatable gradient on the CPU. That is a sum.
+        hidden = at_least_float32(self.from_source(normed)).index_select(0, source)
+        hidden += at_least_float32(self.from_target(normed)).index_select(0, target)
+        edges = at_least_float32(self.to_edge(hidden.add_(self.from_edge(edges)))).add_(edges)
         # The maximum keeps one telling neighbour, such as a Michel electron, that a mean dilutes.
         pooled = [scatter(edges, target, dim_size=len(nodes), reduce=r) for r in ("mean", "max")]
         return torch.cat([normed, *pooled], dim=-1), edges

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
 from lightning_uq.networks.gnn import GNNConfig, Norm, PassDropout
+from lightning_uq.runtime.precision import at_least_float32
 
 
 class MetaGNN(nn.Module):
@@ -42,10 +43,10 @@ class _MetaRound(nn.Module):
         self.to_node = _mlp(node_inputs + config.node_width, config.node_width, config)
 
     def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
-        nodes = self.norm(nodes)
+        nodes = at_least_float32(self.norm(nodes))
         source, target = (nodes.index_select(0, rows) for rows in edge_index)
         edges = self.to_edge(torch.cat([source, target, edges], dim=1))
-        messages = self.to_message(torch.cat([source, edges], dim=1))
+        messages = at_least_float32(self.to_message(torch.cat([source, edges], dim=1)))
         pooled = scatter(messages, edge_index[1], dim_size=len(nodes), reduce="mean")
         return self.to_node(torch.cat([nodes, pooled], dim=1)), edges
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_uq.networks.blocks import Level, Resample, SparseConfig, SparseNetwork
+from lightning_uq.runtime.precision import at_least_float32
 from lightning_uq.runtime.settings import optional
 from lightning_uq.sparse.fusion import in_turn
 from lightning_uq.sparse.layers import Linear, UpConvolution
@@ -35,4 +36,5 @@ class UResNet(SparseNetwork):
             joined = torch.cat([skip, self.ups[level](features, sites)], dim=1)
             features = self.decoder[level](joined, sites)
         features = in_turn(features, images.sites, [self.head_norm])
-        return self.head(features).index_select(0, images.site_of_voxel)
+        logits = at_least_float32(self.head(features))
+        return logits.index_select(0, images.site_of_voxel)

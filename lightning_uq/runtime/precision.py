@@ -1,8 +1,14 @@
-"""Keeps the precision of tensors when the module that holds them is cast to another."""
+"""Keeps tensors from losing precision, under autocast or when their module is cast."""
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    """Widen half precision, in which a running sum stops growing after some hundred terms."""
+    return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
 
 
 def without_cast(convert: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:

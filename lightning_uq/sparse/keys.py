@@ -16,21 +16,35 @@ MAX_EVENTS = 2**15
 _BIAS = 2**15
 _SHIFTS = (32, 16, 0)
 _EVENT_SHIFT = 48
-_HALVED = sum(0x7FFF << shift for shift in _SHIFTS)
+# The lowest bit of each coordinate.
+LOWEST_BITS = sum(1 << shift for shift in _SHIFTS)
 
 # In MinkowskiEngine's order, with x fastest. Offset 26 − k is the opposite of offset k.
 NEIGHBOUR_STEPS = tuple((x << 32) + (y << 16) + z for z, y, x in product((-1, 0, 1), repeat=3))
 CENTRE = 13
+CORNER_STEPS = tuple((x << 32) + (y << 16) + z for z, y, x in product((0, 1), repeat=3))
 
 
 def pack(event: Tensor, coords: Tensor) -> Tensor:
-    coords = coords.long()
-    if len(event) and (coords.abs().max() >= _BIAS or event.max() >= MAX_EVENTS):
-        raise InputError(
-            f"a batch may have {MAX_EVENTS:,} images, with coordinates within ±{_BIAS - 1:,}"
-        )
-    x, y, z = (coords + _BIAS).unbind(dim=1)
-    return (event.long() << _EVENT_SHIFT) | (x << 32) | (y << 16) | z
+    if not are_in_range(event, coords):
+        raise range_error()
+    return pack_unchecked(event, coords)
+
+
+def pack_unchecked(event: Tensor, coords: Tensor) -> Tensor:
+    x, y, z = (coords.long() + _BIAS).unbind(dim=1)
+    return z.add(y, alpha=2**16).add_(x, alpha=2**32).add_(event.long(), alpha=2**_EVENT_SHIFT)
+
+
+def are_in_range(event: Tensor, coords: Tensor) -> Tensor:
+    """Return whether a key can hold each voxel, as one boolean on their device."""
+    return (coords.long().abs() < _BIAS).all() & (event < MAX_EVENTS).all()
+
+
+def range_error() -> InputError:
+    return InputError(
+        f"a batch may have {MAX_EVENTS:,} images, with coordinates within ±{_BIAS - 1:,}"
+    )
 
 
 def events_of(keys: Tensor) -> Tensor:
@@ -53,10 +67,14 @@ def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
 
 def halve(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the sorted keys of the next coarser level, and each site's row and corner (0–7)."""
-    halved = (events_of(keys) << _EVENT_SHIFT) | ((keys >> 1) & _HALVED)
-    coarse, parent = distinct(halved)
+    coarse, parent = distinct(halved(keys, 1))
     corner = ((keys >> 32) & 1) | ((keys >> 15) & 2) | ((keys << 2) & 4)
     return coarse, parent, corner
+
+
+def halved(keys: Tensor, times: int | Tensor) -> Tensor:
+    """Return the keys with their coordinates halved so many times, rounding down."""
+    return (keys & -(2**_EVENT_SHIFT)) | ((keys >> times) & ((0xFFFF >> times) * LOWEST_BITS))
 
 
 def neighbour_table(keys: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
+from lightning_uq.runtime.precision import at_least_float32
 from lightning_uq.sparse.sites import DRAWS, Mask, Sites
 
 
@@ -111,4 +112,4 @@ def global_pool(features: Tensor, sites: Sites, images: int, how: str) -> Tensor
 
     MinkowskiEngine's own pooling mixes up images on the CPU, so no engine's is used.
     """
-    return scatter(features, sites.event, dim_size=images, reduce=how)
+    return scatter(at_least_float32(features), sites.event, dim_size=images, reduce=how)

@@ -30,6 +30,11 @@ def kl_from_uniform(alpha: Tensor) -> Tensor:
     return terms.sum(dim=1) + torch.lgamma(strength[:, 0]) - math.lgamma(alpha.shape[1])
 
 
+def _of_true_class(alpha: Tensor, is_true: Tensor) -> Tensor:
+    # Indexing with the mask would wait for the device, in both passes.
+    return alpha.where(is_true, 0).sum(dim=1)
+
+
 class Evidential(Strategy):
     """A risk, plus an annealed penalty on evidence for the wrong classes (Sensoy et al.)."""
 
@@ -66,7 +71,7 @@ class EvidentialMLL(Evidential):
 
     @staticmethod
     def risk(alpha: Tensor, is_true: Tensor) -> Tensor:
-        return alpha.sum(dim=1).log() - alpha[is_true].log()
+        return alpha.sum(dim=1).log() - _of_true_class(alpha, is_true).log()
 
 
 class EvidentialBR(Evidential):
@@ -77,7 +82,7 @@ class EvidentialBR(Evidential):
 
     @staticmethod
     def risk(alpha: Tensor, is_true: Tensor) -> Tensor:
-        return torch.digamma(alpha.sum(dim=1)) - torch.digamma(alpha[is_true])
+        return torch.digamma(alpha.sum(dim=1)) - torch.digamma(_of_true_class(alpha, is_true))
 
 
 class EvidentialBrier(Evidential):

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from lightning_uq.prediction import Prediction
+from lightning_uq.runtime.precision import at_least_float32
 from lightning_uq.strategies import Deterministic, at_least, between, positive, register_strategy
 
 
@@ -73,7 +74,7 @@ class SWAG(Deterministic):
         for _ in range(settings.snapshots):
             for batch in islice(stream, interval):
                 scored = batch.label >= 0
-                logits = self.logits(self.networks[0], batch)[scored]
+                logits = at_least_float32(self.logits(self.networks[0], batch))[scored]
                 losses = self.item_losses(logits, batch.label[scored], 1.0)
                 (losses.sum() / max(len(losses), 1)).backward()
                 optimizer.step()

@@ -80,7 +80,9 @@ class Variational(Deterministic):
         std = torch.cat([each.log_std.flatten() for _, each in posteriors]).exp()
         # Weights that have diverged are reported by the task, in better words.
         posterior = Normal(mean, std, validate_args=False)
-        prior = Normal(mean.new_zeros(()), settings.prior_std)
+        prior = Normal(
+            mean.new_zeros(()), mean.new_full((), settings.prior_std), validate_args=False
+        )
         return settings.kl_weight * kl_divergence(posterior, prior).sum()
 
     def predict(self, batch: Any) -> Prediction:

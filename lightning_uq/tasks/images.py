@@ -67,8 +67,9 @@ class _ImageTask(EventTask):
         # All passes and all members share the sites, and so their kernel maps.
         if (engine := self.config.model.engine) not in batch.memo:
             image = torch.repeat_interleave(batch.sizes, output_size=len(batch.values))
+            images, levels = len(batch.sizes), getattr(self.config.model, "depth", 1)
             batch.memo[engine] = sparse_tensor(
-                batch.coords, image, batch.values, images=len(batch.sizes), engine=engine
+                batch.coords, image, batch.values, images=images, engine=engine, levels=levels
             )
         return batch.memo[engine]
 

@@ -74,14 +74,19 @@ class MultiParticle(EventTask):
         if isinstance(network, MetaGNN):
             return batch.x.to(self.dtype), batch.edge_index, batch.edge_attr.to(self.dtype)
         features = self.config.graph.features
-        shape = batch.x[:, NODE_LAYOUTS[features].columns(Kind.CODE)]
+        shape = batch.x.index_select(1, _columns(NODE_LAYOUTS[features], Kind.CODE, batch.x))
         is_shape = shape == torch.arange(len(SEMANTIC_CLASSES), device=shape.device)
         nodes = torch.cat([_compress(batch.x, NODE_LAYOUTS[features]), is_shape], dim=1)
         edges = _compress(batch.edge_attr, EDGE_LAYOUTS[features])
         return nodes.to(self.dtype), batch.edge_index, edges.to(self.dtype)
 
 
+def _columns(layout: Layout, kind: Kind, features: Tensor) -> Tensor:
+    # A blocking copy would wait for the device.
+    return torch.tensor(layout.columns(kind)).to(features.device, non_blocking=True)
+
+
 def _compress(features: Tensor, layout: Layout) -> Tensor:
     """Take the log of counts, energies and distances, which span orders of magnitude."""
-    columns = torch.tensor(layout.columns(Kind.MAGNITUDE), device=features.device)
+    columns = _columns(layout, Kind.MAGNITUDE, features)
     return features.index_copy(1, columns, (features.index_select(1, columns) + _LOG_OFFSET).log())

@@ -25,10 +25,10 @@ def scattered(voxels, *, width=6, images=2, seed=0):
     return torch.stack(coords, dim=1) - width // 2 + width // 2 % 2, image
 
 
-def tensor_on(engine, coords, image, values, images=2):
+def tensor_on(engine, coords, image, values, images=2, levels=2):
     name, device = engine
     moved = (each.to(device) for each in (coords, image, values))
-    return sparse_tensor(*moved, images=images, engine=name)
+    return sparse_tensor(*moved, images=images, engine=name, levels=levels)
 
 
 def assert_close_in_scale(ours, theirs, tolerance=1e-5):

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -89,6 +90,51 @@ def test_numba_with_every_shape_of_block(widths):
     check_against_dense(("numba", "cpu"), 150, widths, seed=1)
 
 
+@settings(max_examples=15)
+@given(st.integers(1, 432), st.tuples(*[st.integers(1, 20)] * 4))
+def test_torch_with_each_offset_split_into_blocks(voxels, widths):
+    with patch("lightning_uq.sparse.engines.torch.maps._MOST_UNSPLIT", 0):
+        check_against_dense(("torch", "cpu"), voxels, widths, seed=voxels)
+
+
+@pytest.mark.parametrize("levels", [1, 3, 12])
+def test_torch_gives_the_same_however_many_levels_were_announced(levels):
+    coords, image = (each.repeat_interleave(2, dim=0) for each in scattered(300, width=20))
+    values, kernels, found = torch.rand(600, 2), kernels_of((2, 2, 2, 2)), []
+    for name in ("torch", "numba"):
+        images = tensor_on((name, "cpu"), coords, image, values, levels=levels)
+        features, sites = images.features, images.sites
+        for _ in range(3):
+            features, sites = sites.down(features, kernels[1]), sites.coarser
+        found.append(sites.convolve(features, kernels[0]))
+    assert_close_in_scale(*found)
+
+
+@pytest.mark.parametrize(("precision", "error"), [(torch.float16, 3e-3), (torch.bfloat16, 3e-2)])
+def test_torch_follows_autocast(monkeypatch, precision, error):
+    monkeypatch.setattr("lightning_uq.sparse.engines.torch.maps._MOST_UNSPLIT", 0)
+    (coords, image), engine = scattered(300), ("torch", "cpu")
+    values, kernels = torch.randn(300, 3), [each / 4 for each in kernels_of((3, 8, 8, 5))]
+
+    def chain(values, *kernels):
+        with torch.autocast("cpu", precision):
+            return sparse_chain(tensor_on(engine, coords, image, values), *kernels)
+
+    mixed = with_gradients(chain, values, *kernels)
+    exact = with_gradients(lambda *inputs: dense_chain(coords, image, *inputs), values, *kernels)
+    assert [each.dtype for each in mixed] == [precision] + [torch.float32] * 5
+    for ours, theirs in zip(mixed, exact, strict=True):
+        assert_close_in_scale(ours.float(), theirs, error)
+
+
+def test_torch_keeps_no_gathered_rows_for_the_backward_pass():
+    images, kept = tensor_on(("torch", "cpu"), *scattered(400), torch.ones(400, 4)), []
+    kernel = torch.ones(27, 4, 4, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.numel()), lambda t: t):
+        images.sites.convolve(images.features, kernel)
+    assert kept == [400 * 4, 27 * 4 * 4]
+
+
 def test_the_reference_engine_passes_gradcheck():
     coords, image = scattered(12, width=3)
     inputs = [
@@ -151,7 +197,7 @@ def test_dataloader_workers_survive_the_parallel_kernels():
     assert [int(each) for each in DataLoader(range(3), num_workers=2)] == [0, 1, 2]
 
 
-@pytest.mark.parametrize("engine", OURS[1:3])
+@pytest.mark.parametrize("engine", OURS)
 def test_unchecked_kernels_refuse_features_of_other_sites(engine):
     images = tensor_on(engine, *scattered(50), torch.ones(50, 2))
     with pytest.raises(ValueError, match="do not fit"):
@@ -160,7 +206,7 @@ def test_unchecked_kernels_refuse_features_of_other_sites(engine):
 
 def test_auto_is_numba_on_the_cpu_and_torch_on_a_gpu():
     chosen = [engines.engine_for("auto", torch.device(name)).__name__ for name in ("cpu", "cuda")]
-    assert chosen == ["NumbaSites", "TorchSites"]
+    assert [name.rpartition(".")[2] for name in chosen] == ["numba", "torch"]
     with pytest.raises(InputError, match="cannot run on cuda"):
         engines.engine_for("numba", torch.device("cuda"))
 

@@ -1,14 +1,12 @@
 """The engines. Each is imported only when chosen, since two of them are optional."""
 
-from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 
 import torch
-from torch import Tensor
 
 from lightning_uq.errors import InputError
-from lightning_uq.sparse.sites import Sites
 
 ENGINES = ("torch", "numba", "triton", "minkowski")
 
@@ -18,8 +16,8 @@ _OPTIONAL = {
 }
 
 
-def engine_for(name: str, device: torch.device) -> Callable[[Tensor], Sites]:
-    """Return the engine's function that builds `Sites` from sorted, distinct keys on `device`."""
+def engine_for(name: str, device: torch.device) -> ModuleType:
+    """Return the engine's module, whose `make_sites` builds `Sites` from sorted, distinct keys."""
     if name == "auto":
         # Triton is not the default until it is shown to be right and faster on a real GPU.
         name = "numba" if device.type == "cpu" else "torch"
@@ -29,4 +27,4 @@ def engine_for(name: str, device: torch.device) -> Callable[[Tensor], Sites]:
     engine = import_module(f"{__name__}.{name}")
     if not engine.runs_on(device):
         raise InputError(f"model.engine={name} cannot run on {device.type}. Use model.engine=auto.")
-    return engine.make_sites
+    return engine

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_uq.sparse.engines.torch import TorchSites
+from lightning_uq.sparse.engines.torch import make_sites as make_torch_sites
 from lightning_uq.sparse.keys import coords_of, events_of
 from lightning_uq.sparse.sites import Sites
 
@@ -67,7 +67,7 @@ def runs_on(device: torch.device) -> bool:
 def make_sites(keys: Tensor) -> Sites:
     if not len(keys):
         # MinkowskiEngine fails on a batch with no voxel, and there is nothing to compute.
-        return TorchSites(keys)
+        return make_torch_sites(keys)
     coords = torch.column_stack([events_of(keys), coords_of(keys)]).int()
     # Distinct coordinates keep their order at stride 1.
     tensor = me.SparseTensor(torch.empty(len(keys), 1, device=keys.device), coords)

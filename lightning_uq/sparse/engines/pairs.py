@@ -35,14 +35,14 @@ class PairedSites(KeyedSites[Pairs]):
         return Pairs(table[found], found.nonzero()[:, 1], _starts(found.sum(dim=1)), sites, sites)
 
     def _map_parents(self, parent: Tensor, corner: Tensor, parents: int) -> tuple[Pairs, Pairs]:
-        children = _stable_order(corner.to(torch.uint8))
+        children = stable_order(corner.to(torch.uint8))
         starts = _starts(corner.bincount(minlength=8))
         down = Pairs(children, parent[children], starts, len(parent), parents)
         return down, down.transposed()
 
 
-def _stable_order(values: Tensor) -> Tensor:
-    # NumPy sorts bytes by counting, ten times as fast as torch does.
+def stable_order(values: Tensor) -> Tensor:
+    # NumPy counts bytes and merges sorted runs, up to ten times as fast as torch sorts them.
     if values.is_cpu:
         return torch.from_numpy(np.argsort(values.numpy(), kind="stable"))
     return values.argsort(stable=True)

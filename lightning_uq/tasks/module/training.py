@@ -20,6 +20,7 @@ from lightning_uq.networks.modes import evaluation_mode
 from lightning_uq.networks.muon import Muon
 from lightning_uq.prediction import Prediction
 from lightning_uq.runtime import ranks
+from lightning_uq.runtime.precision import at_least_float32
 from lightning_uq.runtime.seeding import derive_seed, seeded
 from lightning_uq.sparse.layers import kernels_of
 from lightning_uq.strategies.base import Member
@@ -106,7 +107,7 @@ class TrainingModule(NetworksModule):
         loss, mean = self._idle_parameters_term(), 0.0
         for network, member, own in zip(self.networks, self.member_specs, batches, strict=True):
             losses = self._item_losses(network, own, member if is_shared else None)
-            summed = losses.sum()
+            summed = at_least_float32(losses).sum()
             total, items = ranks.all_reduce_sum(summed.item(), len(losses))
             items = max(items, 1)
             # DDP divides the summed gradients by the number of ranks.
@@ -117,9 +118,12 @@ class TrainingModule(NetworksModule):
             penalty = penalty / self.training_items
         mean = (mean + torch.as_tensor(penalty).item()) / len(self.networks)
         self.check_finite(torch.tensor(mean))
-        self.log("train/loss_step", mean, prog_bar=True)
+        # Lightning would wait for the device to copy a plain number there, and to read it back.
+        logged = torch.tensor(mean, dtype=torch.float32)
+        self.log("train/loss_step", logged, prog_bar=True)
+        logged, size = logged.to(self.device, non_blocking=True), int(items)
         self.log(
-            "train/loss", mean, on_step=False, on_epoch=True, batch_size=int(items), sync_dist=True
+            "train/loss", logged, on_step=False, on_epoch=True, batch_size=size, sync_dist=True
         )
         return loss + penalty
 
@@ -224,12 +228,14 @@ class TrainingModule(NetworksModule):
     def _item_losses(self, network: nn.Module, batch: Any, member: MemberSpec | None) -> Tensor:
         if batch is None:
             return next(each for each in network.parameters() if each.requires_grad).flatten()[:0]
-        scored, logits = batch.label >= 0, self.logits(network, batch)
+        # A mask would wait for the device at each use, and this waits once, while it is idle.
+        scored = (batch.label >= 0).nonzero()[:, 0]
+        logits = at_least_float32(self.logits(network, batch))
         progress = min(self.global_step / self._steps, 1.0) if self._steps else 1.0
-        if list(logits.shape) != (wanted := [len(scored), len(self.classes)]):
+        if list(logits.shape) != (wanted := [len(batch.label), len(self.classes)]):
             raise InputError(f"the network must give logits {wanted}, not {list(logits.shape)}")
         labels = batch.label[scored]
-        losses = self.strategy.item_losses(logits[scored], labels, progress)
+        losses = self.strategy.item_losses(logits.index_select(0, scored), labels, progress)
         if losses.shape != labels.shape:
             raise InputError(
                 f"`item_losses` of {self.config.method} must return one loss for each item, as "
