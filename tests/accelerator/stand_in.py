@@ -9,13 +9,12 @@ import traceback
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import torch
 from lightning.pytorch.accelerators import AcceleratorRegistry, CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.trainer.connectors.accelerator_connector import _AcceleratorConnector
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 import lightning_uq.experiment.trial  # noqa: F401
@@ -40,7 +39,7 @@ _OWN_KERNELS = (
 
 @dataclass
 class Record:
-    """The operations that launch work, the views, and the waits by the line that caused them."""
+    """Operations that launch work, views, and waits by the function that caused them."""
 
     operations: Counter = field(default_factory=Counter)
     views: int = 0
@@ -101,6 +100,7 @@ class DeviceTensor(torch.Tensor):
         return _run(func, *args, **kwargs or {})
 
 
+@cache
 def device():
     return torch.device(NAME, 0)
 
@@ -108,36 +108,39 @@ def device():
 def _run(func, *args, **kwargs):
     if func is aten._copy_from.default:
         func, args = aten.copy_.default, (args[1], args[0], *args[2:])
-    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    values = [*args, *kwargs.values()]
+    values += [each for value in values if isinstance(value, list | tuple) for each in value]
+    tensors = [each for each in values if isinstance(each, torch.Tensor)]
     _check_devices(func, args, tensors)
     leaves = kwargs.get("device") is not None and torch.device(kwargs["device"]).type == "cpu"
     _record(func, args, kwargs, leaves)
-
-    def on_cpu(value):
-        if isinstance(value, torch.device):
-            return torch.device("cpu")
-        return value.held if isinstance(value, DeviceTensor) else value
-
     # An operation in place returns the tensor that it was given.
-    given = {id(on_cpu(each)): each for each in tensors} if func._schema.is_mutable else {}
+    given = {id(_on_cpu(each)): each for each in tensors} if func._schema.is_mutable else {}
     # A view of an ordinary tensor is an ordinary tensor, even in inference mode.
     is_ordinary = func.is_view and not args[0].is_inference()
     with torch.inference_mode(False) if is_ordinary else nullcontext():
-        result = func(*tree_map(on_cpu, args), **tree_map(on_cpu, kwargs))
-        if leaves:
-            return result
-        wrap = lambda each: given[id(each)] if id(each) in given else DeviceTensor(each)  # noqa: E731
-        result = tree_map_only(torch.Tensor, wrap, result)
+        result = func(*_on_cpu(args), **{name: _on_cpu(each) for name, each in kwargs.items()})
+        result = result if leaves else _on_device(result, given)
     for each in given.values():
         if isinstance(each, DeviceTensor) and each.size() != each.held.size():
-            _follow_shape(each)
+            each.data = DeviceTensor(each.held)
     return result
 
 
-def _follow_shape(tensor):
-    held = tensor.held
-    with torch.no_grad():
-        tensor.data = DeviceTensor(held)
+def _on_cpu(value):
+    if isinstance(value, list | tuple):
+        return list(map(_on_cpu, value))
+    if isinstance(value, torch.device):
+        return torch.device("cpu")
+    return value.held if isinstance(value, DeviceTensor) else value
+
+
+def _on_device(value, given):
+    if isinstance(value, list | tuple):
+        return type(value)(_on_device(each, given) for each in value)
+    if not isinstance(value, torch.Tensor):
+        return value
+    return given[id(value)] if id(value) in given else DeviceTensor(value)
 
 
 def _check_devices(func, args, tensors):
@@ -172,8 +175,9 @@ def _record(func, args, kwargs, leaves):
     else:
         waits = packet in _WAITING or (packet is aten._to_copy and leaves)
     if waits:
-        ours = [f for f in traceback.extract_stack() if "/lightning_uq/" in f.filename]
-        record.waits[f"{ours[-1].name}: {ours[-1].line}" if ours else packet.__name__] += 1
+        callers = (frame.f_code for frame, _ in traceback.walk_stack(None))
+        ours = (code.co_name for code in callers if "/lightning_uq/" in code.co_filename)
+        record.waits[next(ours, packet.__name__)] += 1
 
 
 class StandInAccelerator(CPUAccelerator):

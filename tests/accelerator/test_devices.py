@@ -12,6 +12,7 @@ import torch
 from lightning import Callback
 
 from lightning_uq.cli import main
+from lightning_uq.data import write_events
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment import fit, load_config, predict
 from lightning_uq.strategies import STRATEGIES, Deterministic
@@ -29,8 +30,8 @@ FITS = [
     "single method=laplace",
     "single method=edl_br model.pooling=every_level trainer.gradient_clip_val=1",
     "single method=variational model.pooling=last_mean",
-    "segmentation method=mc_dropout",
-    "segmentation method=swag",
+    "segmentation method=mc_dropout data.batch_size=2",
+    "segmentation method=swag data.batch_size=2",
 ]
 # Each runs on an MC dropout run of mpv.
 COMMANDS = [
@@ -53,20 +54,25 @@ def config_of(quick, quick_cnn):
     return settings
 
 
+@pytest.fixture
+def two_events(multi_events, made_once):
+    return made_once("two.h5", lambda path: write_events(path, multi_events[100:102]))
+
+
 def operations_of(function, *arguments):
     with stand_in.recording() as record:
         result = function(*arguments)
     return result, record.operations
 
 
-def fit_and_predict(task, overrides, folder):
+def fit_and_predict(task, overrides, events, folder):
     """Return the probabilities that a run trained on the stand-in gives there and on the CPU."""
     config, probs = load_config(task, overrides), []
     run, operations = operations_of(fit, config)
     assert operations["native_batch_norm_backward"]
     for accelerator in ("auto", "cpu"):
         path, where = folder / f"{accelerator}.h5", [f"trainer.accelerator={accelerator}"]
-        _, operations = operations_of(predict, run.path, config.data.path, path, where)
+        _, operations = operations_of(predict, run.path, events, path, where)
         assert bool(operations) == (accelerator == "auto")
         with h5py.File(path) as file:
             probs.append(file["probs"][:])
@@ -74,8 +80,8 @@ def fit_and_predict(task, overrides, folder):
 
 
 @pytest.mark.parametrize("case", FITS)
-def test_a_fit_its_test_and_its_predictions(on_stand_in, config_of, tmp_path, case):
-    there, on_cpu = on_stand_in(fit_and_predict, *config_of(case), tmp_path)
+def test_a_fit_its_test_and_its_predictions(on_stand_in, config_of, two_events, tmp_path, case):
+    there, on_cpu = on_stand_in(fit_and_predict, *config_of(case), two_events, tmp_path)
     # The CPU draws dropout's masks in its own way.
     if "mc_dropout" in case:
         assert np.abs(there - on_cpu).mean() < 0.1
@@ -136,6 +142,6 @@ def record_of_a_step(task, overrides):
 )
 def test_the_waits_of_a_training_step(on_stand_in, config_of, case, by_engine):
     waits = on_stand_in(record_of_a_step, *config_of(case)).waits
-    assert sum(n for line, n in waits.items() if line.startswith("find_levels")) == by_engine
+    assert waits["find_levels"] == by_engine
     # The task finds the labelled items, and reads the loss.
     assert waits.total() == by_engine + 2, waits
