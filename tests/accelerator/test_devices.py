@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 # A task, then its overrides.
 FITS = [
     *(f"mpv method={method}" for method in STRATEGIES),
-    "mpv model.architecture=paper method=naive_ensemble aggregate=vote",
+    "mpv model.architecture=paper model.rounds=1 method=naive_ensemble aggregate=vote",
     "single method=laplace",
     "single method=edl_br model.pooling=every_level trainer.gradient_clip_val=1",
     "single method=variational model.pooling=last_mean",
