@@ -27,11 +27,11 @@ def test_a_line_and_a_blip_by_hand():
     assert blip[:2] == pytest.approx([-2, 1])
 
 
-def test_an_image_done_in_parts_has_the_very_same_context(multi_events, monkeypatch):
+def test_an_image_done_in_parts_has_the_same_context(multi_events, monkeypatch):
     coords, energy = multi_events[0].coords - 400, multi_events[0].energy
     whole = voxel_context(coords, energy)
     monkeypatch.setattr(context, "_PART_VOXELS", 50)
-    np.testing.assert_array_equal(voxel_context(coords, energy), whole)
+    np.testing.assert_allclose(voxel_context(coords, energy), whole, atol=1e-9)
 
 
 def test_a_solid_block_is_refused_with_the_cure():

@@ -10,6 +10,7 @@ from lightning_uq.runtime.compiled import njit
 from lightning_uq.runtime.progress import progress
 
 _BLOCK = 16
+_STRIDE = 4
 # Comparing boxes takes time as the product of two particles' sizes. Above this, a tree is quicker.
 _LARGE_VOXELS = 20_000
 
@@ -24,6 +25,9 @@ def closest_pairs(points: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     block_bounds = np.concatenate([*firsts, bounds[-1:]])
     low, high = (f.reduceat(points, block_bounds[:-1]) for f in (np.minimum, np.maximum))
     blocks, is_large = np.searchsorted(block_bounds, bounds), np.diff(bounds) > _LARGE_VOXELS
+    # After the blocks' boxes come those of the whole particles.
+    low = np.concatenate([low, np.minimum.reduceat(low, blocks[:-1])])
+    high = np.concatenate([high, np.maximum.reduceat(high, blocks[:-1])])
     closest = np.zeros((len(firsts), len(firsts)), np.int64)
     small = np.flatnonzero(~is_large)
     # Python handles a signal only between two compiled calls, so each is for one particle.
@@ -92,25 +96,45 @@ def _search_boxes(
 ) -> None:
     """Search by bounding boxes. Particle i spans `blocks[i : i + 2]`, block a `rows[a : a + 2]`."""
     for j in others:
-        # The blocks' first voxels give a near pair, which rules out almost every two boxes.
+        # Every few blocks give a bound. Squared distances are whole numbers, so ties stay below it.
         best = np.inf
+        for a in range(blocks[i], blocks[i + 1], _STRIDE):
+            for b in range(blocks[j], blocks[j + 1], _STRIDE):
+                best = min(best, _squared_gap(points, points, rows[a], rows[b]) + 0.5)
+        # The blocks' first voxels give a near pair, which rules out almost every two boxes.
         for a in range(blocks[i], blocks[i + 1]):
+            if _squared_gap(low, high, a, blocks[-1] + j) >= best:
+                continue
             for b in range(blocks[j], blocks[j + 1]):
                 distance = _squared_gap(points, points, rows[a], rows[b])
                 if distance < best:
                     best, closest[i, j], closest[j, i] = distance, rows[a], rows[b]
         for a in range(blocks[i], blocks[i + 1]):
+            if _squared_gap(low, high, a, blocks[-1] + j) >= best:
+                continue
             for b in range(blocks[j], blocks[j + 1]):
                 if _squared_gap(low, high, a, b) >= best:
                     continue
                 for p in range(rows[a], rows[a + 1]):
+                    if _squared_gap_to_box(points, p, low, high, b) >= best:
+                        continue
                     for q in range(rows[b], rows[b + 1]):
                         distance = _squared_gap(points, points, p, q)
                         if distance < best:
                             best, closest[i, j], closest[j, i] = distance, p, q
 
 
-@numba.njit(inline="always")
+@numba.njit
+def _squared_gap_to_box(
+    points: np.ndarray, p: int, low: np.ndarray, high: np.ndarray, b: int
+) -> float:
+    total = 0.0
+    for axis in range(3):
+        total += max(points[p, axis] - high[b, axis], low[b, axis] - points[p, axis], 0.0) ** 2
+    return total
+
+
+@numba.njit
 def _squared_gap(low: np.ndarray, high: np.ndarray, a: int, b: int) -> float:
     """Return the squared distance of two boxes. A point is a box whose corners coincide."""
     total = 0.0

@@ -1,10 +1,13 @@
 """The geometry and calorimetry of particles, and of pairs of them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lightning_uq.data.event import Semantic
 from lightning_uq.data.inputs.graphs.closest import closest_pairs
 from lightning_uq.data.inputs.graphs.layout import DEDX_RADII, PAPER_RADIUS
+from lightning_uq.runtime.compiled import njit
 
 _BRAGG_RADIUS = 10
 
@@ -19,20 +22,21 @@ class PointClouds:
     def total(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.bounds[:-1], dtype=np.float64)
 
-    def largest(self, values: np.ndarray) -> np.ndarray:
-        return np.maximum.reduceat(values, self.bounds[:-1])
-
     def each_voxel(self, values: np.ndarray) -> np.ndarray:
         return np.repeat(values, self.sizes, axis=0)
 
     def point_of_largest(self, values: np.ndarray) -> np.ndarray:
-        rows = np.flatnonzero(values == self.each_voxel(self.largest(values)))
-        return self.points[rows[np.searchsorted(rows, self.bounds[:-1])]]
+        return self.points[_rows_of_largest(values, self.bounds)]
 
-    def offsets_from(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each voxel's displacement and distance from its own particle's origin."""
-        offsets = self.points - self.each_voxel(origins)
-        return offsets, _length(offsets)
+    def distances_from(self, origins: np.ndarray) -> np.ndarray:
+        """Return each voxel's distance from its own particle's origin."""
+        return _distances(self.points, self.bounds, np.ascontiguousarray(origins, float))
+
+    def near(self, origins: np.ndarray, radii: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+        """Return dE/dx within each radius of the origins, and the summed offsets from them."""
+        origins, limits = np.ascontiguousarray(origins, float), np.array(radii, float)
+        sums = _sums_within(self.points, self.energy, self.bounds, origins, limits)
+        return _ratio(sums[..., 0], sums[..., 1]), sums[..., 2:]
 
 
 def node_features(
@@ -44,14 +48,13 @@ def node_features(
     if start is None:
         start, end = _geometric_ends(clouds, along, shape)
     else:
-        start = clouds.point_of_largest(-clouds.offsets_from(start)[1])
-        remoteness = clouds.offsets_from(start)[1] if end is None else -clouds.offsets_from(end)[1]
+        start = clouds.point_of_largest(-clouds.distances_from(start))
+        remoteness = clouds.distances_from(start) if end is None else -clouds.distances_from(end)
         end = clouds.point_of_largest(remoteness)
 
     energy = clouds.total(clouds.energy)
     mean = energy / clouds.sizes
     variance = clouds.total((clouds.energy - clouds.each_voxel(mean)) ** 2) / clouds.sizes
-    offsets, from_start = clouds.offsets_from(start)
     features = {
         "centre": centre,
         "inertia": inertia.reshape(-1, 9),
@@ -62,12 +65,12 @@ def node_features(
         "shape": shape,
         "start": start,
         "end": end,
-        "direction": _unit(clouds.total(offsets * (from_start <= PAPER_RADIUS)[:, None])),
+        "direction": _unit(clouds.near(start, [PAPER_RADIUS])[1][0]),
         "energy": energy,
     }
-    for name, distance in (("start", from_start), ("end", clouds.offsets_from(end)[1])):
-        for radius in DEDX_RADII:
-            features[f"dedx_{name}_{radius}"] = _dedx(clouds, distance, radius)
+    for name in ("start", "end"):
+        dedx, _ = clouds.near(features[name], DEDX_RADII)
+        features |= {f"dedx_{name}_{radius}": dedx[n] for n, radius in enumerate(DEDX_RADII)}
     return features
 
 
@@ -94,7 +97,7 @@ def edge_features(
 
 def _principal_axes(clouds: PointClouds, centre: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the scaled scatter matrix, main axis, 1 − λ2/λ3, and voxel positions on the axis."""
-    offsets, distance = clouds.offsets_from(centre)
+    offsets, distance = clouds.points - clouds.each_voxel(centre), clouds.distances_from(centre)
     scatter = np.stack([cloud.T @ cloud for cloud in np.split(offsets, clouds.bounds[1:-1])])
     values, vectors = np.linalg.eigh(scatter)
     axis = vectors[:, :, 2]
@@ -114,16 +117,54 @@ def _geometric_ends(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the ends of the main axis. A track ends at its Bragg peak, others at the wide end."""
     narrow, wide = clouds.point_of_largest(-along), clouds.point_of_largest(along)
-    at_narrow, at_wide = (
-        _dedx(clouds, clouds.offsets_from(point)[1], _BRAGG_RADIUS) for point in (narrow, wide)
-    )
+    at_narrow, at_wide = (clouds.near(point, [_BRAGG_RADIUS])[0][0] for point in (narrow, wide))
     swap = ((shape == Semantic.TRACK) & (at_narrow > at_wide))[:, None]
     return np.where(swap, wide, narrow), np.where(swap, narrow, wide)
 
 
-def _dedx(clouds: PointClouds, distance: np.ndarray, radius: float) -> np.ndarray:
-    near = distance <= radius
-    return _ratio(clouds.total(clouds.energy * near), clouds.largest(distance * near))
+@njit()
+def _rows_of_largest(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    rows = bounds[:-1].copy()
+    for particle in range(len(rows)):
+        for row in range(bounds[particle], bounds[particle + 1]):
+            if values[row] > values[rows[particle]]:
+                rows[particle] = row
+    return rows
+
+
+@njit()
+def _distances(points: np.ndarray, bounds: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    distances = np.empty(len(points))
+    for particle in range(len(origins)):
+        for row in range(bounds[particle], bounds[particle + 1]):
+            squared = 0.0
+            for axis in range(3):
+                squared += (points[row, axis] - origins[particle, axis]) ** 2
+            distances[row] = np.sqrt(squared)
+    return distances
+
+
+@njit()
+def _sums_within(
+    points: np.ndarray,
+    energy: np.ndarray,
+    bounds: np.ndarray,
+    origins: np.ndarray,
+    radii: np.ndarray,
+) -> np.ndarray:
+    """Return `[radii, particles, 5]`: the energy, the largest distance and the summed offset."""
+    sums, distances = np.zeros((len(radii), len(origins), 5)), _distances(points, bounds, origins)
+    for ring in range(len(radii)):
+        for particle in range(len(origins)):
+            for row in range(bounds[particle], bounds[particle + 1]):
+                if distances[row] <= radii[ring]:
+                    sums[ring, particle, 0] += energy[row]
+                    sums[ring, particle, 1] = max(sums[ring, particle, 1], distances[row])
+                    for axis in range(3):
+                        sums[ring, particle, 2 + axis] += (
+                            points[row, axis] - origins[particle, axis]
+                        )
+    return sums
 
 
 def _length(vectors: np.ndarray) -> np.ndarray:

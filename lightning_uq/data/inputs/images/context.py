@@ -7,6 +7,7 @@ how straight. These features say so, and are invariant under rotations, reflecti
 from collections.abc import Iterator
 from itertools import product
 
+import numba
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -46,7 +47,7 @@ def voxel_context(coords: np.ndarray, energy: np.ndarray) -> np.ndarray:
     for rows, nearby in _parts(points):
         known = points[nearby].astype(float), weight[nearby], cluster[nearby], is_blip[nearby]
         blips, moments = _neighbourhoods(nearby.searchsorted(rows), *known)
-        columns = [np.log1p(blips) / 2, *_shapes(moments.cumsum(axis=1))]
+        columns = [np.log1p(blips) / 2, *_shapes(moments)]
         features[rows, 3:] = np.column_stack(columns)
     return features[site]
 
@@ -89,27 +90,48 @@ def _parts(points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def _shapes(moments: np.ndarray) -> list[np.ndarray]:
     """Return for each radius the energy, the width, and the voxel's offset from axis and centre."""
-    energy = moments[..., 0, 0]
-    centre = moments[..., 0, 1:] / energy[..., None]
-    spread = moments[..., 1:, 1:] / energy[..., None, None]
-    spread -= centre[..., :, None] * centre[..., None, :]
-    # High powers of a scatter matrix project onto its main axis, and cost less than eigenvectors.
-    axis = spread + 1e-9 * np.eye(3)
-    for _ in range(4):
-        axis = axis @ axis
-        axis /= np.einsum("...ii", axis)[..., None, None]
-    across = np.eye(3) - axis
-    width = np.einsum("...ij,...ij", spread, across)
-    off_axis = np.einsum("...i,...ij,...j", centre, across, centre)
+    width, off_axis, off_centre = _about_main_axis(moments.reshape(-1, 10)).reshape(
+        3, -1, len(_RADII)
+    )
     return [
-        np.log(energy / _RADII + 0.01),
+        np.log(moments[..., 0] / _RADII + 0.01),
         np.log(width + 0.05) / 2,
         np.log(off_axis + 0.05) / 2,
-        4 * np.linalg.norm(centre, axis=-1) / _RADII,
+        4 * np.sqrt(off_centre) / _RADII,
     ]
 
 
 @njit()
+def _about_main_axis(moments: np.ndarray) -> np.ndarray:
+    """Return the squares of the width, and of the offsets from the main axis and the centre."""
+    squares = np.empty((3, len(moments)))
+    for row in range(len(moments)):
+        m, scale = moments[row], 1 / moments[row, 0]
+        x, y, z = m[1] * scale, m[2] * scale, m[3] * scale
+        xx, yy, zz = m[4] * scale - x * x, m[5] * scale - y * y, m[6] * scale - z * z
+        xy, xz, yz = m[7] * scale - x * y, m[8] * scale - x * z, m[9] * scale - y * z
+        # High powers of a scatter matrix project onto its main axis, and cost less than its
+        # eigenvectors. The diagonal is a, b, c, and the rest is d, e, f.
+        a, b, c, d, e, f = xx + 1e-9, yy + 1e-9, zz + 1e-9, xy, xz, yz
+        for _ in range(4):
+            scale = 1 / (a * a + b * b + c * c + 2 * (d * d + e * e + f * f))
+            a, b, c, d, e, f = (
+                (a * a + d * d + e * e) * scale,
+                (d * d + b * b + f * f) * scale,
+                (e * e + f * f + c * c) * scale,
+                (a * d + d * b + e * f) * scale,
+                (a * e + d * f + e * c) * scale,
+                (d * e + b * f + f * c) * scale,
+            )
+        along = a * xx + b * yy + c * zz + 2 * (d * xy + e * xz + f * yz)
+        offset = a * x * x + b * y * y + c * z * z + 2 * (d * x * y + e * x * z + f * y * z)
+        squares[2, row] = x * x + y * y + z * z
+        squares[0, row], squares[1, row] = xx + yy + zz - along, squares[2, row] - offset
+    return squares
+
+
+# The sums may be taken in any order, which lets the processor add several pairs at once.
+@njit(fastmath={"reassoc", "contract", "nsz"})
 def _neighbourhoods(
     rows: np.ndarray,
     points: np.ndarray,
@@ -119,26 +141,37 @@ def _neighbourhoods(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For some `rows` of `points`, sorted by x, count nearby blips and sum its cluster's moments.
 
-    The moments are the weighted sums of v vᵀ, where v is 1 followed by a voxel's displacement,
-    over the shell between each radius and the one before.
+    The moments are the weighted sums of 1, x, y, z, xx, yy, zz, xy, xz and yz over the voxels
+    within each radius, where x, y, z is a voxel's displacement.
     """
     blips = np.zeros((len(rows), len(_HALO_RADII)))
-    moments = np.zeros((len(rows), len(_RADII), 4, 4))
-    x, v = points[:, 0].copy(), np.ones(4)
+    moments = np.zeros((len(rows), len(_RADII), 10))
+    xs, ys, zs = points[:, 0].copy(), points[:, 1].copy(), points[:, 2].copy()
+    blip_xs, blip_ys, blip_zs = xs[is_blip], ys[is_blip], zs[is_blip]
     for row, a in enumerate(rows):
-        first = np.searchsorted(x, x[a] - _HALO_RADII[-1])
-        for b in range(first, np.searchsorted(x, x[a] + _HALO_RADII[-1], side="right")):
-            if not is_blip[b] and cluster[b] != cluster[a]:
-                continue
-            for axis in range(3):
-                v[axis + 1] = points[b, axis] - points[a, axis]
-            squared = v[1] ** 2 + v[2] ** 2 + v[3] ** 2
-            for ring in range(len(_HALO_RADII)):
-                blips[row, ring] += is_blip[b] and squared <= _HALO_RADII[ring] ** 2
-            for ring in range(len(_RADII)):
-                if cluster[b] == cluster[a] and squared <= _RADII[ring] ** 2:
-                    for i in range(4):
-                        for j in range(4):
-                            moments[row, ring, i, j] += weight[b] * v[i] * v[j]
-                    break
+        for ring, radius in enumerate(_HALO_RADII):
+            count = 0
+            for b in _within(blip_xs, xs[a], radius):
+                x, y, z = blip_xs[b] - xs[a], blip_ys[b] - ys[a], blip_zs[b] - zs[a]
+                count += 1 if x * x + y * y + z * z <= radius * radius else 0
+            blips[row, ring] = count
+        for ring, radius in enumerate(_RADII):
+            s = sx = sy = sz = xx = yy = zz = xy = xz = yz = 0.0
+            for b in _within(xs, xs[a], radius):
+                x, y, z, w = xs[b] - xs[a], ys[b] - ys[a], zs[b] - zs[a], weight[b]
+                is_near = (x * x + y * y + z * z <= radius * radius) & (cluster[b] == cluster[a])
+                w = w if is_near else 0.0
+                s, sx, sy, sz = s + w, sx + w * x, sy + w * y, sz + w * z
+                xx, yy, zz = xx + w * x * x, yy + w * y * y, zz + w * z * z
+                xy, xz, yz = xy + w * x * y, xz + w * x * z, yz + w * y * z
+            for column, total in enumerate((s, sx, sy, sz, xx, yy, zz, xy, xz, yz)):
+                moments[row, ring, column] = total
     return blips, moments
+
+
+@numba.njit
+def _within(xs: np.ndarray, x: float, radius: float) -> range:
+    """Return the rows of the sorted whole numbers `xs` that are within `radius` of x."""
+    # Unsigned indices spare each look-up a test for a negative one.
+    first, stop = np.searchsorted(xs, x - radius), np.searchsorted(xs, x + radius + 0.5)
+    return range(np.uint64(first), np.uint64(stop))
