@@ -47,7 +47,7 @@ class Networks:
         first = torch.from_numpy(0.5 + _STEP * moves @ patterns)
         samples = torch.stack([first, 1 - first], dim=2)
 
-        configs = [SimpleNamespace(weight=None, seed=seed) for seed in seeds]
+        configs = [SimpleNamespace(seed=seed) for seed in seeds]
         structure = Structure(Mixture(configs, [], architectures))
         batch = SimpleNamespace(
             weight=None,

@@ -25,18 +25,23 @@ _PRIOR_MISTAKES = 5
 _TINY, _NO_SCATTER = 1e-30, 1e-6
 
 
-def bin_record(counts: np.ndarray, hits: np.ndarray, sums: np.ndarray) -> dict[str, np.ndarray]:
+def bin_record(counts: np.ndarray, hits: np.ndarray, sums: np.ndarray, unevenness: float = 0) -> dict[str, np.ndarray]:
     """What a run stores of one calibration error.
 
     Args:
         counts: `[1 + resamples, curves, bins]`, the items of the test set and then of each
             resample. `hits` and the `sums` of the stated probabilities have the same shape.
+        unevenness: The share of the events that their unequal weights cost, from 0 to 1.
     """
     total = counts.sum(axis=(1, 2), keepdims=True)
     excess = (hits - sums) * total[0] / total.clip(min=_TINY)
     # The excess also moves because a miscalibrated bin gains or loses items. A calibrated model
     # would not show that part, so it is kept apart from the scatter of the hits themselves.
     scatter = _unexplained(hits[1:] - sums[1:], counts[1:], sums[1:])
+    if unevenness:
+        # Where a few heavy events fill a bin, that fit also takes their own scatter. Give it back.
+        whole = _unexplained(hits[1:] - sums[1:])
+        scatter += np.sqrt(unevenness) * (whole - scatter)
     from_gaps = (np.sign(excess[0]) * (excess[1:] - scatter)).sum(axis=(1, 2))
     error = scatter.std(axis=0)
     # A bin that is all right or all wrong shows no scatter, though a calibrated model's would.
