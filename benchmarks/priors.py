@@ -134,7 +134,7 @@ def main() -> None:
 
     print(
         "| Electrons | Probabilities | Summed p | True count | Excess "
-"| Stated purity | Real purity | Excess |"
+        "| Stated purity | Real purity | Excess |"
     )
     print("|---" * 8 + "|")
     for (name, way), values in found.items():

@@ -46,7 +46,7 @@ def standard_metrics(
 class StandardMetrics:
     """The content of `metrics.json`. `each_class` adds the recall and IoU of each class.
 
-    Full-size metric states take about 100 MB. So it starts with small ones and remembers its
+    Full-size metric states take about 130 MB. So it starts with small ones and remembers its
     batches, and replays them into full-size states if the rows turn out to be many.
     """
 

@@ -122,9 +122,11 @@ class PoissonBootstrap:
         }
         shape = 1 + RESAMPLES, -1, functional.BINS
         # The noise is compared with a binomial one, so the bins must count effective items.
-        scale = self._size.scale
+        scale, groups = self._size.scale, np.count_nonzero(self._groups[1])
+        # Equal weights must give exactly 0, however they round.
+        unevenness = round(float(1 - effective_events(*self._groups) / max(groups, 1)), 9)
         return {
-            name: bin_record(*(scale * each.numpy().reshape(shape) for each in totals))
+            name: bin_record(*(scale * each.numpy().reshape(shape) for each in totals), unevenness)
             for name, totals in binned.items()
         }
 

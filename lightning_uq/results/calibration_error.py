@@ -25,7 +25,9 @@ _PRIOR_MISTAKES = 5
 _TINY, _NO_SCATTER = 1e-30, 1e-6
 
 
-def bin_record(counts: np.ndarray, hits: np.ndarray, sums: np.ndarray, unevenness: float = 0) -> dict[str, np.ndarray]:
+def bin_record(
+    counts: np.ndarray, hits: np.ndarray, sums: np.ndarray, unevenness: float = 0
+) -> dict[str, np.ndarray]:
     """What a run stores of one calibration error.
 
     Args:
