@@ -26,7 +26,7 @@ from lightning_uq.experiment.training.networks import Network
 from lightning_uq.results.run_folder import RunResults
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import RESUME, read_json
-from lightning_uq.runtime.files.tensors import save_tensors
+from lightning_uq.runtime.files.tensors import load_tensors, save_tensors
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.tasks.config import calibration_fraction, output_folder
 from lightning_uq.tasks.module.test_metrics import logged_values
@@ -146,7 +146,7 @@ class Trial:
                 network.train_if_missing(partial(tracker.log_epoch, member), run_logs)
             saved = [network.folder for network in self.networks]
             weights = ranks.broadcast(list(map(load_member, saved)) if is_zero else None)
-            fitted = fit_after_training(config, weights, data)
+            fitted = fit_after_training(config, weights, data, folder / RESUME)
             weights[0] |= {FITTED + name: value for name, value in fitted.items()}
             cost = save_results(folder, config, weights, data)
             if not is_zero:
@@ -167,13 +167,29 @@ class Trial:
 
 
 def fit_after_training(
-    config: Config, weights: Weights, data: EventDataModule
+    config: Config, weights: Weights, data: EventDataModule, resume: Path
 ) -> dict[str, Tensor]:
-    """Return what the method fits to its trained networks, on every rank."""
+    """Return what the method fits to its trained networks, on every rank.
+
+    The folder `resume` keeps the fit's checkpoint, and then its result until the test is done.
+    """
     if not STRATEGIES[config.method].fits_after_training():
         return {}
+    if fitted := ranks.broadcast(_saved_fit(resume) if ranks.is_global_zero() else None):
+        return fitted
     module = build_module(config, weights).to(this_device(config))
     loader, limit = data.member_dataloader(config.seed), config.trainer.limit_train_batches
     batches = max(1, int(limit * len(loader))) if isinstance(limit, float) else limit
-    module.fit_after_training(loader, config.trainer.fast_dev_run or batches or len(loader))
-    return module.cpu().fitted
+    batches = config.trainer.fast_dev_run or batches or len(loader)
+    module.fit_after_training(loader, batches, checkpoint=resume / "fitting.pt")
+    fitted = module.cpu().fitted
+    if ranks.is_global_zero():
+        save_tensors(fitted, resume / "fitted.pt")
+    return fitted
+
+
+def _saved_fit(resume: Path) -> dict[str, Tensor]:
+    try:
+        return load_tensors(resume / "fitted.pt")
+    except InputError:
+        return {}

@@ -45,8 +45,16 @@ class PredictionWriter:
         """Add the rows of `prediction`, with the columns that say which they are, and any more."""
         given |= {name: each.numpy() for name, each in prediction.extras.items()}
         own = {n: getattr(prediction, n).numpy() for n in (*_FLOATS, *_INTEGERS) if n not in given}
+        self.append_rows(own | given)
+
+    def append_rows(self, columns: dict[str, np.ndarray]) -> None:
         with self._output.writing():
-            self._columns.append(own | given, len(prediction.probs))
+            self._columns.append(columns, len(columns["probs"]))
+
+    def rows_from(self, first: int) -> dict[str, np.ndarray]:
+        """Read back the columns, from row `first` to the end."""
+        with self._output.writing() as file:
+            return {name: file[name][first:] for name in self._columns.names}
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from lightning_uq import InputError
+from lightning_uq.data.loading.resumable import resumable
 from lightning_uq.prediction import Prediction
 from lightning_uq.strategies import Deterministic, between, positive, register_strategy
 
@@ -48,16 +49,17 @@ class Laplace(Deterministic):
                 f"laplace takes a last layer of up to {_MAX_WEIGHTS:,} weights, and this one has "
                 f"{weights.numel():,}. Make the layer before it narrower."
             )
-        hessian, items = weights.new_zeros(weights.numel(), weights.numel()), 0
-        for batch in batches:
+        sums: dict[str, Any] = {"hessian": weights.new_zeros([weights.numel()] * 2), "items": 0}
+        for _, batch in resumable(batches, sums):
             features = self._features(batch)[batch.label >= 0]
             probs = (features @ weights.T).softmax(dim=1)
             weighted = probs[:, :, None] * features[:, None, :]
-            hessian += torch.block_diag(*(each.T @ features for each in weighted.unbind(1)))
-            hessian -= weighted.flatten(1).T @ weighted.flatten(1)
-            items += len(features)
+            sums["hessian"] += torch.block_diag(*(each.T @ features for each in weighted.unbind(1)))
+            sums["hessian"] -= weighted.flatten(1).T @ weighted.flatten(1)
+            sums["items"] += len(features)
         # An epoch leaves out its last, short batch, and may be limited to fewer still.
-        curvatures, axes = torch.linalg.eigh(hessian * (self.training_items / items))
+        hessian = sums["hessian"] * (self.training_items / sums["items"])
+        curvatures, axes = torch.linalg.eigh(hessian)
         curvatures = curvatures.clamp(min=0)
         precision = self.config.laplace.prior_precision or _best_precision(curvatures, weights)
         # The symmetric root does not depend on which eigenvectors the solver happens to choose.

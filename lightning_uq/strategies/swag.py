@@ -9,13 +9,14 @@ import math
 from collections.abc import Collection, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from itertools import chain, islice, repeat
+from itertools import islice
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
+from lightning_uq.data.loading.resumable import resumable
 from lightning_uq.prediction import Prediction
 from lightning_uq.runtime.precision import at_least_float32
 from lightning_uq.strategies import Deterministic, at_least, between, positive, register_strategy
@@ -50,7 +51,7 @@ class SWAG(Deterministic):
         network, settings = self.networks[0], self.config.swag
         weights = [each for each in network.parameters() if each.requires_grad]
         self.train()
-        snapshots = torch.stack(list(self._snapshots(weights, batches)))
+        snapshots = self._snapshots(weights, batches)
         # The same batches for every draw, so that the draws differ only in their weights.
         for_norms, states = list(islice(batches, settings.norm_batches)), []
         norms = [m for m in network.modules() if hasattr(m, "running_mean") and m.training]
@@ -66,20 +67,21 @@ class SWAG(Deterministic):
     def predict(self, batch: Any) -> Prediction:
         return self.pooled(self._draws(batch))
 
-    def _snapshots(self, weights: list[nn.Parameter], batches: Collection[Any]) -> Iterator[Tensor]:
+    def _snapshots(self, weights: list[nn.Parameter], batches: Collection[Any]) -> Tensor:
         settings, decay = self.config.swag, self.config.optim.weight_decay
         optimizer = torch.optim.AdamW(weights, settings.lr, weight_decay=decay)
         interval = math.ceil(settings.epochs * len(batches) / settings.snapshots)
-        stream = chain.from_iterable(repeat(batches))
-        for _ in range(settings.snapshots):
-            for batch in islice(stream, interval):
-                scored = batch.label >= 0
-                logits = at_least_float32(self.logits(self.networks[0], batch))[scored]
-                losses = self.item_losses(logits, batch.label[scored], 1.0)
-                (losses.sum() / max(len(losses), 1)).backward()
-                optimizer.step()
-                optimizer.zero_grad()
-            yield parameters_to_vector(weights).detach()
+        state: dict[str, Any] = {"network": self.networks[0], "optimizer": optimizer, "taken": []}
+        for step, batch in resumable(batches, state, interval * settings.snapshots):
+            scored = batch.label >= 0
+            logits = at_least_float32(self.logits(self.networks[0], batch))[scored]
+            losses = self.item_losses(logits, batch.label[scored], 1.0)
+            (losses.sum() / max(len(losses), 1)).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            if (step + 1) % interval == 0:
+                state["taken"].append(parameters_to_vector(weights).detach())
+        return torch.stack(state["taken"])
 
     def _update_norms(self, norms: list[Any], batches: list[Any]) -> None:
         """Average the statistics over the batches, with dropout off as it is in `predict`."""

@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from lightning_uq.calibration import PredictionSets, fit_temperature, fit_vector_scaling
 from lightning_uq.calibration.conformal import Calibrator, events_needed
 from lightning_uq.calibration.fitted import (
@@ -21,14 +19,14 @@ from lightning_uq.calibration.fitted import (
 from lightning_uq.calibration.sample import Sample, SampleCollector
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.inference import file_columns, predict_batches
+from lightning_uq.experiment.evaluation.checkpoint import TestCheckpoint
+from lightning_uq.experiment.evaluation.inference import file_columns
 from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.runs import Model
 from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.prediction_file import PredictionWriter, write_predictions
 from lightning_uq.runtime import ranks
-from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS
 
 _MOST_HELD_OUT_ITEMS = 40_000
@@ -48,6 +46,7 @@ def fit_calibration(
     *,
     is_new_data: bool = False,
     on_held_out: Callable[[BatchPrediction, bool], None] = lambda batch, is_validation: None,
+    checkpoint: TestCheckpoint | None = None,
 ) -> Calibration:
     """Scale on the validation events, and fit the sets on the calibration events.
 
@@ -59,10 +58,8 @@ def fit_calibration(
     calibrator, held_out = Calibrator(len(classes)), held_out_collector(len(classes))
     has_own = not is_new_data and bool(data.dataset.scored[split.calibration].any())
     module = build_module(config, model)
-
-    def run(events: np.ndarray, listener: Callable[[BatchPrediction], None]) -> None:
-        batches = progress(data.held_out(events), label="calibrating", unit="batch")
-        predict_batches(config, module, batches, listener)
+    checkpoint = checkpoint or TestCheckpoint(config)
+    checkpoint.keep(calibrator=calibrator, held_out=held_out)
 
     def keep(batch: BatchPrediction, is_validation: bool) -> None:
         on_held_out(batch, is_validation)
@@ -84,9 +81,12 @@ def fit_calibration(
             add_to_sets(batch)
 
     with _spool(scratch, classes) if ranks.is_global_zero() else nullcontext() as spool:
-        run(split.test if is_new_data else split.val, add_to_scalings)
+        if spool:
+            checkpoint.keep_rows("held_out", spool)
+        loader = data.held_out(split.test if is_new_data else split.val)
+        checkpoint.predict("scaling", module, loader, add_to_scalings)
         if has_own:
-            run(split.calibration, add_to_sets)
+            checkpoint.predict("calibrating", module, data.held_out(split.calibration), add_to_sets)
         if not spool:
             return ranks.broadcast(None)
         probs, label, weight = (spool.file[name] for name in ("probs", "label", "weight"))

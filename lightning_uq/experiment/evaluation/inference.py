@@ -27,6 +27,7 @@ def predict_batches(
     *listeners: Listener,
     cost: Cost | None = None,
     reduce: Callable[[Any], Any] | None = None,
+    after_batch: Callable[[int], None] = lambda index: None,
 ) -> None:
     """Call the listeners on rank 0 with the output of each batch that has any. Call on every rank.
 
@@ -37,13 +38,13 @@ def predict_batches(
         listeners: What to do with each output.
         cost: Where to add the time and memory of the steps.
         reduce: What each rank makes of an output before sending it. By default, `without_samples`.
+        after_batch: Called on every rank with a batch's index, once the listeners have had it.
     """
     size = config.data.test_batch_size or config.data.batch_size
     gather = _GatherOutputs(listeners, reduce or without_samples, Meter(module, cost), size)
+    callbacks = [gather, _AfterBatch(after_batch), UsualSigterm()]
     with (
-        quiet_trainer(
-            config, callbacks=[gather, UsualSigterm()], enable_checkpointing=False
-        ) as trainer,
+        quiet_trainer(config, callbacks=callbacks, enable_checkpointing=False) as trainer,
         gather.step,
     ):
         trainer.predict(module, iter(batches), return_predictions=False)
@@ -71,6 +72,16 @@ class _GatherOutputs(Callback):
             for output in filter(None, ranks.gather(own)):
                 for listener in self._listeners:
                     listener(output)
+
+
+class _AfterBatch(Callback):
+    def __init__(self, function: Callable[[int], None]) -> None:
+        self._function = function
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int, *_: Any
+    ) -> None:
+        self._function(index)
 
 
 def without_samples(prediction: BatchPrediction) -> BatchPrediction:

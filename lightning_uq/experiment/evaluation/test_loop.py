@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import fit_calibration, warn_of
+from lightning_uq.experiment.evaluation.checkpoint import TestCheckpoint
 from lightning_uq.experiment.evaluation.inference import file_columns, item_arrays, predict_batches
 from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
@@ -23,7 +25,7 @@ from lightning_uq.results.prediction_file import write_predictions
 from lightning_uq.results.run_folder import CALIBRATION, FIRST_CALIBRATION
 from lightning_uq.results.summary import Summariser
 from lightning_uq.runtime import ranks
-from lightning_uq.runtime.files import to_jsonable, write_json
+from lightning_uq.runtime.files import RESUME, to_jsonable, write_json
 from lightning_uq.runtime.processes.provenance import provenance
 from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS
@@ -35,11 +37,10 @@ def run_test(
     model: Model,
     data: EventDataModule,
     *listeners: Callable[[BatchPrediction], None],
-    cost: Cost | None = None,
 ) -> None:
     """Call the listeners on rank 0 with the prediction for each batch of the test split."""
     batches = progress(data.in_order(data.split.test), label="testing", unit="batch")
-    predict_batches(config, build_module(config, model), batches, *listeners, cost=cost)
+    predict_batches(config, build_module(config, model), batches, *listeners)
 
 
 def measure(
@@ -55,7 +56,11 @@ def measure(
 def save_results(
     folder: Path, config: Config, model: Model, data: EventDataModule
 ) -> dict[str, Any]:
-    """Calibrate, test, write the results in `folder`, and return the cost of testing."""
+    """Calibrate, test, write the results in `folder`, and return the cost of testing.
+
+    If it is killed, the next call goes on from the last checkpoint in the subfolder `RESUME`.
+    """
+    checkpoint = TestCheckpoint(config, folder / RESUME, model)
     task, cost = TASKS[config.task], Cost()
     cuts = {name: EntropyCuts(len(task.classes)) for name in ("validation_cuts", "held_out_cuts")}
 
@@ -65,10 +70,13 @@ def save_results(
         if is_validation:
             cuts["validation_cuts"].add(rows)
 
-    calibration = fit_calibration(config, model, data, folder, on_held_out=count_cuts)
+    checkpoint.keep(cuts=cuts, cost=cost)
+    fit = partial(fit_calibration, on_held_out=count_cuts, checkpoint=checkpoint)
+    calibration = checkpoint.once("calibration", partial(fit, config, model, data, folder))
     data = data.shifted(config.shift)
+    module, loader = build_module(config, model), data.in_order(data.split.test)
     if not ranks.is_global_zero():
-        run_test(config, model, data)
+        checkpoint.predict("testing", module, loader)
         return {}
 
     warn_of(calibration, config)
@@ -83,7 +91,9 @@ def save_results(
             summariser.add(rows)
             displays.add(rows, batch.item.numpy())
 
-        run_test(config, model, data, results.add, keep, cost=cost)
+        checkpoint.keep(results=results, summariser=summariser, displays=displays)
+        checkpoint.keep_rows("predictions", writer)
+        checkpoint.predict("testing", module, loader, results.add, keep, cost=cost)
     write_json(folder / "metrics.json", results.compute())
     about = {"name": config.calibration.name or FIRST_CALIBRATION} | provenance()
     write_json(folder / CALIBRATION, about | results.calibration_record(), indent=None)

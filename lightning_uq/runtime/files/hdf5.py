@@ -117,6 +117,10 @@ class Hdf5Columns:
         self._datasets: dict[str, h5py.Dataset] = {}
         self.rows = rows
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._datasets)
+
     def append(self, columns: Mapping[str, np.ndarray], count: int) -> None:
         first, self.rows = self.rows, self.rows + count
         for name, values in columns.items():

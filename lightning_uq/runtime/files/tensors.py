@@ -18,8 +18,9 @@ def save_tensors(content: Any, path: Path) -> None:
         draft.write_bytes(buffer.getbuffer())
 
 
-def load_tensors(path: Path) -> Any:
+def load_tensors(path: Path, *, lazily: bool = False) -> Any:
+    """Read a file. With `lazily`, a tensor's values are read only when they are used."""
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
     except Exception as error:  # damaged bytes raise every kind
         raise InputError(f"{path} is missing, damaged, or holds more than tensors") from error

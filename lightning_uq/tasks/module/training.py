@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from lightning.pytorch.callbacks import BaseFinetuning
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 
+from lightning_uq.data.loading.resumable import ResumableBatches
 from lightning_uq.data.loading.samplers import Batches
 from lightning_uq.data.loading.user_loaders import PreparedBatches, bootstrap_weights
 from lightning_uq.errors import DivergedError, InputError
@@ -133,13 +135,22 @@ class TrainingModule(NetworksModule):
             loader = data.train_dataloader() if data else self.trainer.train_dataloader
             self.fit_after_training(loader, self.trainer.num_training_batches)
 
-    def fit_after_training(self, loader: Any, limit_batches: float = math.inf) -> None:
-        """Run the strategy's `after_training` on a training DataLoader. Call it on every rank."""
+    def fit_after_training(
+        self, loader: Any, limit_batches: float = math.inf, *, checkpoint: Path | None = None
+    ) -> None:
+        """Run the strategy's `after_training` on a training DataLoader. Call it on every rank.
+
+        With an `EventDataModule`'s loader, it saves its state in `checkpoint` and resumes from it.
+        """
         self._training_items, fitted = self._count_items(loader), {}
         # Lightning tests in inference mode, where nothing can be trained.
         with torch.inference_mode(False), torch.enable_grad():
             if ranks.is_global_zero():
                 batches: Any = PreparedBatches(_first(loader), self._on_device, limit_batches)
+                if checkpoint:
+                    every = self.config.checkpoint.every_seconds
+                    sampler = _first(loader).sampler
+                    batches = ResumableBatches(batches, sampler, checkpoint, every, self.device)
                 seed = derive_seed(self.config.seed, 0, 0, 2)
                 with ranks.alone(), seeded(seed, self.device), self._restoring_networks():
                     found = self.strategy.after_training(batches) or {}

@@ -146,7 +146,7 @@ def test_a_killed_sweep_is_finished_by_the_same_command(quick, tmp_path, number,
     settings = [*quick, *PAIR, "trainer.max_epochs=40", "optim.patience=40"]
     settings += [f"trainer.devices={devices}", f"launch.parallel={2 // devices}"]
     whole = sweep("mpv", [*settings, f"output={tmp_path / 'whole'}"])
-    with started("sweep", "mpv", *settings) as process:
+    with started("sweep", "mpv", *settings, "checkpoint.every_seconds=0.01") as process:
         wait_for(lambda: list((tmp_path / "out").glob(CHECKPOINTS)))
         workers = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, number)

@@ -1,8 +1,7 @@
 """Work that is killed inside an epoch or a test ends as unbroken work does, bit for bit."""
 
 import itertools
-import os
-import signal
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -11,10 +10,14 @@ import torch
 
 from lightning_uq import datamodule
 from lightning_uq.experiment import fit, load_config
+from lightning_uq.experiment.config.builders import build_data
+from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.training.recorder import Recorder
+from lightning_uq.experiment.trial import Trial
+from lightning_uq.results.summary import Summariser
+from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import read_json
 from lightning_uq.runtime.files.tensors import load_tensors
-from tests.commands import output_of, run, started, wait_for
 
 ALWAYS = "checkpoint.every_seconds=0"
 AVERAGING = (
@@ -27,7 +30,7 @@ class KilledError(Exception):
     pass
 
 
-def fit_in_short_jobs(config, monkeypatch, owner, name, calls):
+def fit_in_short_jobs(config, monkeypatch, owner, name, calls, fit=fit):
     """Fit again and again, killing each attempt at call number `calls` of a function."""
     function = getattr(owner, name)
     for attempt in range(1, 30):
@@ -48,7 +51,6 @@ def fit_in_short_jobs(config, monkeypatch, owner, name, calls):
 
 
 def assert_same_run(first, second):
-    assert first.name == second.name
     for file in first.glob("members/*/*.pt"):
         other = second / file.relative_to(first)
         torch.testing.assert_close(load_tensors(file), load_tensors(other), rtol=0, atol=0)
@@ -87,6 +89,7 @@ def test_jobs_shorter_than_an_epoch_train_the_same_weights(quick, tmp_path, monk
     calls = 8 if AVERAGING in settings else 4
     resumed, jobs = fit_in_short_jobs(config, monkeypatch, Recorder, "on_train_batch_end", calls)
     assert jobs >= 3
+    assert resumed.path.name == whole.path.name
     assert_same_run(resumed.path, whole.path)
 
 
@@ -105,22 +108,59 @@ def test_resuming_reads_no_batch_that_is_done(quick, monkeypatch):
     assert (jobs, len(read)) == (2, len(set(read)) + 1)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [["method=laplace"], slow("method=swag", "swag.epochs=2", "trainer.limit_train_batches=4")],
+    ids=["laplace", "swag"],
+)
+def test_jobs_shorter_than_any_phase_write_the_same_run(quick, tmp_path, monkeypatch, settings):
+    """Each job reads 6 batches, of those for the fit after training, calibration and testing."""
+    settings = [*quick, "trainer.max_epochs=1", "data.batch_size=6", *settings]
+    settings += ["data.test_batch_size=2"]
+    whole = fit(load_config("mpv", settings)).path.rename(tmp_path / "whole")
+    config = load_config("mpv", [*settings, ALWAYS])
+    resumed, jobs = fit_in_short_jobs(config, monkeypatch, datamodule, "_batch", calls=6)
+    assert jobs >= 4
+    assert_same_run(resumed.path, whole)
+    assert not list(tmp_path.glob("out/**/.partial-*"))
+
+
 @pytest.mark.slow
-def test_two_ranks_killed_inside_an_epoch(quick, tmp_path):
-    words = [
-        "fit",
-        "--config=mpv",
-        *quick,
-        "data.batch_size=2",
-        "trainer.devices=2",
-        "method=mc_dropout",
-    ]
-    words += ["trainer.accumulate_grad_batches=2", "mc_dropout.passes=2"]
-    fit(load_config("mpv", [*words[2:], f"output={tmp_path / 'whole'}"]))
-    with started(*words, "checkpoint.every_seconds=0.01") as process:
-        wait_for(lambda: list(tmp_path.glob("out/networks/.partial-*/resume/last.ckpt")), 120)
-        os.killpg(process.pid, signal.SIGTERM)
-        output_of(process, status=143)
-    assert " batches" in run(*words).partition("resuming")[2].splitlines()[0]
-    (resumed,), (whole,) = tmp_path.glob("out/mpv-*"), tmp_path.glob("whole/mpv-*")
-    assert_same_run(resumed, whole)
+@pytest.mark.parametrize("fault", ["cut short", "another batch size"])
+def test_a_test_starts_again_if_its_checkpoint_will_not_do(quick, tmp_path, monkeypatch, fault):
+    settings = [*quick, "trainer.max_epochs=1", "data.test_batch_size=4"]
+    whole = fit(load_config("mpv", settings)).path.rename(tmp_path / "whole")
+    size = 4 if fault == "cut short" else 5
+    with monkeypatch.context() as patch:
+        patch.setattr(Summariser, "result", Mock(side_effect=KilledError))
+        with pytest.raises(KilledError):
+            fit(load_config("mpv", [*settings, ALWAYS, f"data.test_batch_size={size}"]))
+    if fault == "cut short":
+        part = min(tmp_path.glob("out/.partial-*/resume/predictions-*.pt"))
+        part.write_bytes(part.read_bytes()[:500])
+    assert_same_run(fit(load_config("mpv", settings)).path, whole)
+
+
+def whole_and_in_short_jobs(config, other_output):
+    def fit_here(config):
+        return Trial(config, build_data(config)).run()
+
+    whole = fit_here(config)
+    config.output, config.checkpoint.every_seconds = other_output, 0
+    if ranks.is_global_zero():
+        # The other rank must save when this one does, whatever its own clock says.
+        config.checkpoint.every_seconds = 1000
+    # An exception on both ranks at once leaves them in step for the next attempt.
+    patch = pytest.MonkeyPatch()
+    return whole, *fit_in_short_jobs(config, patch, datamodule, "_batch", 6, fit_here)
+
+
+@pytest.mark.slow
+def test_two_ranks_in_jobs_shorter_than_an_epoch(quick, tmp_path):
+    settings = [*quick, "trainer.devices=2", "trainer.max_epochs=1", "method=mc_dropout"]
+    settings += ["data.batch_size=6", "trainer.accumulate_grad_batches=2", "mc_dropout.passes=2"]
+    settings += ["data.test_batch_size=2", "trainer.limit_val_batches=1"]
+    config, other = load_config("mpv", settings), str(tmp_path / "other")
+    whole, resumed, jobs = on_devices(config, whole_and_in_short_jobs, other)
+    assert jobs >= 3
+    assert_same_run(resumed.path, whole.path)
