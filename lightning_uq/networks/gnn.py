@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import BatchNorm
-from torch_geometric.utils import scatter
 
 from lightning_uq.networks.activations import activation, activation_choice
+from lightning_uq.networks.edges import add_ends, pool_edges
 from lightning_uq.runtime.precision import at_least_float32
 from lightning_uq.runtime.settings import between, choice, fraction
 from lightning_uq.sparse.layers import Dropout
@@ -82,16 +82,16 @@ class _Round(nn.Module):
 
     def gather(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
         """Update the edges, and pool them at each node. Return `to_node`'s input and the edges."""
-        source, target = edge_index
         normed = self.norm(nodes)
         # One linear map of [source, target, edge], with the node parts done once for each node.
-        # Unlike plain indexing, index_select has a repeatable gradient on the CPU. That is a sum.
-        hidden = at_least_float32(self.from_source(normed)).index_select(0, source)
-        hidden += at_least_float32(self.from_target(normed)).index_select(0, target)
-        edges = at_least_float32(self.to_edge(hidden.add_(self.from_edge(edges)))).add_(edges)
+        # Their gradients are sums over edges, which half precision would spoil.
+        sources = at_least_float32(self.from_source(normed))
+        targets = at_least_float32(self.from_target(normed))
+        hidden = add_ends(self.from_edge(edges), sources, targets, edge_index)
+        edges = at_least_float32(self.to_edge(hidden)).add_(edges)
         # The maximum keeps one telling neighbour, such as a Michel electron, that a mean dilutes.
-        pooled = [scatter(edges, target, dim_size=len(nodes), reduce=r) for r in ("mean", "max")]
-        return torch.cat([normed, *pooled], dim=-1), edges
+        mean, largest, edges = pool_edges(edges, edge_index[1], len(nodes))
+        return torch.cat([normed, mean, largest], dim=-1), edges
 
 
 class Norm(BatchNorm):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lightning_uq.data.inputs.graphs.build import complete_edges
-from lightning_uq.networks import gnn
+from lightning_uq.networks import edges as edge_steps
 from lightning_uq.networks.gnn import GNNConfig, ParticleGNN
 
 
@@ -50,9 +50,10 @@ def test_torch_scatter_changes_nothing(network, monkeypatch):
     torch_scatter = pytest.importorskip("torch_scatter")
     inputs = graph(9)
     results = []
+    monkeypatch.setattr(edge_steps, "_has_loops", lambda *_: False)
     # torch-geometric turns to torch-scatter only on a GPU, so here it is put in by hand.
-    for scatter in (gnn.scatter, partial(torch_scatter.scatter, dim=0)):
-        monkeypatch.setattr(gnn, "scatter", scatter)
+    for scatter in (edge_steps.scatter, partial(torch_scatter.scatter, dim=0)):
+        monkeypatch.setattr(edge_steps, "scatter", scatter)
         logits = network(*inputs)
         results.append([logits, *torch.autograd.grad(logits.square().sum(), network.parameters())])
     torch.testing.assert_close(*results)

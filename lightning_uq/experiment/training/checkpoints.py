@@ -20,6 +20,8 @@ from lightning_uq.runtime.resuming import SaveTimer
 from lightning_uq.runtime.seeding import random_state, set_random_state
 
 _STAGES = ("ready", "started", "processed", "completed")
+# Saving after every short epoch would take a tenth of the time.
+_LEAST_SECONDS_BETWEEN_EPOCHS = 10.0
 
 _log = logging.getLogger(__name__)
 
@@ -47,17 +49,18 @@ class SafeCheckpoints(TorchCheckpointIO):
 
 
 class Checkpointer(Callback):
-    """Saves before each epoch, and before a batch once `every_seconds` have passed.
+    """Saves before a batch once `every_seconds` have passed, and between epochs.
 
     It must be the first callback, so that no other has yet acted on that epoch or batch.
     """
 
     def __init__(self, path: Path, every_seconds: float) -> None:
         self._path, self._timer = path, SaveTimer(every_seconds)
+        self._epoch_timer = SaveTimer(min(every_seconds, _LEAST_SECONDS_BETWEEN_EPOCHS))
         self._saving: dict[str, Any] = {}
         self._loaded: dict[str, Any] = {}
         self._logged_sums: dict[str, Any] = {}
-        self._has_stepped = False
+        self._has_stepped = self._has_saved = False
 
     def state_dict(self) -> dict[str, Any]:
         return self._saving
@@ -70,7 +73,7 @@ class Checkpointer(Callback):
             trainer.callback_metrics.update(self._loaded["metrics"])
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._has_stepped:
+        if self._has_stepped and (not self._has_saved or self._epoch_timer.is_due()):
             self._save(trainer, pl_module, batches=0)
 
     def on_train_batch_start(
@@ -129,8 +132,9 @@ class Checkpointer(Callback):
             "logger_step": loop._batches_that_stepped,
         }
         trainer.save_checkpoint(self._path, weights_only=False)
-        self._saving = {}
+        self._saving, self._has_saved = {}, True
         self._timer.restart()
+        self._epoch_timer.restart()
 
     def _restore(self, trainer: Trainer, module: LightningModule) -> None:
         saved, self._loaded = self._loaded, {}

@@ -4,6 +4,7 @@ Pools from libraries hide which process runs a call and how it died. A rank need
 report on a failed trial needs the second.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -78,11 +79,18 @@ def _exit_reason(status: int) -> str:
 
 
 def _serve(connection: Connection) -> None:
+    is_first = True
+    # Reading the first call imports its modules, whose objects need never be collected.
+    gc.disable()
     while True:
         try:
             function, arguments = connection.recv()
         except (EOFError, ConnectionError):
             return
+        if is_first:
+            is_first = False
+            gc.freeze()
+            gc.enable()
         answer: tuple[Any, Exception | None]
         try:
             answer = function(*arguments), None

@@ -12,7 +12,7 @@ import torch
 
 from lightning_uq.experiment import SweepError, dry_run, evaluate, fit, load_config, sweep
 from lightning_uq.experiment.tracking import tracker
-from lightning_uq.experiment.training import networks
+from lightning_uq.experiment.training import checkpoints, networks
 from lightning_uq.runtime.files import read_json
 from lightning_uq.runtime.files.tensors import load_tensors
 from tests.commands import is_alive, output_of, run, started, wait_for
@@ -54,6 +54,7 @@ def test_a_resumed_training_equals_an_unbroken_one(quick, tmp_path, monkeypatch,
     settings = [*quick, "trainer.max_epochs=5", *settings]
     whole = fit(load_config("mpv", [*settings, f"output={tmp_path / 'whole'}"]))
     config = load_config("mpv", settings)
+    monkeypatch.setattr(checkpoints, "_LEAST_SECONDS_BETWEEN_EPOCHS", 0)
     interrupted(config, monkeypatch, after=1)
     interrupted(config, monkeypatch, after=3)
     (checkpoint,) = (tmp_path / "out").glob(CHECKPOINTS)

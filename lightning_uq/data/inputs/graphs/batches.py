@@ -1,6 +1,7 @@
 """Collates graphs into a batch, and augments them. The items are their nodes."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -11,6 +12,10 @@ from lightning_uq.data.inputs.graphs.build import Graph, GraphConfig, complete_e
 from lightning_uq.data.inputs.graphs.layout import EDGE_LAYOUTS, NODE_LAYOUTS
 from lightning_uq.data.inputs.graphs.symmetry import CubeSymmetries
 from lightning_uq.data.inputs.metadata import HasMetadata
+
+# Most events are small, and making their edges anew would take longer than reading them.
+_small_edges = cache(complete_edges)
+_MOST_CACHED_NODES = 64
 
 
 class GraphBatch(Data, HasMetadata):
@@ -35,7 +40,7 @@ class GraphCollator:
             edges = list(map(self._edge_symmetries.apply, edges, turns))
         sizes = np.array([len(graph.label) for graph in graphs])
         firsts = np.cumsum(sizes) - sizes
-        links = [complete_edges(size) + first for size, first in zip(sizes, firsts, strict=True)]
+        links = [_edges_of(size) + first for size, first in zip(sizes, firsts, strict=True)]
         columns = {
             "x": np.concatenate(nodes),
             "edge_attr": np.concatenate(edges),
@@ -46,3 +51,7 @@ class GraphCollator:
         }
         columns["energy"] = columns["x"][:, self._energy_factors].prod(axis=1)
         return GraphBatch(**{name: torch.from_numpy(values) for name, values in columns.items()})
+
+
+def _edges_of(nodes: int) -> np.ndarray:
+    return _small_edges(nodes) if nodes <= _MOST_CACHED_NODES else complete_edges(nodes)
