@@ -1,6 +1,7 @@
 """Work that is killed inside an epoch or a test ends as unbroken work does, bit for bit."""
 
 import itertools
+import multiprocessing
 from unittest.mock import Mock
 
 import h5py
@@ -18,6 +19,7 @@ from lightning_uq.results.summary import Summariser
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import read_json
 from lightning_uq.runtime.files.tensors import load_tensors
+from lightning_uq.runtime.processes.provenance import provenance
 
 ALWAYS = "checkpoint.every_seconds=0"
 AVERAGING = (
@@ -51,13 +53,18 @@ def fit_in_short_jobs(config, monkeypatch, owner, name, calls, fit=fit):
 
 
 def assert_same_run(first, second):
+    unknown = dict.fromkeys(provenance())
     for file in first.glob("members/*/*.pt"):
         other = second / file.relative_to(first)
         torch.testing.assert_close(load_tensors(file), load_tensors(other), rtol=0, atol=0)
     one, other = (read_json(each / "members/0/network.json") for each in (first, second))
     assert (one["history"], one["best_epoch"]) == (other["history"], other["best_epoch"])
-    for name in ("metrics.json", "summary.json", "calibration.json", "displays.json"):
+    for name in ("metrics.json", "summary.json", "displays.json"):
         assert (first / name).read_text() == (second / name).read_text()
+    # Apart from when and where it was made.
+    assert read_json(first / "calibration.json") | unknown == (
+        read_json(second / "calibration.json") | unknown
+    )
     with h5py.File(first / "predictions.h5") as one, h5py.File(second / "predictions.h5") as other:
         assert list(one) == list(other)
         for name in one:
@@ -164,3 +171,19 @@ def test_two_ranks_in_jobs_shorter_than_an_epoch(quick, tmp_path):
     whole, resumed, jobs = on_devices(config, whole_and_in_short_jobs, other)
     assert jobs >= 3
     assert_same_run(resumed.path, whole.path)
+
+
+@pytest.mark.slow
+def test_spawned_workers_last_through_the_epochs(quick, tmp_path, monkeypatch):
+    """As on macOS, and with Python 3.14's fork server."""
+    settings = [*quick, "trainer.max_epochs=3"]
+    whole = fit(load_config("mpv", [*settings, f"output={tmp_path / 'whole'}"]))
+    started, start = [], multiprocessing.Process.start
+    monkeypatch.setattr(multiprocessing.Process, "start", lambda p: (started.append(p), start(p)))
+    # The workers are still forked, which saves the test their imports.
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: "spawn")
+    run = fit(load_config("mpv", [*settings, "data.num_workers=1"]))
+    # One for each of the training, validation, scaling, calibration and test loaders.
+    assert len(started) == 5
+    assert not multiprocessing.active_children()
+    assert_same_run(run.path, whole.path)
