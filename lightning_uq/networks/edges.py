@@ -63,7 +63,7 @@ class _AddEnds(torch.autograd.Function):
         return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
         sums = [gradient.new_zeros(ctx.shape) for _ in ctx.ends]
         for total, index in zip(sums, ctx.ends, strict=True):
             if torch.is_grad_enabled():  # a second derivative will be taken
@@ -85,7 +85,7 @@ class _PoolEdges(torch.autograd.Function):
         return mean.div_(ctx.counts), largest, edges.view_as(edges)
 
     @staticmethod
-    def backward(ctx: Any, of_mean: Tensor, of_max: Tensor, of_edges: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
+    def backward(ctx: Any, of_mean: Tensor, of_max: Tensor, of_edges: Tensor) -> tuple[Any, ...]:
         (edges, largest), index = ctx.saved_tensors, ctx.index
         # Edges that tie for the maximum share its gradient.
         ties = largest.new_zeros(largest.shape)

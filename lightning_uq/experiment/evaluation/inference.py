@@ -15,6 +15,7 @@ from lightning_uq.experiment.training.trainer import UsualSigterm, quiet_trainer
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime import ranks
+from lightning_uq.runtime.processes.memory import collect_if_grown
 from lightning_uq.tasks.module.inference import is_empty
 
 Listener = Callable[[Any], None]
@@ -40,6 +41,7 @@ def predict_batches(
         reduce: What each rank makes of an output before sending it. By default, `without_samples`.
         after_batch: Called on every rank with a batch's index, once the listeners have had it.
     """
+    collect_if_grown()
     size = config.data.test_batch_size or config.data.batch_size
     gather = _GatherOutputs(listeners, reduce or without_samples, Meter(module, cost), size)
     callbacks = [gather, _AfterBatch(after_batch), UsualSigterm()]
