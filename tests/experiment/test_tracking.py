@@ -7,6 +7,7 @@ import pytest
 import wandb
 
 from lightning_uq.experiment import fit, load_config, sweep
+from lightning_uq.experiment.tracking import artifacts
 from lightning_uq.experiment.tracking.tracker import wandb_mode
 
 KEY = "0" * 40
@@ -73,11 +74,28 @@ def test_a_malformed_netrc_means_offline(monkeypatch, tmp_path, content):
     assert wandb_mode(load_config("mpv")) == "offline"
 
 
-def test_a_login_to_the_clients_default_server_counts(monkeypatch, tmp_path):
-    host = urlsplit(wandb.Settings().base_url).netloc
+@pytest.mark.parametrize("host", [urlsplit(wandb.Settings().base_url).netloc, "api.wandb.ai"])
+def test_a_login_to_the_clients_default_server_counts(monkeypatch, tmp_path, host):
+    # W&B's private modules may move in any release.
+    monkeypatch.setitem(sys.modules, "wandb.sdk.lib.wbauth", None)
     (tmp_path / "netrc").write_text(f"machine {host} login user password {KEY}")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     assert wandb_mode(load_config("mpv")) == "online"
+    monkeypatch.setenv("WANDB_BASE_URL", "http://localhost:1")
+    assert wandb_mode(load_config("mpv")) == "offline"
+
+
+def test_a_runs_log_is_cut_into_records_as_the_client_does(tmp_path):
+    with wandb.init(mode="offline", dir=tmp_path, reinit="create_new") as run:
+        for size in (10, 100_000, 32_000, 700):
+            run.log({"text": "x" * size})
+    (log,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    content = log.read_bytes()
+    records = list(artifacts._split(content))
+    assert artifacts._join(records) == content
+    assert list(artifacts._split(content[:-1])) == records[:-1]
+    with pytest.raises(ValueError, match="damaged"):
+        list(artifacts._split(content.replace(b"xxx", b"xyx", 1)))
 
 
 def test_a_wandb_failure_costs_no_result(quick, monkeypatch, caplog):

@@ -23,6 +23,7 @@ class StandIn(ThreadingHTTPServer):
         self.runs = defaultdict(lambda: {"history": []})
         self.operations, self.views, self.trials, self.agents = [], [], [], []
         self.sweep, self.is_down = None, False
+        self.artifact_files = []
 
     def handle_error(self, request, client_address):
         """Clients that are killed hang up."""
@@ -68,8 +69,17 @@ class StandIn(ThreadingHTTPServer):
         return {"project": {"artifact": None}}
 
     def _create_artifact(self, _):
-        artifact = {"id": "artifact", "state": "COMMITTED", "artifactSequence": {}}
+        artifact = {"id": "artifact", "state": "PENDING", "artifactSequence": {}}
         return {"createArtifact": {"artifact": artifact}}
+
+    def _create_artifact_manifest(self, _):
+        file = {"id": "file", "uploadUrl": f"{self.url}/upload", "uploadHeaders": []}
+        return {"createArtifactManifest": {"artifactManifest": {"id": "manifest", "file": file}}}
+
+    def _create_artifact_files(self, variables):
+        node = {"uploadUrl": f"{self.url}/artifact", "uploadHeaders": [], "artifact": {"id": "a"}}
+        files = variables["input"]["artifactFiles"]
+        return {"createArtifactFiles": {"files": {"edges": [{"node": node} for _ in files]}}}
 
     def _upsert_sweep(self, variables):
         self.sweep = variables["config"]
@@ -116,6 +126,8 @@ class _Handler(BaseHTTPRequestHandler):
             if self.path.endswith("/graphql"):
                 request = json.loads(body)
                 reply["data"] = server.answer(request["query"], request.get("variables"))
+            elif self.path == "/artifact":
+                server.artifact_files.append(body)
             elif self.path.endswith("/file_stream"):
                 server.receive(self.path.split("/")[-2], json.loads(body))
         content = json.dumps(reply).encode()

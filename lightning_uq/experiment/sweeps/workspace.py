@@ -56,9 +56,8 @@ def _view(config: Config, entity: str | None, columns: Iterable[str]) -> Any:
         "Training": [panels.LinePlot(title=key, x="epoch", y=[key]) for key in _CURVES],
         "Events": [panels.MediaBrowser(media_keys=[key]) for key in EVENT_KEYS],
     }
+    # Not by the sweep's group, which plain fits and agents started by hand do not have.
     run_filters = [views.Config("task") == config.task]
-    if config.wandb.group:
-        run_filters.append(views.Metric("Group") == config.wandb.group)
     return views.Workspace(
         entity=entity,
         project=config.wandb.project,

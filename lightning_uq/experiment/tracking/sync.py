@@ -1,12 +1,16 @@
 """`sync`: upload offline runs to W&B."""
 
+import logging
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 from lightning_uq.errors import InputError, TrialError
+from lightning_uq.experiment.tracking.artifacts import follow_move
 from lightning_uq.experiment.tracking.tracker import is_logged_in
+
+_log = logging.getLogger(__name__)
 
 
 def sync(folder: str | os.PathLike[str]) -> int:
@@ -18,6 +22,11 @@ def sync(folder: str | os.PathLike[str]) -> int:
     require_server("sync")
     if not (waiting := [file for file in files if not _is_synced(file)]):
         return 0
+    for file in waiting:
+        try:
+            follow_move(file)
+        except (OSError, ValueError) as error:
+            _log.warning(f"If {file.parent} has moved, its tables cannot be uploaded: {error}")
     # An online run is uploaded again too, since an outage may have cut it short.
     command = [sys.executable, "-m", "wandb", "sync", "--yes", "--include-online"]
     subprocess.run([*command, *(file.parent for file in waiting)], stdout=2, check=False)

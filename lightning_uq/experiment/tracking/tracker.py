@@ -1,6 +1,7 @@
 """Logs a run to W&B. An error in W&B gives a warning, and never stops the run."""
 
 import logging
+import netrc
 import os
 import secrets
 import shutil
@@ -11,9 +12,11 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.tracking import charts
+from lightning_uq.experiment.tracking.artifacts import staging_in
 from lightning_uq.results.run_folder import Epoch
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import read_json, write_json
@@ -21,6 +24,9 @@ from lightning_uq.tasks.config import output_folder
 from lightning_uq.tasks.module.test_metrics import logged_values
 
 _ID_FILE = "wandb.json"
+# The client still takes a login that was stored under this name.
+_FORMER_DEFAULT_HOST = "api.wandb.ai"
+_MIN_KEY_LENGTH = 40
 
 _Content = Callable[[], dict[str, Any]]
 _log = logging.getLogger(__name__)
@@ -40,14 +46,21 @@ def wandb_mode(config: Config) -> str:
 
 def is_logged_in() -> bool:
     settings = _client_settings()
-    from wandb.errors import AuthenticationError
-    from wandb.sdk.lib.wbauth import read_netrc_auth
-
+    if settings.api_key or settings.identity_token_file:
+        return True
+    hosts = [urlsplit(settings.base_url).netloc]
+    if settings.base_url == _import_wandb().Settings().base_url:
+        hosts.append(_FORMER_DEFAULT_HOST)
+    path = Path(os.environ.get("NETRC") or "~/.netrc").expanduser()
     try:
-        return bool(settings.api_key or read_netrc_auth(host=settings.base_url))
-    except (AuthenticationError, ValueError) as error:
-        _log.warning(f"The W&B login in your .netrc cannot be used: {error}")
+        login = next(filter(None, map(netrc.netrc(str(path)).authenticators, hosts)), None)
+    except FileNotFoundError:
         return False
+    except (netrc.NetrcParseError, OSError, ValueError):
+        # The error's own message can quote a password.
+        _log.warning(f"{path} cannot be read, so any W&B login in it is not used.")
+        return False
+    return login is not None and len(login[2] or "") >= _MIN_KEY_LENGTH
 
 
 def _client_settings() -> Any:
@@ -127,7 +140,7 @@ class Tracker:
         self._logged.append(content)
         with self._warn_on_error():
             try:
-                self._run.log(content())
+                self._send(content)
             except Exception as error:
                 # Logging a table contacts the server, so in an outage it is not even saved locally.
                 if self._run.offline:
@@ -183,6 +196,10 @@ class Tracker:
         for curve, step in self._steps.items():
             self._run.define_metric(curve, step_metric=step)
         for content in self._logged:
+            self._send(content)
+
+    def _send(self, content: _Content) -> None:
+        with staging_in(Path(self._run.dir).parent):
             self._run.log(content())
 
     @contextmanager
@@ -195,7 +212,7 @@ class Tracker:
 
 
 def _replace_unwritable_folders(home: Path) -> None:
-    """W&B stages tables and keeps logs in the user's home, which in a container is read-only."""
+    """W&B keeps its logs and data in the user's home, which in a container is read-only."""
     from wandb import env
 
     for name, usual in ((env.DATA_DIR, env.get_data_dir), (env.CACHE_DIR, env.get_cache_dir)):

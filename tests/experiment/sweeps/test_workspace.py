@@ -1,6 +1,7 @@
 """Uploading, outages and the workspace, with the real W&B client and a stand-in server."""
 
 import json
+import shutil
 
 import pytest
 
@@ -17,10 +18,16 @@ def finished(server):
 
 
 @pytest.mark.slow
-def test_a_sweep_made_offline_is_uploaded_once(quick, server, tmp_path):
-    run("sweep", "mpv", *quick, *ONE_RUN, "wandb.mode=offline")
+def test_a_sweep_made_offline_is_uploaded_once_from_another_machine(quick, server, tmp_path):
+    home = tmp_path / "home"
+    run("sweep", "mpv", *quick, *ONE_RUN, "wandb.mode=offline", env={"WANDB_DATA_DIR": str(home)})
     assert not server.operations
+    shutil.rmtree(home)
+    (tmp_path / "out").rename(tmp_path / "copy on a laptop")
     assert sync(tmp_path) == 2
+    tables = [json.loads(file) for file in server.artifact_files]
+    assert len(tables) == len(CHARTS) + 1
+    assert sum("method" in table["columns"] for table in tables) == 1
     runs = finished(server)
     assert runs.keys() == {"mpv-deterministic-seed0", "mpv-summary"}
     assert {each["groupName"] for each in runs.values()} == {"mpv"}
@@ -53,6 +60,10 @@ def test_the_workspace_groups_by_method_and_shows_what_runs_log(server):
     section = json.loads(view["spec"])["section"]
     groups = [each["name"] for each in section["runSets"][0]["grouping"]]
     assert [name.replace(".value", "") for name in groups] == ["method", "model.dropout"]
+    # A plain fit has no group.
+    filters = json.dumps(section["runSets"][0]["filters"])
+    assert '"task' in filters
+    assert "group" not in filters.lower()
     for key in (*CHARTS, "test/auroc", "val/accuracy", "events/uncertain"):
         assert key in view["spec"]
 
