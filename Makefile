@@ -58,7 +58,8 @@ test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow $(ARGS)
 
 test-slurm: $(VENV)/.installed-dev
-	scripts/with-slurm $(BIN)/python -m pytest tests/experiment/sweeps/launchers -m slurm $(ARGS)
+	scripts/with-slurm $(BIN)/python -m pytest tests/experiment/sweeps/launchers -m slurm \
+		--numprocesses=2 --dist=loadfile $(ARGS)
 
 test-install: $(VENV)/.installed-dev
 	scripts/check-install $(BIN)/python

@@ -25,7 +25,7 @@ def sweep(arguments: Namespace) -> str:
     except experiment.SweepError as error:
         print(f"\n{error.table}", flush=True)
         raise
-    return f"\n{found}" if found else "The last job writes the table and the report."
+    return f"\n{found}" if found else "Once the jobs end, the same command prints the table."
 
 
 def evaluate(arguments: Namespace) -> str:

@@ -57,7 +57,8 @@ class CheckpointConfig:
 class SlurmConfig:
     partition: str | None = None
     account: str | None = None
-    minutes: int = at_least(240, 3)
+    minutes: int = at_least(240, 1)
+    cores: int | None = optional(at_least(None, 1))
     memory_gb: int | None = at_least(None, 1)
     options: list[str] | None = validated_field(
         None,

@@ -5,30 +5,30 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
 import submitit
 
-from lightning_uq.errors import InputError
+from lightning_uq.errors import InputError, TrialError
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.config.trainer import ALL_DEVICES
 from lightning_uq.experiment.launch import devices
-from lightning_uq.experiment.launch.rank_group import RankGroup
+from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.sweeps.grid import Grid
 from lightning_uq.experiment.sweeps.jobs import Job, reason_for, run_job
+from lightning_uq.experiment.sweeps.launchers import slurm_resources as resources
 from lightning_uq.experiment.sweeps.outcome import conclude
 from lightning_uq.experiment.sweeps.plan import Failures, Plan
-from lightning_uq.runtime import logs
-from lightning_uq.runtime.files import read_json, write_json
+from lightning_uq.runtime.processes import thread_limits
+from lightning_uq.runtime.processes.slurm_job import SlurmJob, failures
 from lightning_uq.runtime.progress import progress
 
 # Slurm's default MaxArraySize is 1,001.
 _MAX_ARRAY_SIZE = 1000
-_MAX_TIMEOUTS = 100
 _MAX_POLL_SECONDS = 30
 # Where the cluster is, and the user's defaults, such as SBATCH_ACCOUNT.
 _SITE_VARIABLES = ("SLURM_CONF", "SLURM_ACCOUNT", "SBATCH_")
@@ -50,118 +50,119 @@ def launch(plan: Plan) -> Failures | None:
     (plan.output / "slurm").mkdir(parents=True, exist_ok=True)
     folder = Path(mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=plan.output / "slurm"))
     jobs, config = plan.jobs(), plan.config
-    stages = {
-        "train": [_Task(_run, job, folder) for job in jobs if job.trains],
-        "test": [_Task(_run, job, folder) for job in jobs if not job.trains],
-        "table": [_Task(_conclude, plan.grid, folder)],
-    }
-    submitted: list[str] = []
+    submitter = _Submitter(config, folder)
     try:
-        for stage, tasks in stages.items():
-            executor = _executor(config, folder, stage, after=submitted)
-            for first in range(0, len(tasks), _MAX_ARRAY_SIZE):
-                submitted.append(_submit(executor, tasks[first : first + _MAX_ARRAY_SIZE]))
-        where = "GPUs" if _on_gpus(config) else "CPUs (trainer.accelerator=gpu asks for GPUs)"
-        _log.info(f"Submitted Slurm jobs {', '.join(submitted)}, on {where}. Logs: {folder}")
+        submitter.submit("train", {j.folder.name: partial(_run, j) for j in jobs if j.trains})
+        submitter.submit("test", {j.folder.name: partial(_run, j) for j in jobs if not j.trains})
+        trials = list(submitter.ids)
+        try:
+            submitter.submit("table", {"table": partial(_conclude, plan.grid, folder)})
+        except InputError as error:
+            writer = "This command writes" if config.slurm.wait else "The same command will write"
+            _log.warning(f"{error}. {writer} the table, once the trials have ended.")
+        where = "CPUs (trainer.accelerator=gpu asks for GPUs)"
+        where = "GPUs" if resources.on_gpus(config) else where
+        _log.info(f"Submitted Slurm jobs {', '.join(submitter.ids)}, on {where}. Logs: {folder}")
         if not config.slurm.wait:
             return None
-        _wait(submitted, total=len(jobs) + 1)
+        _wait(trials, total=len(jobs))
+        if table := submitter.ids[len(trials) :]:
+            # This process writes the table too, so that job need not wait for its turn.
+            subprocess.run(["scancel", "--quiet", "--state=PENDING", *table], check=False)
+            _wait(table, total=1)
     except BaseException:
-        if submitted:
-            subprocess.run(["scancel", *submitted], check=False)
+        if submitter.ids:
+            subprocess.run(["scancel", *submitter.ids], check=False)
         raise
     reason = f"Slurm ended it before it finished. See the logs in {folder}"
-    return {job.folder.name: reason for job in jobs} | _failures(folder)
+    return {job.folder.name: reason for job in jobs} | failures(folder)
 
 
-class _Task(submitit.helpers.Checkpointable):
-    """A function call that submitit requeues on pre-emption or at the time limit."""
+class _Submitter:
+    """Submits a sweep's stages, each to start when those before it have ended."""
 
-    def __init__(self, function: Callable[..., None], *arguments: Any) -> None:
-        self._function, self._arguments = function, arguments
+    def __init__(self, config: Config, folder: Path) -> None:
+        self._config, self._folder = config, folder
+        self._default_memory = not resources.is_memory_set(config)
+        self.ids: list[str] = []
 
-    def __call__(self) -> None:
-        with logs.log_to_stderr(logging.INFO):
-            self._function(*self._arguments)
+    def submit(self, stage: str, calls: Mapping[str, Callable[[], None]]) -> None:
+        config, env = self._config, thread_limits(self._config.launch.threads)
+        if not resources.on_gpus(config):
+            # Not every cluster hides the GPUs of other jobs.
+            env["CUDA_VISIBLE_DEVICES"] = ""
+        seconds = resources.save_seconds(config)
+        jobs = [
+            SlurmJob(partial(_explaining_errors, call), name, self._folder, env, seconds)
+            for name, call in calls.items()
+        ]
+        after = list(self.ids)
+        for first in range(0, len(jobs), _MAX_ARRAY_SIZE):
+            self.ids.append(self._submit_array(stage, jobs[first : first + _MAX_ARRAY_SIZE], after))
+
+    def _submit_array(self, stage: str, jobs: Sequence[SlurmJob], after: Sequence[str]) -> str:
+        parameters = resources.parameters(
+            self._config, is_trial=stage != "table", default_memory=self._default_memory
+        )
+        if after:
+            # `afterany`, since a failed trial must not hold up the rest.
+            parameters["dependency"] = f"afterany:{':'.join(after)}"
+        executor = submitit.SlurmExecutor(self._folder)
+        executor.update_parameters(job_name=f"lightning_uq-{stage}", **parameters)
+        try:
+            return _sbatch(executor, jobs)
+        except submitit.core.utils.FailedJobError as error:
+            refusal = " ".join(str(error).split()).rstrip(".")
+            if not (self._default_memory and "mem" in refusal.lower()):
+                what = "table's job" if stage == "table" else "jobs"
+                raise InputError(f"Slurm refused the {what}: {refusal}") from error
+        _log.warning(
+            f"Slurm refused {parameters['mem']}B for each node, so the jobs take the partition's "
+            "default. slurm.memory_gb sets another amount."
+        )
+        self._default_memory = False
+        return self._submit_array(stage, jobs, after)
 
 
-def _run(job: Job, folder: Path) -> None:
-    _log.info(job.title)
-    record = folder / "failed" / f"{job.folder.name}.json"
-    record.unlink(missing_ok=True)
+def _sbatch(executor: Any, jobs: Sequence[SlurmJob]) -> str:
+    site = {name: value for name, value in os.environ.items() if name.startswith(_SITE_VARIABLES)}
+    # Submitted from inside another job, these would inherit its Slurm variables.
+    with submitit.helpers.clean_env():
+        os.environ.update(site)
+        return executor.submit_array(jobs)[0].job_id.partition("_")[0]
+
+
+def _explaining_errors(call: Callable[[], None]) -> None:
     try:
-        devices.check_machine(job.config)
-        # Always in other processes, so that this one is free to answer Slurm's signals.
-        with RankGroup(job.config, {}) as group:
-            group.run(run_job, job.config, job)
-    except Exception as error:
-        with suppress(OSError):
-            write_json(record, reason_for(error))
-        raise
+        call()
+    except Exception as error:  # whatever it is, the table gives it as the reason
+        if not isinstance(error, InputError | TrialError):
+            _log.exception("the job failed")
+        raise TrialError(reason_for(error)) from error
+
+
+def _run(job: Job) -> None:
+    _log.info(job.title)
+    devices.check_machine(job.config)
+    on_devices(job.config, run_job, job)
 
 
 def _conclude(grid: Grid, folder: Path) -> None:
-    print(conclude(Plan(grid), _failures(folder)))
-
-
-def _failures(folder: Path) -> dict[str, str]:
-    return {path.stem: read_json(path) for path in folder.glob("failed/*.json")}
-
-
-def _on_gpus(config: Config) -> bool:
-    return config.trainer.accelerator in ("gpu", "cuda")
-
-
-def _executor(config: Config, folder: Path, stage: str, after: Sequence[str]) -> Any:
-    settings, count = config.slurm, devices.device_count(config)
-    options = [option.partition("=") for option in settings.options or ()]
-    parameters: dict[str, Any] = {
-        "job_name": f"lightning_uq-{stage}",
-        "partition": settings.partition,
-        "account": settings.account,
-        "time": settings.minutes,
-        "mem": settings.memory_gb and f"{settings.memory_gb}G",
-        "setup": settings.setup,
-        # `afterany`, since a failed trial must not hold up the rest.
-        "dependency": f"afterany:{':'.join(after)}" if after else None,
-        "array_parallelism": config.launch.parallel or None,
-        "additional_parameters": {"requeue": True} | {k: v or True for k, _, v in options},
-    }
-    if stage != "table":
-        cores = count * (config.launch.threads + config.data.num_workers)
-        parameters |= {
-            "nodes": config.trainer.num_nodes,
-            "ntasks_per_node": 1,
-            "cpus_per_task": cores,
-            # Some releases of srun do not inherit this from sbatch.
-            "srun_args": [f"--cpus-per-task={cores}", "--kill-on-bad-exit"],
-            "gres": f"gpu:{count}" if _on_gpus(config) else None,
-        }
-    executor = submitit.SlurmExecutor(folder, max_num_timeout=_MAX_TIMEOUTS)
-    executor.update_parameters(**{k: v for k, v in parameters.items() if v is not None})
-    return executor
-
-
-def _submit(executor: Any, tasks: Sequence[_Task]) -> str:
-    site = {name: value for name, value in os.environ.items() if name.startswith(_SITE_VARIABLES)}
-    try:
-        # Submitted from inside another job, these would inherit its Slurm variables.
-        with submitit.helpers.clean_env():
-            os.environ.update(site)
-            return executor.submit_array(tasks)[0].job_id.partition("_")[0]
-    except submitit.core.utils.FailedJobError as error:
-        raise InputError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
+    _log.info(conclude(Plan(grid), failures(folder)))
 
 
 def _wait(submitted: Sequence[str], total: int) -> None:
     """Wait for the jobs by polling squeue, which unlike sacct needs no accounting database."""
-    command = ["squeue", "--noheader", "--array", "--format=%F", f"--user={os.getuid()}"]
+    # Without --all, it leaves out the jobs in hidden partitions.
+    command = ["squeue", "--all", "--noheader", "--array", "--format=%F", f"--user={os.getuid()}"]
+    # A user's default filters, such as SQUEUE_PARTITION, would hide jobs too.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     left, pause = total, 1.0
     with progress(label="Slurm", unit="job", total=total) as bar:
         while left:
             time.sleep(pause)
             pause = min(1.1 * pause, _MAX_POLL_SECONDS)
-            squeue = subprocess.run(command, capture_output=True, text=True, check=False)
+            squeue = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
             # A busy controller sometimes does not answer.
             if not squeue.returncode:
                 left = sum(job in submitted for job in squeue.stdout.split())

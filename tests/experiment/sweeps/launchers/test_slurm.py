@@ -1,6 +1,5 @@
-"""Against the one-node Slurm that `make test-slurm` starts."""
+"""Against the Slurm that `make test-slurm` starts."""
 
-import os
 import signal
 import subprocess
 
@@ -9,17 +8,28 @@ import pytest
 from lightning_uq import InputError
 from lightning_uq.experiment import SweepError, sweep
 from tests.commands import output_of, started, wait_for
+from tests.experiment.sweeps.launchers.slurm_tools import (
+    NEEDS_SLURM,
+    ONE_RUN,
+    logs,
+    queue,
+    sleeping,
+    steps,
+)
 
-pytestmark = [
-    pytest.mark.slurm,
-    pytest.mark.skipif("LIGHTNING_UQ_TEST_SLURM" not in os.environ, reason="use make test-slurm"),
-]
+pytestmark = NEEDS_SLURM
 
-ONE_RUN = ["method=deterministic", "seed=0"]
+TRAINING = ["--partition=grace", "--name=lightning_uq-train"]
 
 
-def queue():
-    return subprocess.check_output(["squeue", "--noheader"], text=True)
+def preempt():
+    command = ["srun", "--partition=urgent", "--nodes=2", "--cpus-per-task=2", "true"]
+    # Well before a GraceTime would be over.
+    subprocess.run(command, check=True, timeout=120)
+
+
+def wait_for_a_step(folder, restarts):
+    wait_for(lambda: any(each == restarts for each, _ in steps(folder)))
 
 
 def test_the_table_and_report_are_those_of_a_local_sweep(quick, tmp_path):
@@ -33,15 +43,43 @@ def test_the_table_and_report_are_those_of_a_local_sweep(quick, tmp_path):
 
 
 def test_a_preempted_job_on_two_devices_resumes(quick, tmp_path):
-    settings = [*quick, *ONE_RUN, "trainer.devices=2", "trainer.max_epochs=150"]
-    settings.append("optim.patience=150")
+    settings = [*quick, *ONE_RUN, *sleeping(tmp_path, 1), "trainer.devices=2", "data.batch_size=2"]
     local = sweep("mpv", [*settings, f"output={tmp_path / 'local'}"])
     with started("sweep", "mpv", "--launcher=slurm", *settings) as process:
-        wait_for(lambda: list(tmp_path.glob("out/networks/.partial-*/resume/last.ckpt")))
-        subprocess.run(["srun", "--partition=urgent", "--cpus-per-task=2", "true"], check=True)
+        wait_for_a_step(tmp_path, restarts=0)
+        preempt()
+        (tmp_path / "sleep").unlink()
         output_of(process)
-    assert "resuming" in "".join(log.read_text() for log in tmp_path.glob("out/slurm/*/*_log.*"))
+    assert "resuming" in logs(tmp_path)
     assert (tmp_path / "out" / "results.csv").read_text() == local.path.read_text()
+
+
+def test_a_job_on_two_nodes_is_requeued_once_by_a_warning_and_once_by_a_grace_time(quick, tmp_path):
+    settings = [*quick, *ONE_RUN, *sleeping(tmp_path, 1), "data.batch_size=2"]
+    local = sweep("mpv", [*settings, "trainer.devices=2", f"output={tmp_path / 'local'}"])
+    settings += ["trainer.num_nodes=2", "slurm.partition=grace", "data.num_workers=1"]
+    with started("sweep", "mpv", "--launcher=slurm", *settings) as process:
+        wait_for_a_step(tmp_path, restarts=0)
+        subprocess.run(["scancel", "--signal=USR2", *TRAINING], check=True)
+        wait_for_a_step(tmp_path, restarts=1)
+        preempt()
+        (tmp_path / "sleep").unlink()
+        output_of(process)
+    assert logs(tmp_path).count("Requeuing") == logs(tmp_path).count("resuming") == 2
+    assert (tmp_path / "out" / "results.csv").read_text() == local.path.read_text()
+
+
+def test_scancel_cancels_and_a_cpu_job_sees_no_gpu(quick, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    settings = [*quick, *ONE_RUN, *sleeping(tmp_path, 1), "data.batch_size=2"]
+    settings += ["trainer.accelerator=auto", "slurm.partition=grace", "slurm.wait=false"]
+    sweep("mpv", settings, launcher="slurm")
+    wait_for_a_step(tmp_path, restarts=0)
+    subprocess.run(["scancel", *TRAINING], check=True)
+    wait_for(lambda: not queue())
+    assert "visible GPUs: ''" in logs(tmp_path)
+    assert {restarts for restarts, _ in steps(tmp_path)} == {0}
+    assert "did not finish" in logs(tmp_path)
 
 
 def test_a_failed_job_is_explained_and_holds_up_no_other(quick):
