@@ -125,10 +125,11 @@ class PoissonBootstrap:
         scale, groups = self._size.scale, np.count_nonzero(self._groups[1])
         # Equal weights must give exactly 0, however they round.
         unevenness = round(float(1 - effective_events(*self._groups) / max(groups, 1)), 9)
-        return {
-            name: bin_record(*(scale * each.numpy().reshape(shape) for each in totals), unevenness)
-            for name, totals in binned.items()
-        }
+        records = {}
+        for name, totals in binned.items():
+            counts, hits, sums = (scale * each.numpy().reshape(shape) for each in totals)
+            records[name] = bin_record(counts, hits, sums, unevenness)
+        return records
 
     def _by_energy(self) -> dict[str, np.ndarray] | None:
         counts, hits, confidences = (each.numpy() for each in self._energy.cells())
