@@ -5,6 +5,7 @@ and works in bfloat16, which most CPUs emulate slowly.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,15 +19,18 @@ _QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 _STEP_RMS = 0.1
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """Orthogonalise a matrix by Newton-Schulz steps on the small Gram matrix of its columns."""
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
-    gram, (a, b, c) = matrix.T @ matrix, _QUINTIC
-    identity = product = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Orthogonalise matrices by Newton-Schulz steps on the small Gram matrices of their columns.
+
+    They must have equally many columns. Their steps are made together, as each is tiny.
+    """
+    matrices = [matrix / matrix.norm().clamp(min=1e-12) for matrix in matrices]
+    gram, (a, b, c) = torch.stack([matrix.T @ matrix for matrix in matrices]), _QUINTIC
+    identity = product = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)
     for _ in range(_ITERATIONS):
-        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
         product, gram = product @ factor, factor @ gram @ factor
-    return matrix @ product
+    return [matrix @ each for matrix, each in zip(matrices, product, strict=True)]
 
 
 class Muon(torch.optim.AdamW):
@@ -39,22 +43,27 @@ class Muon(torch.optim.AdamW):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        group = self.param_groups[1]
+        group, alike = self.param_groups[1], defaultdict(list)
         for kernel in group["params"]:
             if kernel.grad is not None:
-                self._update(kernel, kernel.grad, group["lr"], group["weight_decay"])
-                # AdamW skips a parameter that has no gradient.
-                kernel.grad = None
+                alike[kernel.shape[-1], kernel.dtype, kernel.device].append(kernel)
+        for kernels in alike.values():
+            self._update(kernels, group["lr"], group["weight_decay"])
         super().step()
         return loss
 
     @torch.no_grad()
-    def _update(self, kernel: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
-        state = self.state[kernel]
-        if not state:
-            # AdamW expects a count of steps in every state that it loads.
-            state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))
-        update = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-        direction = orthogonalised(update.flatten(0, 1))
-        size = lr * _STEP_RMS * math.sqrt(max(direction.shape))
-        kernel.mul_(1 - lr * weight_decay).sub_(direction.view_as(kernel), alpha=size)
+    def _update(self, kernels: Sequence[Any], lr: float, weight_decay: float) -> None:
+        updates = []
+        for kernel in kernels:
+            state = self.state[kernel]
+            if not state:
+                # AdamW expects a count of steps in every state that it loads.
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))
+            momentum = state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
+            updates.append(kernel.grad.lerp(momentum, _MOMENTUM).flatten(0, 1))
+            # AdamW skips a parameter that has no gradient.
+            kernel.grad = None
+        for kernel, direction in zip(kernels, orthogonalised(updates), strict=True):
+            size = lr * _STEP_RMS * math.sqrt(max(direction.shape))
+            kernel.mul_(1 - lr * weight_decay).sub_(direction.view_as(kernel), alpha=size)

@@ -56,6 +56,8 @@ def in_turn(
 
 def _steps(layers: Sequence[Any], rows: int, sites: FusingSites) -> list[Step]:
     """Return the layers as the engine's steps, or none if any cannot be fused."""
+    if _has_any_global_hook():
+        return []
     forwards = [_plain_forward(layer) for layer in layers]
     norms = {}
     for layer, forward in zip(layers, forwards, strict=True):
@@ -66,7 +68,7 @@ def _steps(layers: Sequence[Any], rows: int, sites: FusingSites) -> list[Step]:
             fuses = norms[layer] is not None
         else:
             fuses = forward is Dropout.forward
-        if not fuses or _has_any_global_hook():
+        if not fuses:
             return []
     # Only now are masks and variational weights drawn, in the order of the layers.
     steps: list[Any] = []

@@ -22,11 +22,12 @@ def test_it_maps_each_singular_value_by_the_quintic(rows, columns, rank, power):
     for _ in range(5):
         values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
     expected = (left * values @ right).float()
-    torch.testing.assert_close(orthogonalised(matrix), expected, rtol=0, atol=0.02)
+    _, ours = orthogonalised([torch.randn(7, columns), matrix])
+    torch.testing.assert_close(ours, expected, rtol=0, atol=0.02)
 
 
 def test_no_gradient_gives_no_step():
-    assert not orthogonalised(torch.zeros(5, 3)).any()
+    assert not orthogonalised([torch.zeros(5, 3)])[0].any()
 
 
 def test_it_follows_torchs_muon_and_adamw():

@@ -57,7 +57,7 @@ class NumbaSites(FusingSites):
             else:
                 for each in step.state:
                     fits &= each.shape == (width,) and _dense(each) is each
-                passes.append(functions.NormPass(step, rows, width))
+                passes.append(functions.NormPass(step, rows, width, features))
             if not fits:
                 raise ValueError(f"features {features.shape} and these weights do not fit here")
         if plus is not None:
@@ -84,7 +84,9 @@ class NumbaSites(FusingSites):
         return result[:, :outs].clone() if outs % LANES else result
 
     def _maps(self, kind: str) -> _Maps:
-        return self._neighbours if kind == "convolve" else self._stride[1 if kind == "down" else 2]
+        if kind == "convolve":
+            return self._neighbours
+        return self._stride[1] if kind == "down" else self._stride[2]
 
     def _map_neighbours(self) -> _Maps:
         return neighbour_maps(self.keys.numpy())

@@ -15,7 +15,6 @@ from torch.autograd.function import once_differentiable
 
 from lightning_uq.sparse.engines.numba import kernels, norms, pools
 from lightning_uq.sparse.engines.numba.maps import KernelMap
-from lightning_uq.sparse.engines.numba.vectors import FLOAT_BYTES, LANES
 from lightning_uq.sparse.sites import DRAWS, NormStep
 
 # The floats of input and output in a tile, which should fit in the second-level cache.
@@ -29,13 +28,6 @@ def _address(values: Tensor | None) -> int:
     return 0 if values is None else values.data_ptr()
 
 
-def _scratch(floats: int) -> tuple[np.ndarray, int]:
-    """Return an array to hold on to, and an aligned address in it. A tensor takes longer."""
-    array = np.empty(floats + LANES, np.float32)
-    start = array.ctypes.data
-    return array, start + -start % (LANES * FLOAT_BYTES)
-
-
 class ConvolutionPass:
     """One convolution of a batch. `maps` is a kernel map and its transpose."""
 
@@ -47,33 +39,32 @@ class ConvolutionPass:
         """Add `plus`, and apply `then`, which must not be learning, while a tile is in cache."""
         if then:
             norms.fill_table(len(self._there.work), self._outs, then.norm)
-        kernel, norm = self.weights[0].data_ptr(), then.norm if then else _NO_NORM
+        kernel, norm = self.weights[0], then.norm if then else _NO_NORM
         return self._convolve(features, kernel, plus, self._ins, self._outs, self._there, norm)
 
     def input_gradient(self, gradient: Tensor, kernel: Tensor) -> Tensor:
-        _array, transposed = _scratch(self._offsets * self._ins * self._outs)
-        kernels.transpose(kernel.data_ptr(), transposed, self._offsets, self._ins, self._outs)
+        transposed = torch.empty_like(kernel)
+        addresses = kernel.data_ptr(), transposed.data_ptr()
+        kernels.transpose(*addresses, self._offsets, self._ins, self._outs)
         return self._convolve(gradient, transposed, None, self._outs, self._ins, self._back)
 
     def weight_gradient(self, features: Tensor, gradient: Tensor) -> Tensor:
         pairs, offsets, ins, outs = self._there, self._offsets, self._ins, self._outs
-        rows, size = len(pairs.work), offsets * ins * outs
+        rows = len(pairs.work)
         # The shares and tiles decide the order of the sums, so they must not depend on the threads.
         shares = min(2 * (rows // (2 * _ROWS_PER_SHARE)), _MOST_SHARES) or 1
         tiles = (pairs.input_rows * ins + rows * outs) // (shares * _GRADIENT_TILE) + 1
         groups = min(self._threads // math.gcd(shares, self._threads), offsets)
-        result, (_array, aside) = (
-            features.new_empty(offsets, ins, outs),
-            _scratch((shares - 1) * size),
-        )
-        addresses = features.data_ptr(), gradient.data_ptr(), result.data_ptr(), aside
+        result = features.new_empty(offsets, ins, outs)
+        aside = features.new_empty(shares - 1, offsets, ins, outs) if shares > 1 else None
+        addresses = map(_address, (features, gradient, result, aside))
         kernels.weight_gradient(*addresses, ins, outs, pairs, shares, tiles, groups)
         return result
 
     def _convolve(
         self,
         features: Tensor,
-        kernel: int,
+        kernel: Tensor,
         plus: Tensor | None,
         ins: int,
         outs: int,
@@ -84,7 +75,7 @@ class ConvolutionPass:
         result = features.new_empty(rows, outs)
         size = pairs.input_rows * ins + rows * outs
         tiles = threads * (size // (threads * _CONVOLUTION_TILE) + 1)
-        addresses = features.data_ptr(), kernel, _address(plus), result.data_ptr()
+        addresses = features.data_ptr(), kernel.data_ptr(), _address(plus), result.data_ptr()
         kernels.convolve(*addresses, ins, outs, pairs, norm, tiles)
         return result
 
@@ -92,17 +83,16 @@ class ConvolutionPass:
 class NormPass:
     """One `NormStep` of a batch. It holds the statistics and the mask for the backward pass."""
 
-    def __init__(self, step: NormStep, rows: int, width: int) -> None:
+    def __init__(self, step: NormStep, rows: int, width: int, like: Tensor) -> None:
         self.weights, self._state, self._shape = step.state[2:], step.state, (rows, width)
-        self._table, table = _scratch(norms.table_size(rows, width))
+        self._table = like.new_empty(norms.table_size(rows, width))
         dropout = 0, 0, 0.0, 1.0
         if mask := step.mask:
             self._draws = np.empty(rows * width // 4, np.uint64)
-            norms.draw(mask.generator.state["state"]["state"], self._draws)
-            draws = self._draws.ctypes.data
+            draws = norms.draw(mask.generator.state["state"]["state"], self._draws)
             before, after = (draws, 0) if step.drops_first else (0, draws)
             dropout = before, after, float(mask.dropped), DRAWS / (DRAWS - mask.dropped)
-        state = [each.data_ptr() for each in step.state]
+        table, *state = map(Tensor.data_ptr, (self._table, *step.state))
         self.norm = norms.Norm(
             table, step.slope, *dropout, step.learning, step.momentum, step.eps, *state
         )
@@ -165,7 +155,7 @@ class _Passes(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, arriving: Tensor) -> tuple[Tensor | None, ...]:
-        saved = [each if each is None else each.contiguous() for each in ctx.saved_tensors]
+        saved: list[Any] = [each if each is None else each.contiguous() for each in ctx.saved_tensors]
         _, of_input, of_plus, *needs = ctx.needs_input_grad
         gradient = arriving = arriving.contiguous()
         of_weights: list[Tensor | None] = [None] * len(needs)

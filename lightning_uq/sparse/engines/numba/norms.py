@@ -11,7 +11,6 @@ from numba import prange
 
 from lightning_uq.runtime.compiled import njit
 from lightning_uq.sparse.engines.numba.vectors import (
-    FLOAT_BYTES,
     LANES,
     floats,
     full,
@@ -61,17 +60,18 @@ def table_size(rows: int, width: int) -> int:
 
 
 @njit()
-def draw(state: np.ndarray, draws: np.ndarray) -> None:
-    """Fill `draws` as NumPy's `SFC64.random_raw` does from this state, several times as fast."""
+def draw(state: np.ndarray, draws: np.ndarray) -> Any:
+    """Fill `draws` as NumPy's slower `SFC64.random_raw` does, and return their address."""
     a, b, c, counter = state[0], state[1], state[2], state[3]
     for index in range(len(draws)):
         draws[index] = drawn = a + b + counter
         rotated = (c << np.uint64(24)) | (c >> np.uint64(40))
         a, b, c = b ^ (b >> np.uint64(11)), c + (c << np.uint64(3)), rotated + drawn
         counter += np.uint64(1)
+    return np.int64(draws.ctypes.data)
 
 
-@njit()
+@njit(forceinline=True)
 def _dropout(values: Any, draws: int, index: int, norm: Norm) -> Any:
     if draws == 0:
         return values
@@ -79,7 +79,7 @@ def _dropout(values: Any, draws: int, index: int, norm: Norm) -> Any:
     return values * where_above(full(norm.dropped), draw, full(0), full(norm.gain))
 
 
-@njit()
+@njit(forceinline=True)
 def _normed(features: int, index: int, column: int, width: int, norm: Norm) -> Any:
     """Return a vector of features less their mean, and after the norm."""
     values = _dropout(load(features, index), norm.before, index, norm)
@@ -141,7 +141,7 @@ def fill_table(rows: int, width: int, norm: Norm) -> None:
             squares -= total * total / rows
             means[c] = mean + norm.momentum * (origin + total / rows - mean)
             variances[c] = variance + norm.momentum * (squares / (rows - 1) - variance)
-            mean, variance = origin + total / rows, squares / rows
+            mean, variance = origin + total / rows, np.float64(squares / rows)
         inverse_std = 1 / np.sqrt(variance + norm.eps)
         table[_MEAN * width + c], table[_INVERSE_STD * width + c] = mean, inverse_std
         table[_SCALE * width + c] = floats(norm.weight)[c] * inverse_std
@@ -152,12 +152,12 @@ def fill_table(rows: int, width: int, norm: Norm) -> None:
 def normalise_rows(
     features: int, result: int, top: int, bottom: int, width: int, norm: Norm
 ) -> None:
-    for row in range(top, bottom):
-        for column in range(0, width, LANES):
-            index = row * width + column
-            _, normed = _normed(features, index, column, width, norm)
-            active = where_above(normed, full(0), normed, normed * full(norm.slope))
-            store(result, index, _dropout(active, norm.after, index, norm))
+    column = 0
+    for index in range(top * width, bottom * width, LANES):
+        _, normed = _normed(features, index, column, width, norm)
+        active = where_above(normed, full(0), normed, normed * full(norm.slope))
+        store(result, index, _dropout(active, norm.after, index, norm))
+        column = column + LANES if column + LANES < width else 0
 
 
 @njit(parallel=True)
@@ -183,7 +183,7 @@ def gradients(
             _input_gradient(matrices, np.int64(chunk), rows, width, norm)
 
 
-@njit()
+@njit(forceinline=True)
 def _before_activation(
     features: int, gradient: int, index: int, column: int, width: int, norm: Norm
 ) -> Any:
@@ -197,15 +197,15 @@ def _before_activation(
 def _measure_gradient(
     features: int, gradient: int, chunk: int, rows: int, width: int, norm: Norm
 ) -> None:
-    sums = norm.table + (_SUMS + 2 * chunk) * width * FLOAT_BYTES
-    for column in range(0, 2 * width, LANES):
-        store(sums, column, full(0))
-    for row in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, rows)):
-        for column in range(0, width, LANES):
+    sums = (_SUMS + 2 * chunk) * width
+    for column in range(0, width, LANES):
+        total = product = full(0)
+        for row in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, rows)):
             index = row * width + column
             centred, slope = _before_activation(features, gradient, index, column, width, norm)
-            store(sums, column, load(sums, column) + slope)
-            store(sums, width + column, multiply_add(slope, centred, load(sums, width + column)))
+            total, product = total + slope, multiply_add(slope, centred, product)
+        store(norm.table, sums + column, total)
+        store(norm.table, sums + width + column, product)
 
 
 @njit(error_model="numpy")
@@ -226,16 +226,15 @@ def _add_up_gradients(of_weight: int, of_bias: int, rows: int, width: int, norm:
 def _input_gradient(
     matrices: tuple[int, ...], chunk: int, rows: int, width: int, norm: Norm
 ) -> None:
-    features, gradient, plus, result = matrices
-    for row in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, rows)):
-        for column in range(0, width, LANES):
-            index = row * width + column
-            centred, slope = _before_activation(features, gradient, index, column, width, norm)
-            through_statistics = multiply_add(
-                centred,
-                load(norm.table, _GRADIENT_SLOPE * width + column),
-                load(norm.table, _MEAN_GRADIENT * width + column),
-            )
-            values = (slope - through_statistics) * load(norm.table, _SCALE * width + column)
-            values = _dropout(values, norm.before, index, norm)
-            store(result, index, values + load(plus, index) if plus else values)
+    (features, gradient, plus, result), column = matrices, 0
+    for index in range(chunk * _CHUNK * width, min((chunk + 1) * _CHUNK, rows) * width, LANES):
+        centred, slope = _before_activation(features, gradient, index, column, width, norm)
+        through_statistics = multiply_add(
+            centred,
+            load(norm.table, _GRADIENT_SLOPE * width + column),
+            load(norm.table, _MEAN_GRADIENT * width + column),
+        )
+        values = (slope - through_statistics) * load(norm.table, _SCALE * width + column)
+        values = _dropout(values, norm.before, index, norm)
+        store(result, index, values + load(plus, index) if plus else values)
+        column = column + LANES if column + LANES < width else 0
