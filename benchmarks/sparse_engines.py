@@ -1,8 +1,9 @@
 """The sparse engines side by side, on Geant4 events, with the building of maps included.
 
-    python -m benchmarks.sparse_engines [--device cuda] [--events 8] [--rounds 7]
+    python -m benchmarks.sparse_engines [--device cuda] [--events 8] [--rounds 7] [--cpu-time]
 
 Times are medians over interleaved rounds. Each peak of memory comes from a process of its own.
+On a busy machine, use `--cpu-time`, which runs one thread and counts only its own time.
 """
 
 import os
@@ -14,13 +15,17 @@ import argparse
 import resource
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -31,6 +36,8 @@ from lightning_uq.data import open_events, sample_path
 from lightning_uq.networks.modes import dropout_on
 from lightning_uq.networks.resnet import ResNet, ResNetConfig
 from lightning_uq.networks.uresnet import UResNet, UResNetConfig
+from lightning_uq.sparse.engines import numba as numba_engine
+from lightning_uq.sparse.engines.numba import kernels, norms
 from lightning_uq.sparse.layers import Convolution, DownConvolution, UpConvolution
 from lightning_uq.sparse.tensor import SparseTensor, sparse_tensor
 
@@ -99,17 +106,53 @@ class Case:
                 self.network.from_dropout(encoding, images)
 
 
-def median_seconds(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+# The functions that the numba engine's profile times. All else is "other".
+PARTS = {
+    "Convolution": [(kernels, "convolve"), (kernels, "transpose")],
+    "Weight gradient": [(kernels, "weight_gradient")],
+    "Norm": [(norms, "normalise"), (norms, "gradients"), (norms, "draw")],
+    "Maps": [(Case, "images"), (numba_engine, "neighbour_maps"), (numba_engine, "parent_maps")],
+}
+Clock = Callable[[], float]
+
+
+def median_seconds(
+    jobs: dict[str, Callable[[], object]], rounds: int, clock: Clock = time.perf_counter
+) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in trange(rounds + 1, leave=False, disable=None):
         for name, job in jobs.items():
-            began = time.perf_counter()
+            began = clock()
             job()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-            times[name].append(time.perf_counter() - began)
+            times[name].append(clock() - began)
     # The first round compiles and warms up.
     return {name: statistics.median(values[1:]) for name, values in times.items()}
+
+
+def profile(job: Callable[[], object], rounds: int, clock: Clock) -> dict[str, float]:
+    """Return the median milliseconds that the numba engine spends on each part of a job."""
+    runs: list[Counter[str]] = []
+
+    def timed(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            began = clock()
+            result = function(*arguments)
+            runs[-1][part] += clock() - began
+            return result
+
+        return call
+
+    with ExitStack() as patches:
+        for part, functions in PARTS.items():
+            for owner, name in functions:
+                patches.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+        for _ in range(rounds):
+            runs.append(Counter())
+            timed("Other", job)()
+            runs[-1]["Other"] -= sum(runs[-1][part] for part in PARTS)
+    return {part: 1000 * statistics.median(run[part] for run in runs) for part in [*PARTS, "Other"]}
 
 
 def step_flops(kind: str, events: int, device: str) -> float:
@@ -152,12 +195,12 @@ def peak_megabytes(case: Case) -> float:
         return pool.submit(_peak_bytes, *arguments).result() / 1e6
 
 
-def compare(kind: str, cases: dict[str, Case], rounds: int) -> None:
+def compare(kind: str, cases: dict[str, Case], rounds: int, clock: Clock) -> None:
     first = next(iter(cases.values()))
     square = torch.randn(2048, 2048, device=first.device)
     jobs = {name: case.step for name, case in cases.items()} | {"gemm": lambda: square @ square}
-    step = median_seconds(jobs, rounds)
-    infer = median_seconds({name: case.infer for name, case in cases.items()}, rounds)
+    step = median_seconds(jobs, rounds, clock)
+    infer = median_seconds({name: case.infer for name, case in cases.items()}, rounds, clock)
     ideal = step["gemm"] * step_flops(kind, first.events, first.device) / (2 * 2048**3)
     base = next(iter(cases))
     rows = [
@@ -167,6 +210,17 @@ def compare(kind: str, cases: dict[str, Case], rounds: int) -> None:
     ]  # fmt: skip
     headings = [kind, "Step ms", "Speed", "Inference ms", "Speed", "Peak MB", "% of GEMM rate"]
     print(tabulate(rows, headings, floatfmt=".1f"), end="\n\n", flush=True)
+    if case := cases.get("numba"):
+        parts = [
+            {"numba, ms": name} | profile(job, rounds, clock)
+            for name, job in (("Step", case.step), ("Inference", case.infer))
+        ]
+        print(tabulate(parts, "keys", floatfmt=".1f"))
+        best = step[base] / ideal, 3 * infer[base] / ideal
+        print(
+            f"\nWith convolutions at the GEMM rate and all else free, the speeds would be "
+            f"{best[0]:.1f} and {best[1]:.1f}"
+        )
 
 
 def main() -> None:
@@ -174,7 +228,11 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--events", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--cpu-time", action="store_true")
     options = parser.parse_args()
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    if options.cpu_time:
+        torch.set_num_threads(1)
     tuned = "numba" if options.device == "cpu" else "triton"
     engines = ["minkowski"] if tuned == "numba" and find_spec("MinkowskiEngine") else []
     make = partial(Case, events=options.events, device=options.device)
@@ -182,17 +240,17 @@ def main() -> None:
         cases = {engine: make(kind, engine) for engine in [*engines, "torch", tuned]}
         if tuned == "triton":
             cases["triton, bf16"] = make(kind, tuned, mixed=True)
-        compare(kind, cases, options.rounds)
+        compare(kind, cases, options.rounds, clock)
         jobs = {
             str(shared): partial(cases[tuned].sample, shared=shared) for shared in (False, True)
         }
-        passes = median_seconds(jobs, 3)
+        passes = median_seconds(jobs, 3, clock)
         print(
             f"{PASSES} MC passes: {passes['False'] / passes['True']:.2f}× as fast as plain ones\n"
         )
 
     small, large = make("UResNet", tuned), make("UResNet", tuned, events=10 * options.events)
-    step = median_seconds({"small": small.step, "large": large.step}, 3)
+    step = median_seconds({"small": small.step, "large": large.step}, options.rounds, clock)
     print(
         f"At {len(large.energy) / len(small.energy):.1f}× the voxels, a step takes "
         f"{step['large'] / step['small']:.1f}× the time and "

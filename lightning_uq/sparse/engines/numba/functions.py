@@ -155,7 +155,9 @@ class _Passes(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, arriving: Tensor) -> tuple[Tensor | None, ...]:
-        saved: list[Any] = [each if each is None else each.contiguous() for each in ctx.saved_tensors]
+        saved: list[Any] = [
+            each if each is None else each.contiguous() for each in ctx.saved_tensors
+        ]
         _, of_input, of_plus, *needs = ctx.needs_input_grad
         gradient = arriving = arriving.contiguous()
         of_weights: list[Tensor | None] = [None] * len(needs)
