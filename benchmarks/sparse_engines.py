@@ -190,7 +190,9 @@ def _peak_bytes(kind: str, engine: str, events: int, device: str, mixed: bool = 
 def peak_megabytes(case: Case) -> float:
     # Freed blocks go back to the system, so the resident size follows what is really in use.
     os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.sparse_engines"])
+    with ProcessPoolExecutor(1, context) as pool:
         arguments = case.kind, case.engine, case.events, case.device, case.mixed
         return pool.submit(_peak_bytes, *arguments).result() / 1e6
 

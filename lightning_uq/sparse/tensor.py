@@ -54,7 +54,7 @@ def sparse_tensor(
     else:
         keys, site_of_voxel = distinct(pack(image, coords))
         sites = chosen.make_sites(keys)
-    features = values.new_zeros(len(keys), values.shape[1]).index_add(0, site_of_voxel, values)
+    features = values.new_zeros(len(keys), values.shape[1]).index_add_(0, site_of_voxel, values)
     if len(keys) < len(values):
         # `bincount` would wait for the device.
         ones = torch.ones_like(values[:, :1])

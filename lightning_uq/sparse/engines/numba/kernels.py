@@ -2,6 +2,8 @@
 
 Every sum is made by one thread in a fixed order, so results repeat bit for bit at any thread
 count. Matrices are given by address, and their widths `ins` and `outs` are multiples of `LANES`.
+
+Numba's cache notices only changes to this file, so touch it after changing one that it imports.
 """
 
 import numpy as np
