@@ -191,7 +191,7 @@ def peak_megabytes(case: Case) -> float:
     # Freed blocks go back to the system, so the resident size follows what is really in use.
     os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
     context = get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.sparse_engines"])
+    context.set_forkserver_preload([ResNet.__module__, numba_engine.__name__])
     with ProcessPoolExecutor(1, context) as pool:
         arguments = case.kind, case.engine, case.events, case.device, case.mixed
         return pool.submit(_peak_bytes, *arguments).result() / 1e6

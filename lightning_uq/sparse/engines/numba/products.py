@@ -44,7 +44,7 @@ class Block(NamedTuple):
 # For the convolution and for the weight gradient: the blocks that are 1, 2, ... vectors wide.
 AVX512_BLOCKS = (
     (Block(10, 2), Block(10), Block(8), Block(6)),
-    (Block(16, 2), Block(8, 2), Block(8, 2), Block(4, 2), Block(4)),
+    (Block(16, 2), Block(8, 2), Block(8), Block(4), Block(4)),
 )
 _FEATURES = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
 BLOCKS = AVX512_BLOCKS if "+avx512f" in _FEATURES else ((Block(6),), (Block(4),))
