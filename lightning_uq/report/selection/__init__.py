@@ -1,0 +1,1 @@
+"""The tables, figures and page of a selection, from its results alone."""
