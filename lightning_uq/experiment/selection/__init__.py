@@ -1,0 +1,1 @@
+"""The commands that apply a selection: `select` and `pseudo-experiments`."""

@@ -1,0 +1,258 @@
+"""Where a selection and its interactions come from: YAML, SPINE's files, or runs and events."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from lightning_uq.calibration.scaling import Scaling
+from lightning_uq.data.event import EVENT_IDS, UNKNOWN, Event, image_digest
+from lightning_uq.data.event_files import Events
+from lightning_uq.data.inputs.converter import concat_stats, format_notes, warn_if_unlike
+from lightning_uq.data.readers.containers import add_file_to_errors
+from lightning_uq.detector import Response
+from lightning_uq.detector.response import CALIBRATION_NUISANCES
+from lightning_uq.errors import InputError
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.evaluation.finished_run import caching, calibration_for, own_data
+from lightning_uq.experiment.evaluation.models import build_module
+from lightning_uq.experiment.runs import Run, data_record, load_model, load_seen_event_hashes, record_of
+from lightning_uq.runtime import ranks
+from lightning_uq.runtime.files.yaml_files import read_yaml
+from lightning_uq.runtime.progress import progress
+from lightning_uq.scoring.spine_interactions import has_neutrinos, read_interactions
+from lightning_uq.selection import reconstruction
+from lightning_uq.selection.definition import PACKAGED, Selection
+from lightning_uq.selection.interactions import EventBlock
+from lightning_uq.selection.reconstruction import Geometry
+from lightning_uq.tasks import TASKS, MultiParticle
+
+# One block of the same events for each model.
+Blocks = list[EventBlock]
+
+_MOST_KEPT_VALUES = 2**27
+
+_log = logging.getLogger(__name__)
+
+
+def load_selection(name: str | os.PathLike[str]) -> Selection:
+    """Read a YAML file, or a packaged selection by its name in any letter case."""
+    path = Path(name).expanduser()
+    if not path.is_file():
+        packaged = {key.lower(): each for key, each in PACKAGED.items()}
+        if str(name).lower() not in packaged:
+            raise InputError(
+                f"{name}: no such selection. Give a YAML file, or one of: {', '.join(PACKAGED)}."
+            )
+        path = packaged[str(name).lower()]
+    content = read_yaml(path)
+    with add_file_to_errors(path):
+        return Selection.from_yaml(path.stem, content)
+
+
+class Source(Protocol):
+    """Gives the interactions of files, as one or more models see them.
+
+    Attributes:
+        paths: The sample's files.
+        scalings: For each model, the calibration of its particles' probabilities.
+        notes: What the user must know of the results, as sentences.
+    """
+
+    paths: Sequence[Path]
+    scalings: Sequence[Scaling | None]
+    notes: list[str]
+
+    def sample(self) -> Iterator[Blocks]: ...
+
+    def held_out(self, paths: Sequence[Path] | None) -> Iterator[Blocks]:
+        """Yield labelled events that trained no model: those of `paths`, or the source's own."""
+
+    def read(self, paths: Sequence[Path]) -> Iterator[Blocks]:
+        """Yield the events of other files, such as data or a variation."""
+
+
+class SpineSource:
+    scalings: Sequence[Scaling | None] = (None,)
+
+    def __init__(self, paths: Sequence[Path], selection: Selection) -> None:
+        self.paths, self._columns = paths, list(selection.particle_cuts)
+        self.only_neutrinos = has_neutrinos(paths)
+        self.notes = ["SPINE's interactions and primary flags are taken as certain."]
+
+    def sample(self) -> Iterator[Blocks]:
+        return self.read(self.paths)
+
+    def held_out(self, paths: Sequence[Path] | None) -> Iterator[Blocks]:
+        return self.read(paths or ())
+
+    def read(self, paths: Sequence[Path]) -> Iterator[Blocks]:
+        for block in read_interactions(paths, self._columns, only_neutrinos=self.only_neutrinos):
+            yield [block]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some of the events of some files."""
+
+    events: Events
+    indices: np.ndarray
+
+
+class RunSource:
+    """Puts events through a detector once, and then through the network of each run.
+
+    The runs must agree in `sharing_key`. With no `paths`, the sample is their test split.
+
+    Attributes:
+        response: The sample's detector, or None for an ideal one.
+        nuisances: Those that can be moved in the sample's events, once it has been read.
+    """
+
+    def __init__(self, configs: dict[Run, Config], paths: Sequence[Path]) -> None:
+        self._runs, (run, config) = list(configs), next(iter(configs.items()))
+        if not issubclass(TASKS[config.task], MultiParticle):
+            raise InputError(
+                f"a selection needs the class of each particle of an event, which the task mpv "
+                f"gives, and {run.path} is of the task {config.task}"
+            )
+        self._config, self.response = config, config.detector.response()
+        self.notes = [
+            "The grouping of voxels into particles and interactions, and the primary flags, are "
+            "the files' own. In a simulation they are true ones, so the budget has no term for them."
+        ]
+        self._modules = [build_module(own, load_model(each)) for each, own in configs.items()]
+        for module in self._modules:
+            module.most_kept_values = _MOST_KEPT_VALUES
+        self.scalings = [
+            found.scalings[own.calibration.scaling] if (found := calibration_for(each, own)) else None
+            for each, own in configs.items()
+        ]
+        self._own = self._own_split(run, is_needed=not paths)
+        self._sample = self._whole(paths) if paths else self._own["test"]
+        self.paths = [file.path for file in self._sample.events.files]
+        self._held_out_hashes: list[int] = []
+        self.nuisances = self.response.nuisances if self.response else ()
+
+    @staticmethod
+    def sharing_key(run: Run, config: Config) -> str:
+        """What runs must have in common to share their events and inputs."""
+        data, response = config.data, config.detector.response()
+        split = record_of(run)["shared_settings"]
+        inputs = config.task, config.graph, data.leave_out, data.products, config.shift.pitch_mm
+        return repr([split["fingerprint"], split["split"], *inputs, response])
+
+    def sample(self) -> Iterator[Blocks]:
+        hashes, stats, notes = [], [], Counter[str]()
+        for chunk, ids in self._chunks(self._sample, notes, "selecting"):
+            hashes += map(image_digest, chunk)
+            if any(event.is_measured for event in chunk):
+                self.nuisances = tuple(n for n in self.nuisances if n in CALIBRATION_NUISANCES)
+            yield from self._predict(chunk, ids, [self.response], stats)
+        run, module = self._runs[0], self._modules[0]
+        properties = module.build_inputs(self._config)[0].input_properties
+        warn_if_unlike(data_record(run), {self.paths[0]: concat_stats(stats)}, properties)
+        for line in format_notes(notes):
+            _log.info(f"Note: {line}.")
+        used = np.setdiff1d(np.r_[load_seen_event_hashes(run), self._held_out_hashes], [0])
+        if seen := int(np.isin(hashes, used.astype(np.int64)).sum()):
+            self.notes.append(
+                f"{seen:,} of these events trained the run or calibrated the selection, so the "
+                "results are too good."
+            )
+
+    def held_out(self, paths: Sequence[Path] | None) -> Iterator[Blocks]:
+        if part := self._whole(paths) if paths else self._own.get("held_out"):
+            for chunk, ids in self._chunks(part, Counter(), "calibrating"):
+                self._held_out_hashes += map(image_digest, chunk)
+                yield from self._predict(chunk, ids, [self._nominal], [])
+
+    def read(self, paths: Sequence[Path]) -> Iterator[Blocks]:
+        for chunk, ids in self._chunks(self._whole(paths), Counter(), "selecting"):
+            yield from self._predict(chunk, ids, [self._nominal], [])
+
+    def varied(self, responses: Sequence[Response]) -> Iterator[tuple[int, Blocks]]:
+        """Yield the sample's blocks under each response, with the response's number."""
+        for chunk, ids in self._chunks(self._sample, Counter(), "varying the detector"):
+            yield from enumerate(self._predict(chunk, ids, responses, []))
+
+    @property
+    def _nominal(self) -> Response | None:
+        """A pull is what the analysis does not know of, so nothing is fitted under one."""
+        return Response(self.response.preset, seed=self.response.seed) if self.response else None
+
+    def _whole(self, paths: Sequence[Path]) -> _Part:
+        events = Events(paths, self._config.data.products)
+        return _Part(events, np.arange(len(events)))
+
+    def _own_split(self, run: Run, *, is_needed: bool) -> dict[str, _Part]:
+        try:
+            with caching(self._config, run):
+                data = own_data(self._config, run)
+        except InputError as error:
+            if is_needed:
+                raise
+            _log.warning(f"The run's own held-out events cannot be used, since {error}")
+            return {}
+        events = Events([file.path for file in data.files], self._config.data.products)
+        held_out = np.union1d(data.split.val, data.split.calibration)
+        return {"test": _Part(events, data.split.test), "held_out": _Part(events, held_out)}
+
+    def _chunks(
+        self, part: _Part, notes: Counter[str], label: str
+    ) -> Iterator[tuple[list[Event], dict[str, np.ndarray]]]:
+        size = self._config.data.test_batch_size or self._config.data.batch_size
+        for first in progress(range(0, len(part.indices), size), label=label, unit="batch"):
+            indices = part.indices[first : first + size]
+            chunk = [part.events.read(index, notes) for index in indices.tolist()]
+            ids = dict(zip(("file", "event"), part.events.locate(indices), strict=True))
+            for event, file, entry in zip(chunk, ids["file"], ids["event"], strict=True):
+                with add_file_to_errors(part.events.files[file].path, entry):
+                    reconstruction.check_interactions(event)
+            for name in EVENT_IDS:
+                ids[name] = np.array([event.scalars().get(name, UNKNOWN) for event in chunk])
+            yield chunk, ids
+
+    def _predict(
+        self,
+        chunk: Sequence[Event],
+        ids: dict[str, np.ndarray],
+        responses: Sequence[Response | None],
+        stats: list[np.ndarray],
+    ) -> Iterator[Blocks]:
+        config = self._config
+        pitch = self.response.preset.pitch_cm if self.response else config.shift.pitch_mm / 10
+        simulated = Geometry.of(chunk, pitch, config.select, true_vertex=True)
+        truth = reconstruction.true_interactions(chunk, simulated)
+        for response in responses:
+            events = [response(event) for event in chunk] if response else chunk
+            geometry = Geometry.of(events, pitch, config.select, true_vertex=False)
+            batch = self._modules[0]._batch(events, count(), stats)
+            # The same events get the same dropout masks under every detector, as far as they can.
+            seed = int(ids["event"][0] + (ids["file"][0] << 20))
+            yield [
+                reconstruction.event_block(events, geometry, truth, ids, **_answers(each, batch, seed))
+                for each in self._modules
+            ]
+
+
+def _answers(module: Any, batch: Any, seed: int) -> dict[str, Any]:
+    with ranks.alone():
+        found = module.predict_step(batch, seed)
+    if found.samples is None and found.by_sample_count:
+        raise InputError(
+            "the passes of a batch are too many to hold at once. Lower data.test_batch_size, or "
+            "the passes."
+        )
+    columns = {name: getattr(found, name) for name in ("entropy", "aleatoric", "epistemic")}
+    columns |= {name: each for name, each in found.extras.items() if each.ndim == 1}
+    return {name: getattr(found, name).numpy() for name in ("event", "item", "predicted")} | {
+        "probs": (found.probs[None] if found.samples is None else found.samples).double().numpy(),
+        "columns": {name: each.numpy() for name, each in columns.items()},
+    }
