@@ -15,7 +15,7 @@ from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.loader import build_config
 from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.finished_run import retest_config
+from lightning_uq.experiment.evaluation.finished_run import DETECTOR_KEYS, retest_config
 from lightning_uq.experiment.runs import Run
 from lightning_uq.experiment.selection.analysis import Analysis, analyse, score_files, vary_detector
 from lightning_uq.experiment.selection.sources import RunSource, Source, SpineSource, load_selection
@@ -34,7 +34,7 @@ from lightning_uq.selection.summary import fitted, summarise
 FORMAT = "lightning_uq.selection"
 # What may be set for SPINE's output, and what more for a run.
 _FILE_KEYS = ("select.", "prior.", "conformal.level", "wandb.", "report.enabled")
-RUN_KEYS = (*_FILE_KEYS, "detector.", "calibration.", "shift.pitch_mm")
+RUN_KEYS = (*_FILE_KEYS, *DETECTOR_KEYS, "calibration.", "shift.pitch_mm")
 
 _RESULTS, _WORKSPACE = "selection.json", "workspace.json"
 _ROOT, _INTERACTIONS = "selection.root", "interactions.csv"

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from copy import deepcopy
 from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,9 +19,11 @@ from lightning_uq.data.inputs.converter import concat_stats, format_notes, warn_
 from lightning_uq.data.readers.containers import add_file_to_errors
 from lightning_uq.detector import Response
 from lightning_uq.detector.response import CALIBRATION_NUISANCES
+from lightning_uq.detector.config import DetectorConfig
+from lightning_uq.detector.transforms import DetectorTransform
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.finished_run import caching, calibration_for, own_data
+from lightning_uq.experiment.evaluation.finished_run import caching, calibration_for, own_data, with_own_detector
 from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.runs import Run, data_record, load_model, load_seen_event_hashes, record_of
 from lightning_uq.runtime import ranks
@@ -127,9 +130,7 @@ class RunSource:
             "The grouping of voxels into particles and interactions, and the primary flags, are "
             "the files' own. In a simulation they are true ones, so the budget has no term for them."
         ]
-        self._modules = [build_module(own, load_model(each)) for each, own in configs.items()]
-        for module in self._modules:
-            module.most_kept_values = _MOST_KEPT_VALUES
+        self._modules = [_module(each, own) for each, own in configs.items()]
         self.scalings = [
             found.scalings[own.calibration.scaling] if (found := calibration_for(each, own)) else None
             for each, own in configs.items()
@@ -145,16 +146,18 @@ class RunSource:
         """What runs must have in common to share their events and inputs."""
         data, response = config.data, config.detector.response()
         split = record_of(run)["shared_settings"]
-        inputs = config.task, config.graph, data.leave_out, data.products, config.shift.pitch_mm
-        return repr([split["fingerprint"], split["split"], *inputs, response])
+        inputs = config.task, vars(config).get("graph"), data.leave_out, data.products, config.shift.pitch_mm
+        return repr([split["fingerprint"], split["split"], *inputs, response, config.detector.apply])
 
     def sample(self) -> Iterator[Blocks]:
-        hashes, stats, notes = [], [], Counter[str]()
+        hashes: list[int] = []
+        stats: list[np.ndarray] = []
+        notes, apply = Counter[str](), self._config.detector.apply
         for chunk, ids in self._chunks(self._sample, notes, "selecting"):
             hashes += map(image_digest, chunk)
-            if any(event.is_measured for event in chunk):
+            if apply is False or any(event.is_measured for event in chunk):
                 self.nuisances = tuple(n for n in self.nuisances if n in CALIBRATION_NUISANCES)
-            yield from self._predict(chunk, ids, [self.response], stats)
+            yield from self._predict(chunk, ids, [self.response], apply, stats)
         run, module = self._runs[0], self._modules[0]
         properties = module.build_inputs(self._config)[0].input_properties
         warn_if_unlike(data_record(run), {self.paths[0]: concat_stats(stats)}, properties)
@@ -168,24 +171,26 @@ class RunSource:
             )
 
     def held_out(self, paths: Sequence[Path] | None) -> Iterator[Blocks]:
+        # A pull is what the analysis does not know of, so nothing is fitted under one.
+        nominal = Response(self.response.preset, seed=self.response.seed) if self.response else None
+        # That the sample is real data says nothing about these events.
+        apply = with_own_detector(self._config, self._runs[0]).detector.apply
         if part := self._whole(paths) if paths else self._own.get("held_out"):
             for chunk, ids in self._chunks(part, Counter(), "calibrating"):
                 self._held_out_hashes += map(image_digest, chunk)
-                yield from self._predict(chunk, ids, [self._nominal], [])
+                yield from self._predict(chunk, ids, [nominal], apply, [])
 
     def read(self, paths: Sequence[Path]) -> Iterator[Blocks]:
         for chunk, ids in self._chunks(self._whole(paths), Counter(), "selecting"):
-            yield from self._predict(chunk, ids, [self._nominal], [])
+            # Events with no truth are data, unless detector.apply says that they are simulated.
+            apply = self._config.detector.apply
+            is_data = not apply and reconstruction.check_interactions(chunk[0]).pid is None
+            yield from self._predict(chunk, ids, [None if is_data else self.response], apply, [])
 
     def varied(self, responses: Sequence[Response]) -> Iterator[tuple[int, Blocks]]:
         """Yield the sample's blocks under each response, with the response's number."""
         for chunk, ids in self._chunks(self._sample, Counter(), "varying the detector"):
-            yield from enumerate(self._predict(chunk, ids, responses, []))
-
-    @property
-    def _nominal(self) -> Response | None:
-        """A pull is what the analysis does not know of, so nothing is fitted under one."""
-        return Response(self.response.preset, seed=self.response.seed) if self.response else None
+            yield from enumerate(self._predict(chunk, ids, responses, self._config.detector.apply, []))
 
     def _whole(self, paths: Sequence[Path]) -> _Part:
         events = Events(paths, self._config.data.products)
@@ -193,8 +198,9 @@ class RunSource:
 
     def _own_split(self, run: Run, *, is_needed: bool) -> dict[str, _Part]:
         try:
-            with caching(self._config, run):
-                data = own_data(self._config, run)
+            config = with_own_detector(self._config, run)
+            with caching(config, run):
+                data = own_data(config, run)
         except InputError as error:
             if is_needed:
                 raise
@@ -224,6 +230,7 @@ class RunSource:
         chunk: Sequence[Event],
         ids: dict[str, np.ndarray],
         responses: Sequence[Response | None],
+        apply: bool | None,
         stats: list[np.ndarray],
     ) -> Iterator[Blocks]:
         config = self._config
@@ -231,7 +238,7 @@ class RunSource:
         simulated = Geometry.of(chunk, pitch, config.select, true_vertex=True)
         truth = reconstruction.true_interactions(chunk, simulated)
         for response in responses:
-            events = [response(event) for event in chunk] if response else chunk
+            events = [_measured(event, response, apply) for event in chunk]
             geometry = Geometry.of(events, pitch, config.select, true_vertex=False)
             batch = self._modules[0]._batch(events, count(), stats)
             # The same events get the same dropout masks under every detector, as far as they can.
@@ -240,6 +247,22 @@ class RunSource:
                 reconstruction.event_block(events, geometry, truth, ids, **_answers(each, batch, seed))
                 for each in self._modules
             ]
+
+
+def _measured(event: Event, response: Response | None, apply: bool | None) -> Event:
+    """Of an event that is measured already, a response moves only the calibration."""
+    if response is None:
+        return event
+    return DetectorTransform(response, False if event.is_measured else apply)(event)
+
+
+def _module(run: Run, config: Config) -> Any:
+    """Return the run's module, for events that have been through the detector already."""
+    config = deepcopy(config)
+    config.detector = DetectorConfig()
+    module = build_module(config, load_model(run))
+    module.most_kept_values = _MOST_KEPT_VALUES
+    return module
 
 
 def _answers(module: Any, batch: Any, seed: int) -> dict[str, Any]:
