@@ -109,9 +109,13 @@ class Calibrator:
         values = scores[SCORES.index(score)]
         of_all, of_class = of_all / self._heaviest[-1], of_class / self._heaviest[label.astype(int)]
         if not per_class:
-            return PredictionSets(score, (_threshold(values, of_all, level),) * self._classes)
+            return PredictionSets(
+                score, (conformal_threshold(values, of_all, level),) * self._classes
+            )
         rows = (label == each for each in range(self._classes))
-        return PredictionSets(score, tuple(_threshold(values[r], of_class[r], level) for r in rows))
+        return PredictionSets(
+            score, tuple(conformal_threshold(values[r], of_class[r], level) for r in rows)
+        )
 
 
 def fit_conformal(
@@ -159,7 +163,7 @@ def fit_conformal(
     return sets
 
 
-def _threshold(scores: np.ndarray, weights: np.ndarray, level: float) -> float | None:
+def conformal_threshold(scores: np.ndarray, weights: np.ndarray, level: float) -> float | None:
     """Return the lowest score at which the summed event loss + 1 is at most (n + 1)(1 − level)."""
     allowed = (round(weights.sum(), _DECIMALS) + 1) * (1 - level) - 1 + _ROUNDING
     if allowed < 0:

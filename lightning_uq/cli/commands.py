@@ -6,6 +6,7 @@ from lightning_uq import experiment
 from lightning_uq.cli.parser import files_and_settings, split_arguments
 from lightning_uq.cli.printing import format_metrics, listing, table
 from lightning_uq.experiment.config.loader import fine_tuning_config
+from lightning_uq.report.selection.page import selection_text
 
 
 def fit(arguments: Namespace) -> str:
@@ -96,6 +97,19 @@ def ood(arguments: Namespace) -> str:
 def combine(arguments: Namespace) -> str:
     run = experiment.combine(*files_and_settings(arguments.words), output=arguments.output)
     return format_metrics(run.metrics | {"run": str(run.path)}, arguments.json)
+
+
+def select(arguments: Namespace) -> str:
+    named = arguments.source, arguments.selection, *split_arguments(arguments.words)
+    result = experiment.select(*named, output=arguments.output)
+    return listing(result, as_json=True) if arguments.json else selection_text(result)
+
+
+def pseudo_experiments(arguments: Namespace) -> str:
+    named = arguments.folder, arguments.selection, *split_arguments(arguments.words)
+    options = {name: getattr(arguments, name) for name in ("experiments", "draws", "seeds")}
+    rows = experiment.pseudo_experiments(*named, **options)
+    return table(rows, ["run", "vary", "interval", "coverage", "width", "bias"], arguments.json)
 
 
 def workspace(arguments: Namespace) -> str:

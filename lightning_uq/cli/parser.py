@@ -114,6 +114,25 @@ def build_parser() -> ArgumentParser:
     combine.add_argument("--output", help="the folder for the new run (default: the first run's)")
     add_json(combine)
 
+    def add_selection(sub: ArgumentParser, files: str) -> None:
+        help = "a YAML file, or a packaged one: 1mu1p, 1muNp, numu_inclusive or 1eNp"
+        sub.add_argument("selection", metavar="SELECTION", help=help)
+        help = f"{files}, and any key=value such as select.cut=0.9"
+        sub.add_argument("words", nargs="*", default=[], metavar="FILE", help=help)
+
+    select = add("select", "Select interactions, and export their yields and error budget.")
+    select.add_argument("source", metavar="RUN|FILE", help="a run of mpv, or SPINE's output")
+    add_selection(select, "events in place of the run's test split, or more of SPINE's output")
+    select.add_argument("--output", required=True, metavar="DIR", help="the folder to write")
+    add_json(select)
+
+    pseudo = add("pseudo-experiments", "Test whether a selection's error bar holds the truth.")
+    add_runs(pseudo)
+    add_selection(pseudo, "events in place of the runs' test split")
+    pseudo.add_argument("--experiments", type=int, default=500, help="how many (default: 500)")
+    pseudo.add_argument("--draws", type=int, default=25, help="detectors to draw (default: 25)")
+    pseudo.add_argument("--seeds", type=int, default=1, help="runs of each method (default: 1)")
+
     score = add("score", "Give all metrics for any model's saved predictions.")
     score.add_argument("file", metavar="FILE", help="HDF5, .npz, CSV or SPINE's output")
     score.add_argument("--report", metavar="DIR", help="also write figures and report.html there")

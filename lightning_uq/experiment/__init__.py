@@ -5,6 +5,8 @@ from lightning_uq.experiment.evaluation.evaluate import evaluate
 from lightning_uq.experiment.evaluation.models import load_run
 from lightning_uq.experiment.predicting.predict import predict
 from lightning_uq.experiment.runs import Run
+from lightning_uq.experiment.selection.pseudo_experiments import pseudo_experiments
+from lightning_uq.experiment.selection.select import select
 from lightning_uq.experiment.studies.calibrate import calibrate
 from lightning_uq.experiment.studies.combine import combine
 from lightning_uq.experiment.studies.duq import duq
@@ -29,7 +31,9 @@ __all__ = [
     "load_run",
     "ood",
     "predict",
+    "pseudo_experiments",
     "scan",
+    "select",
     "sweep",
     "sync",
     "workspace",

@@ -13,6 +13,7 @@ from lightning_uq.report.comparison import Comparison, compare
 from lightning_uq.report.drawing import draw
 from lightning_uq.report.findings import findings
 from lightning_uq.report.page import Section, render
+from lightning_uq.report.selection.tables import coverage_tables
 from lightning_uq.report.tables.calibration import calibration_tables
 from lightning_uq.report.tables.metrics import metric_tables
 from lightning_uq.report.tables.report_table import ReportTable
@@ -76,6 +77,7 @@ def write_report(
         slug = task if seen[task] == 1 else f"{task}-{seen[task]}"
         tables = [*metric_tables(each), *calibration_tables(each), *study_tables(each)]
         tables += usage_tables(each, target_accuracy)
+        tables += coverage_tables(each)
         if missing:
             for table in tables:
                 table.mark_partial(len(missing))
@@ -90,6 +92,12 @@ def write_report(
             f"{min(len(sections), _MOST_SHOWN)} are on this page. The tables of all are in the "
             f"folder {_FILES}. To draw another, sweep it alone, which trains nothing.",
         ]
+    return write_sections(folder, sections, missing, notes)
+
+
+def write_sections(
+    folder: Path, sections: Sequence[Section], missing: Sequence[str], notes: Sequence[str]
+) -> Path:
     _replace_files(folder / _FILES, dict(_files(sections)))
     write_text(folder / PAGE, render(sections[:_MOST_SHOWN], missing, notes))
     return folder / PAGE

@@ -31,13 +31,13 @@ def draw(comparisons: Sequence[Comparison]) -> Iterator[list[RenderedFigure]]:
 
     jobs = [(each, figure) for each in comparisons for figure in FIGURES]
     # A worker process takes about as long to start as one comparison takes to draw.
-    results = map_on_cores(_draw, jobs, workers=1 if len(comparisons) == 1 else None)
+    results = map_on_cores(draw_figure, jobs, workers=1 if len(comparisons) == 1 else None)
     done = list(progress(results, label="drawing", unit="figure", total=len(jobs)))
     for first in range(0, len(jobs), len(FIGURES)):
         yield [each for part in done[first : first + len(FIGURES)] for each in part]
 
 
-def _draw(job: tuple[Comparison, Callable[[Comparison], Any]]) -> list[RenderedFigure]:
+def draw_figure(job: tuple[Comparison, Callable[[Comparison], Any]]) -> list[RenderedFigure]:
     from matplotlib import style
 
     from lightning_uq.report.figures.canvas import STYLE

@@ -37,18 +37,23 @@ def is_spine(file: h5py.File) -> bool:
     return "info" in file and "events" in file and "probs" not in file
 
 
-def from_spine(file: h5py.File) -> PredictionFile:
+def checked_layout(file: h5py.File) -> int:
     layout = int(file["info"].attrs.get("format_version", 1))
     if layout > _NEWEST_LAYOUT:
         raise InputError(f"SPINE's layout {layout} is newer than this release reads")
+    return layout
+
+
+def from_spine(file: h5py.File) -> PredictionFile:
+    layout = checked_layout(file)
     linked_files(file, ["events", _RECO, _TRUTH, f"products/{_RECO}", f"products/{_TRUTH}"])
     if not file["info"].attrs.get("complete", True):
         _log.warning(
             f"SPINE marked {file.filename} as incomplete: its job is running, or was stopped. "
             "Only the events that it has written are scored."
         )
-    reco = _Product(file, _RECO, layout, "pid_scores")
-    truth = _Product(file, _TRUTH, layout, "id", "pid")
+    reco = Product(file, _RECO, layout, "pid_scores")
+    truth = Product(file, _TRUTH, layout, "id", "pid")
     scores = reco.table.fields("pid_scores")
     # A model without kaons still writes their column, full of zeros.
     has_kaons = any(
@@ -60,7 +65,9 @@ def from_spine(file: h5py.File) -> PredictionFile:
     return PredictionFile(classes, blocks, len(reco.table))
 
 
-class _Product:
+class Product:
+    """One of SPINE's tables of objects, in either layout."""
+
     def __init__(self, file: h5py.File, name: str, layout: int, *needed: str) -> None:
         self._file, self._name, self._is_flat = file, name, layout > 1
         self._home = file.get(f"products/{name}" if self._is_flat else name)
@@ -95,7 +102,7 @@ class _Product:
         raise InputError(f"its {self._name} have no match_ids")
 
 
-def _blocks(reco: _Product, truth: _Product, events: int, classes: int) -> Iterator[Block]:
+def _blocks(reco: Product, truth: Product, events: int, classes: int) -> Iterator[Block]:
     notes: Counter[str] = Counter()
     first_unset, has_matches = "", False
     marks = [name for name in ("pid", "is_valid") if name in reco.table.dtype.names]
@@ -115,7 +122,7 @@ def _blocks(reco: _Product, truth: _Product, events: int, classes: int) -> Itera
         is_kaon = (label == len(PARTICLE_CLASSES)) & (classes == len(PARTICLE_CLASSES))
         label = np.where(is_kaon, UNKNOWN, label)
         counted = {"kaon": is_kaon, "ruled_out": (scores == _RULED_OUT).any(axis=1)}
-        scores = _without_ruled_out(scores, pid)
+        scores = without_ruled_out(scores, pid)
         counted["zero"] = (scores == 0) & (label[:, None] == np.arange(classes))
         counted["other_pid"] = (pid >= 0) & (pid != scores.argmax(axis=1))
         if "is_valid" in marks:
@@ -133,7 +140,7 @@ def _blocks(reco: _Product, truth: _Product, events: int, classes: int) -> Itera
         raise InputError(f"none of its {_RECO} has a match. Run SPINE's `match` post-processor.")
 
 
-def _labels(reco: _Product, truth: _Product, event: int) -> tuple[np.ndarray, bool]:
+def _labels(reco: Product, truth: Product, event: int) -> tuple[np.ndarray, bool]:
     """Return the true class of each reconstructed particle or −1, and whether any has a match."""
     true = truth.rows(event, "id", "pid")
     pid_of = dict(zip(true["id"].tolist(), true["pid"].tolist(), strict=True))
@@ -144,7 +151,7 @@ def _labels(reco: _Product, truth: _Product, event: int) -> tuple[np.ndarray, bo
     return label, any(match >= 0 for match in matches)
 
 
-def _without_ruled_out(scores: np.ndarray, pid: np.ndarray) -> np.ndarray:
+def without_ruled_out(scores: np.ndarray, pid: np.ndarray) -> np.ndarray:
     """Give the classes that `neutrino_logic` ruled out a probability of 0, and renormalise."""
     is_out = scores == _RULED_OUT
     rows, scores = is_out.any(axis=1), np.where(is_out, 0, scores)

@@ -259,7 +259,9 @@ class _SpineFile:
         flags = interactions.flags()
         if self._only_neutrinos and "nu_id" in interactions.fields:
             flags["neutrino"] = interactions["nu_id"] >= 0
-        owner = interactions.find(particles.event, particles["interaction_id"], "truth_interactions")
+        owner = interactions.find(
+            particles.event, particles["interaction_id"], "truth_interactions"
+        )
         primary = (particles["is_primary"] > 0) & (owner >= 0)
         return TrueInteractions(
             event=interactions.event,

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 from scipy.optimize import isotonic_regression
 
-from lightning_uq.calibration.conformal import _threshold as conformal_threshold
+from lightning_uq.calibration.conformal import conformal_threshold
 
 TRACK_MASSES = {"muon": 105.6584, "pion": 139.5704, "proton": 938.2721, "kaon": 493.677}
 

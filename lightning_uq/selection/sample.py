@@ -142,7 +142,9 @@ class Scorer:
             interval=interval.astype(np.float32),
             arg_max=arg_max & passes,
             vetoed=self._vetoed(particles, count),
-            is_signal=take(is_true_signal, reco.match, False) if block.truth else ~np.ones(count, bool),
+            is_signal=take(is_true_signal, reco.match, False)
+            if block.truth
+            else ~np.ones(count, bool),
             is_labelled=block.truth is not None,
             energy_coverage=self._energy_coverage(block),
         )

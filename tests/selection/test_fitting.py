@@ -35,7 +35,9 @@ def test_a_budget_worked_by_hand():
     # Signal in two bins, then background in two. The first event has two selected interactions.
     nominal = csr_array(np.array([[1.0, 1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 0]]))
     other = csr_array(np.array([[1.0, 1, 0, 0], [0, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 0]]))
-    budget = Budget(Tally(np.array([2.0, 3, 1, 3]), np.array([2, 1, 0, 1]), nominal, [nominal, other], {}))
+    budget = Budget(
+        Tally(np.array([2.0, 3, 1, 3]), np.array([2, 1, 0, 1]), nominal, [nominal, other], {})
+    )
     found = budget.covariances()
     assert budget.yields.tolist() == [5, 2, 1, 0]
     assert found["statistical"].tolist() == [[14, 4], [4, 4]]
@@ -74,7 +76,10 @@ def test_noise_does_not_pass_for_a_systematic_and_a_real_shift_does():
         column = rng.choice(6, 2000, p=[0.4, 0.3, 0.1, 0.1, 0.05, 0.05])
         nominal = counts(column, 0.9)
         null = Shift.of(nominal, Variation(counts(column, 0.9), present), weight)
-        naive, counted = naive + null.measured @ null.measured, counted + null.resolved @ null.resolved
+        naive, counted = (
+            naive + null.measured @ null.measured,
+            counted + null.resolved @ null.resolved,
+        )
         alarms += null.resolved.any()
         real.append(Shift.of(nominal, Variation(counts(column, 0.8), present), weight).resolved)
     assert alarms <= 12
@@ -111,7 +116,9 @@ def test_pyhf_validates_the_workspace_and_finds_the_same_fit_and_interval(tally)
     budget = Budget(tally)
     templates = Templates.of(budget)
     observed = np.rint([1.4, 1] @ templates.yields * [0.9, 1, 1.3])
-    workspace = pyhf.Workspace(json.loads(json.dumps(templates.workspace(observed), allow_nan=False)))
+    workspace = pyhf.Workspace(
+        json.loads(json.dumps(templates.workspace(observed), allow_nan=False))
+    )
     model, ours = workspace.model(), templates.fit(observed)
     data, options = workspace.data(model), {"return_fitted_val": True, "tolerance": 1e-10}
     best, least = pyhf.infer.mle.fit(data, model, **options)
@@ -126,7 +133,9 @@ def test_pyhf_validates_the_workspace_and_finds_the_same_fit_and_interval(tally)
 def test_a_counting_experiment_by_hand():
     counting = Templates(np.ones(1, bool), np.array([[2.0], [0]]), np.zeros((2, 1)), {})
     # With nothing seen, twice the negative log-likelihood is twice the expected count.
-    assert vars(counting.fit(np.zeros(1))) == pytest.approx({"value": 0, "low": 0, "high": 0.25}, abs=2e-3)
+    assert vars(counting.fit(np.zeros(1))) == pytest.approx(
+        {"value": 0, "low": 0, "high": 0.25}, abs=2e-3
+    )
     fit = counting.fit(np.array([9.0]))
     assert (2 * fit.low, 2 * fit.value, 2 * fit.high) == pytest.approx((6.323, 9, 12.342), abs=0.01)
 

@@ -62,7 +62,9 @@ def test_each_member_is_summed_by_itself_and_certain_classes_give_the_arg_max(na
     found = topology_probability(selection, PARTICLE_CLASSES, interaction, certain, over, 200)
     own = energy[np.arange(600), label]
     assert found.any()
-    assert (found[0] == has_topology(selection, PARTICLE_CLASSES, interaction, label, own, 200)).all()
+    assert (
+        found[0] == has_topology(selection, PARTICLE_CLASSES, interaction, label, own, 200)
+    ).all()
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,9 @@ def test_each_member_is_summed_by_itself_and_certain_classes_give_the_arg_max(na
 def test_the_packaged_selections_by_hand(name, particles, passes):
     label, energy = np.array(particles).T
     together = np.zeros(len(label), int)
-    assert has_topology(load_selection(name), PARTICLE_CLASSES, together, label, energy, 1) == passes
+    assert (
+        has_topology(load_selection(name), PARTICLE_CLASSES, together, label, energy, 1) == passes
+    )
 
 
 @pytest.mark.parametrize(

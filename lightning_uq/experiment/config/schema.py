@@ -21,6 +21,7 @@ from lightning_uq.runtime.settings import (
     positive,
     validated_field,
 )
+from lightning_uq.selection.definition import SelectConfig
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.strategies.base import Strategy, sections_of
 from lightning_uq.tasks import TASKS, EventTask
@@ -91,6 +92,7 @@ class Config(TaskConfig):
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     ood: OodConfig = field(default_factory=OodConfig)
     prior: PriorConfig = field(default_factory=PriorConfig)
+    select: SelectConfig = field(default_factory=SelectConfig)
     duq: DuqConfig = field(default_factory=DuqConfig)
     launch: LaunchConfig = field(default_factory=LaunchConfig)
     slurm: SlurmConfig = field(default_factory=SlurmConfig)

@@ -53,7 +53,12 @@ def analyse(
     at_prior = _at_prior(source, held_out, config.prior.shares, factors)
     selectors = [
         Selector.fit(
-            selection, settings, own, level=config.conformal.level, scaling=scaling, class_ratios=ratios
+            selection,
+            settings,
+            own,
+            level=config.conformal.level,
+            scaling=scaling,
+            class_ratios=ratios,
         )
         for own, (scaling, ratios) in zip(held_out, at_prior, strict=True)
     ]
@@ -93,7 +98,10 @@ def vary_detector(
             own[number].append(selector.counts(selector.scorer.score(block, members=False)))
     results = []
     for analysis, own in zip(analyses, parts, strict=True):
-        counts, every = [vstack(each, "csr") for each in own], np.ones_like(analysis.scored.weight, bool)
+        counts, every = (
+            [vstack(each, "csr") for each in own],
+            np.ones_like(analysis.scored.weight, bool),
+        )
         for place, name in enumerate(source.nuisances):
             pair = counts[2 * place : 2 * place + 2]
             analysis.variations[name] = [Variation(each, every) for each in pair]
@@ -154,7 +162,9 @@ def _at_prior(
         start = fit_vector_scaling(own.probs, own.label, weight=own.weight)
         if new:
             scaled, items = replace(own, probs=start(own.probs)), new[model]
-            found = estimate_shares(start(items.probs), scaled, event=items.event, weight=items.weight)
+            found = estimate_shares(
+                start(items.probs), scaled, event=items.event, weight=items.weight
+            )
             target = found.shares
         else:
             target = checked_shares(shares, classes, "prior.shares")

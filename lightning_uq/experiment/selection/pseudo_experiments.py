@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from scipy.stats import norm, qmc
 
 from lightning_uq.data.event_files import Location, find_files, locations_of
@@ -90,12 +89,18 @@ def _study(
         others = [row for row in earlier if row["selection"] != selection.name]
         outputs.save_study(run, STUDY, {"rows": others + own})
         outputs.log_study(run, config, STUDY, {STUDY: (None, own)})
-        names = {"run": run.path.name, "method": run.metrics["method"], "vary": config.detector.vary}
+        names = {
+            "run": run.path.name,
+            "method": run.metrics["method"],
+            "vary": config.detector.vary,
+        }
         rows += [names | row for row in own]
     return rows
 
 
-def draw_detectors(nominal: Response | None, nuisances: Sequence[str], draws: int) -> list[Response]:
+def draw_detectors(
+    nominal: Response | None, nuisances: Sequence[str], draws: int
+) -> list[Response]:
     """Draw normal pulls from a Latin hypercube, so that a few draws span each nuisance evenly."""
     if not (nominal and nuisances):
         return []
@@ -103,6 +108,8 @@ def draw_detectors(nominal: Response | None, nuisances: Sequence[str], draws: in
     pulls = norm.ppf(lots).clip(-_LARGEST_PULL, _LARGEST_PULL).tolist()
     # Each has its own noise and dead channels too, as real data would.
     return [
-        replace(nominal, seed=nominal.seed + 1 + n).pulled(**dict(zip(nuisances, each, strict=True)))
+        replace(nominal, seed=nominal.seed + 1 + n).pulled(
+            **dict(zip(nuisances, each, strict=True))
+        )
         for n, each in enumerate(pulls)
     ]

@@ -4,8 +4,8 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from copy import deepcopy
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,14 +18,25 @@ from lightning_uq.data.event_files import Events
 from lightning_uq.data.inputs.converter import concat_stats, format_notes, warn_if_unlike
 from lightning_uq.data.readers.containers import add_file_to_errors
 from lightning_uq.detector import Response
-from lightning_uq.detector.response import CALIBRATION_NUISANCES
 from lightning_uq.detector.config import DetectorConfig
+from lightning_uq.detector.response import CALIBRATION_NUISANCES
 from lightning_uq.detector.transforms import DetectorTransform
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.finished_run import caching, calibration_for, own_data, with_own_detector
+from lightning_uq.experiment.evaluation.finished_run import (
+    caching,
+    calibration_for,
+    own_data,
+    with_own_detector,
+)
 from lightning_uq.experiment.evaluation.models import build_module
-from lightning_uq.experiment.runs import Run, data_record, load_model, load_seen_event_hashes, record_of
+from lightning_uq.experiment.runs import (
+    Run,
+    data_record,
+    load_model,
+    load_seen_event_hashes,
+    record_of,
+)
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files.yaml_files import read_yaml
 from lightning_uq.runtime.progress import progress
@@ -132,7 +143,9 @@ class RunSource:
         ]
         self._modules = [_module(each, own) for each, own in configs.items()]
         self.scalings = [
-            found.scalings[own.calibration.scaling] if (found := calibration_for(each, own)) else None
+            found.scalings[own.calibration.scaling]
+            if (found := calibration_for(each, own))
+            else None
             for each, own in configs.items()
         ]
         self._own = self._own_split(run, is_needed=not paths)
@@ -146,8 +159,16 @@ class RunSource:
         """What runs must have in common to share their events and inputs."""
         data, response = config.data, config.detector.response()
         split = record_of(run)["shared_settings"]
-        inputs = config.task, vars(config).get("graph"), data.leave_out, data.products, config.shift.pitch_mm
-        return repr([split["fingerprint"], split["split"], *inputs, response, config.detector.apply])
+        inputs = (
+            config.task,
+            vars(config).get("graph"),
+            data.leave_out,
+            data.products,
+            config.shift.pitch_mm,
+        )
+        return repr(
+            [split["fingerprint"], split["split"], *inputs, response, config.detector.apply]
+        )
 
     def sample(self) -> Iterator[Blocks]:
         hashes: list[int] = []
@@ -190,7 +211,9 @@ class RunSource:
     def varied(self, responses: Sequence[Response]) -> Iterator[tuple[int, Blocks]]:
         """Yield the sample's blocks under each response, with the response's number."""
         for chunk, ids in self._chunks(self._sample, Counter(), "varying the detector"):
-            yield from enumerate(self._predict(chunk, ids, responses, self._config.detector.apply, []))
+            yield from enumerate(
+                self._predict(chunk, ids, responses, self._config.detector.apply, [])
+            )
 
     def _whole(self, paths: Sequence[Path]) -> _Part:
         events = Events(paths, self._config.data.products)
@@ -244,7 +267,9 @@ class RunSource:
             # The same events get the same dropout masks under every detector, as far as they can.
             seed = int(ids["event"][0] + (ids["file"][0] << 20))
             yield [
-                reconstruction.event_block(events, geometry, truth, ids, **_answers(each, batch, seed))
+                reconstruction.event_block(
+                    events, geometry, truth, ids, **_answers(each, batch, seed)
+                )
                 for each in self._modules
             ]
 

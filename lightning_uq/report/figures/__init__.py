@@ -1,6 +1,6 @@
 """The figures. Each makes a `Plot` of a comparison, several, or None where it has no data."""
 
-from lightning_uq.report.figures import calibration, dropout, entropy, outcomes, shifts
+from lightning_uq.report.figures import calibration, dropout, entropy, outcomes, selection, shifts
 
 FIGURES = (
     outcomes.overview,
@@ -21,4 +21,5 @@ FIGURES = (
     dropout.efficiency,
     dropout.sweeps,
     dropout.class_counts,
+    selection.coverage,
 )

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tabulate import tabulate
+
 from lightning_uq.report.builder import write_sections
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.drawing import draw_figure
@@ -15,13 +17,24 @@ _FALSE_ALARM_RATE = 0.01
 
 
 def write_selection_report(folder: Path, result: Result, classes: Sequence[str]) -> Path:
-    from lightning_uq.report.selection.figures import selection_figures
+    from lightning_uq.report.figures.selection import selection_figures
 
     entry = Entry("selection", result["selection"], [RunResults({}, {"classes": list(classes)})])
     comparison = Comparison(f"Selection {result['selection']}", "", {}, [entry])
     figures = draw_figure((comparison, lambda _: selection_figures(result)))
-    section = Section(comparison, "selection", [*findings(result)], selection_tables(result), figures)
+    section = Section(
+        comparison, "selection", [*findings(result)], selection_tables(result), figures
+    )
     return write_sections(folder, [section], [], result["notes"])
+
+
+def selection_text(result: Result) -> str:
+    """The findings, the error budget and the notes, for a terminal."""
+    budget = selection_tables(result)[0]
+    cells = [[cell.text for cell in row] for row in budget.rows]
+    table = tabulate(cells, budget.headings, disable_numparse=True)
+    notes = [f"Note: {note}" for note in result["notes"]]
+    return "\n".join([*findings(result), "", table, "", *notes])
 
 
 def findings(result: Result) -> Iterator[str]:
@@ -37,7 +50,9 @@ def findings(result: Result) -> Iterator[str]:
             usual = result["arg_max"][name]
             beside = "" if usual is None else f" The arg max selection has {100 * usual:.1f}%."
             yield f"{name.capitalize()}: {_with_errors(result, name)}.{beside}"
-    summed = f"The probabilities add up to {result['expected']:,.1f} ± {result['expected_error']:,.1f}"
+    summed = (
+        f"The probabilities add up to {result['expected']:,.1f} ± {result['expected_error']:,.1f}"
+    )
     if result["signal"] is None:
         yield f"{summed}."
     else:

@@ -155,7 +155,7 @@ def _energies(result: Result) -> ReportTable:
     return _table("energies", "Energies", caption, columns, rows)
 
 
-def coverage_table(comparison: Comparison) -> ReportTable:
+def coverage_tables(comparison: Comparison) -> list[ReportTable]:
     rows = [(entry, row) for entry, study in comparison.studies(STUDY) for row in study["rows"]]
     columns = {
         "selection": ("Selection", ""),
@@ -180,4 +180,4 @@ def coverage_table(comparison: Comparison) -> ReportTable:
     place = 1 + list(columns).index("interval")
     for cells in table.rows:
         cells[place] = Cell(INTERVAL_TITLES[cells[place].text])
-    return table
+    return [table] if rows else []

@@ -56,7 +56,10 @@ class Templates:
             used,
             yields[:, used],
             np.sqrt(budget.statistical.diagonal()).reshape(2, -1)[:, used],
-            {n: np.maximum(each.reshape(2, 2, -1), -yields)[..., used] for n, each in moves.items()},
+            {
+                n: np.maximum(each.reshape(2, 2, -1), -yields)[..., used]
+                for n, each in moves.items()
+            },
         )
 
     @property

@@ -40,7 +40,9 @@ def _yields_and_budget(result: Result) -> Plot:
     if (background := result["background_yields"]) is None:
         stack.stairs(yields, edges, fill=True, color=_COLOURS[5], label="selected")
     else:
-        stack.stairs(yields, edges, baseline=background, fill=True, color=_COLOURS[5], label="signal")
+        stack.stairs(
+            yields, edges, baseline=background, fill=True, color=_COLOURS[5], label="signal"
+        )
         stack.stairs(background, edges, fill=True, color=_COLOURS[1], label="background")
     band = {"fill": True, "color": "0.3", "alpha": 0.3, "label": "total error"}
     stack.stairs(yields + errors, edges, baseline=(yields - errors).clip(min=0), **band)
