@@ -63,7 +63,7 @@ def read_interactions(
 
 
 def has_neutrinos(paths: Sequence[Path]) -> bool:
-    """Return whether any true interaction has a `nu_id`. Samples of generated particles have none."""
+    """Return whether any true interaction has a `nu_id`. Particle-gun samples have none."""
     for path in paths:
         with _opened(path) as file:
             if _has(file, "truth_interactions"):

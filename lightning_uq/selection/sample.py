@@ -29,7 +29,7 @@ class ScoredSample:
         id: Its number in the source's event.
         raw: The probability of the topology, with sharp energy thresholds.
         score: The same with the thresholds' turn-on curves, before any recalibration.
-        member_scores: `[interactions, members]`, that for each member or pass, if there are several.
+        member_scores: `[interactions, members]`, that of each member or pass, if several.
         value: The binned variable.
         member_values: `[interactions, members]`.
         interval: `[interactions, 2]`, the conformal interval of `value`, or NaN if it has none.

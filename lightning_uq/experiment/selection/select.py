@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,8 @@ def select(
     variations = _pop_variations(changes)
     _check_output(folder)
     reader, config, locations = _open(source, chosen, locations_of(files), changes)
-    for named in [*config.select.observed or (), *(each for v in variations.values() for each in v)]:
+    # A wrong name should be found before the long work.
+    for named in filter(None, [config.select.observed, *chain(*variations.values())]):
         find_files(named)
     with sole_writer(folder / _RESULTS, before):
         (analysis,) = analyse(reader, chosen, config, locations)
@@ -213,7 +215,7 @@ def _write(
             "on single events, which shrinks in a larger sample."
         )
     if not budget.yields.any():
-        notes.append("Nothing is selected, so there is no workspace. Loosen the cuts, or add events.")
+        notes.append("Nothing is selected, so there is no workspace. Loosen the cuts.")
     elif scored.is_labelled and not templates.has_signal:
         notes.append("No true signal is selected, so there is no workspace. Add signal events.")
     elif scored.is_labelled:

@@ -139,7 +139,7 @@ class RunSource:
         self._config, self.response = config, config.detector.response()
         self.notes = [
             "The grouping of voxels into particles and interactions, and the primary flags, are "
-            "the files' own. In a simulation they are true ones, so the budget has no term for them."
+            "the files' own. In a simulation they are true ones. The budget has no term for them."
         ]
         self._modules = [_module(each, own) for each, own in configs.items()]
         self.scalings = [

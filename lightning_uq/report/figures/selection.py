@@ -74,8 +74,9 @@ def _yields_and_budget(result: Result) -> Plot:
 
 def _probability(result: Result) -> Plot:
     caption = (
-        "Left: purity against efficiency for cuts on the probability, beside the arg max selection, "
-        "with statistical errors. Right: the true share of signal against the mean probability."
+        "Left: purity against efficiency for cuts on the probability, beside the arg max "
+        "selection, with statistical errors. Right: the true share of signal against the mean "
+        "probability."
     )
     plot = Plot("probability", "The probability of being signal", caption, 2, height=3.3)
     curve, diagram = plot.axes

@@ -65,7 +65,8 @@ def findings(result: Result) -> Iterator[str]:
         data = "the observed events" if result["observed"] else "the expected yields (Asimov data)"
         yield (
             f"Signal strength, fitted to {data}: {fit['value']:.3f}, with a 68% interval of "
-            f"{_interval(fit, '')}. The data's statistics alone give {_interval(fit, 'statistical_')}."
+            f"{_interval(fit, '')}. The data's statistics alone give "
+            f"{_interval(fit, 'statistical_')}."
         )
 
 

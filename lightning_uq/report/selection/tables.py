@@ -60,7 +60,7 @@ def _budget(result: Result) -> ReportTable:
     values = {name: result[name] for name in ("efficiency", "purity", "selected")}
     values |= dict(zip(bin_titles(result), result["yields"], strict=True))
     caption = (
-        f"The first row has the values, with the yields in bins of {result['variable']}. The others "
+        f"The first row has the values, with yields in bins of {result['variable']}. The others "
         "have standard errors, which add in quadrature to the total. The statistical error takes "
         "the event as the unit. The model's is the spread among members or passes. A nuisance's is "
         "from the same events at ±1σ, less their noise."

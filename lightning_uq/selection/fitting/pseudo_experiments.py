@@ -28,7 +28,7 @@ def check_enough_signal(tally: Tally) -> None:
     if events < _FEWEST_SIGNAL_EVENTS:
         raise InputError(
             f"pseudo-experiments need {_FEWEST_SIGNAL_EVENTS} or more events with selected signal, "
-            f"in units of the heaviest event's weight, and there are {events:.3g}. Give more events."
+            f"in units of the heaviest event's weight, and there are {events:.3g}. Give more."
         )
 
 
