@@ -189,8 +189,9 @@ def _left_out(source: Source, analysis: Analysis) -> Iterator[str]:
         if isinstance(source, RunSource):
             cure = "An ideal detector has no nuisances: train with detector.preset=icarus."
         yield f"The budget has no detector term. {cure}"
-    if isinstance(source, RunSource) and source.response:
-        if fixed := [n for n in source.response.nuisances if n not in source.nuisances]:
+    if is_labelled and isinstance(source, RunSource) and source.response:
+        fixed = [name for name in source.response.nuisances if name not in source.nuisances]
+        if fixed:
             yield f"These events are measured already, so {', '.join(fixed)} cannot be varied."
     if is_labelled:
         yield "The budget has no flux or cross-section term."
