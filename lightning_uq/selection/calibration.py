@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, logit
 from scipy.stats import chi2
 
-from lightning_uq.calibration.priors import estimate_shares, fit_prior_scaling
+from lightning_uq.calibration.priors import estimate_shares
 from lightning_uq.calibration.sample import Sample
-from lightning_uq.calibration.scaling import Scaling, fit_vector_scaling
+from lightning_uq.calibration.scaling import Scaling
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.weights import effective_size
 from lightning_uq.selection.definition import Selection
@@ -23,7 +25,10 @@ RELIABILITY_EDGES = (0, 0.01, 0.1, 0.5, 0.9, 0.99, 1)
 
 # A probability of exactly 0 or 1 would be beyond the reach of any recalibration.
 _SUREST = 1e-6
-_UNCHANGED = Scaling((1.0, 1.0), (0.0, 0.0))
+# A wide Gaussian prior about the map that changes nearly nothing keeps a fit to few events sane.
+_PRIOR_MEANS, _PRIOR_WIDTHS = np.array([0.0, 0, -9, -5]), np.array([0.5, 1.5, 2, 2])
+# They keep the map rising.
+_BOUNDS = ((-3, 3), (-20, 20), (-20, 0), (-20, 0))
 _SHARES_DIFFER_SIGMAS = 3
 
 
@@ -69,15 +74,16 @@ def class_share_weights(block: EventBlock, ratios: np.ndarray) -> np.ndarray:
 class Recalibration:
     """Maps an interaction's score to its probability of being signal. By default it is the score.
 
-    It is vector scaling of two classes, background and signal.
+    The map is a logistic one (Platt scaling) between a floor and a ceiling. Those allow for
+    mistakes that the particles' probabilities know nothing of, such as a primary that is not seen.
 
     Attributes:
-        scaling: The fitted map.
-        held_out: The interactions that it was fitted on.
-        signal_share: The share of interactions that are signal, at which it is calibrated.
+        parameters: Of that map, as `_mapped` takes them.
+        held_out: The interactions that it was fitted on, with their fitted probabilities.
+        signal_share: The share of interactions that are signal, to which Bayes' rule moves it.
     """
 
-    scaling: Scaling | None = None
+    parameters: np.ndarray | None = None
     held_out: Sample | None = None
     signal_share: float | None = None
 
@@ -85,62 +91,83 @@ class Recalibration:
     def fit(cls, scored: ScoredSample, factors: np.ndarray | float = 1.0) -> Self:
         """`factors` multiply the interactions' weights. Too few interactions fit nothing."""
         weight = scored.interaction_weight * factors
-        sample = Sample(_pair(scored.score), scored.is_signal.astype(int), scored.event, weight)
-        sample = sample.where(weight > 0)
-        if np.bincount(sample.label, minlength=2).min() < FEWEST_HELD_OUT:
+        score, label, event, weight = (
+            each[weight > 0] for each in (scored.score, 1 * scored.is_signal, scored.event, weight)
+        )
+        if np.bincount(label, minlength=2).min() < FEWEST_HELD_OUT:
             return cls()
-        scaling = fit_vector_scaling(sample.probs, sample.label, _UNCHANGED, weight=sample.weight)
-        return cls(scaling, sample, float(sample.shares[1]))
+        # In narrow bins of the log-odds, so that the fit's time does not grow with the sample.
+        log_odds, place = np.unique(_log_odds(score).round(2), return_inverse=True)
+        counted = weight * effective_size(weight) / weight.sum()
+        background, signal = (np.bincount(place, counted * (label == each)) for each in (0, 1))
+
+        def loss(parameters: np.ndarray) -> float:
+            fitted = _mapped(log_odds, parameters)
+            prior = np.square((parameters - _PRIOR_MEANS) / _PRIOR_WIDTHS).sum() / 2
+            return prior - signal @ np.log(fitted) - background @ np.log1p(-fitted)
+
+        parameters = minimize(loss, _PRIOR_MEANS, bounds=_BOUNDS).x
+        sample = Sample(_pair(_mapped(_log_odds(score), parameters)), label, event, weight)
+        return cls(parameters, sample, float(sample.shares[1]))
 
     def __call__(self, score: np.ndarray) -> np.ndarray:
-        if self.scaling is None or not len(score):
+        if self.parameters is None:
             return score.astype(float)
-        return self.scaling(_pair(score))[:, 1]
+        return self._at_share(_mapped(_log_odds(score), self.parameters))
+
+    def _at_share(self, fitted: np.ndarray) -> np.ndarray:
+        assert self.held_out
+        return expit(logit(fitted) + logit(self.signal_share) - logit(self.held_out.shares[1]))
 
     def for_sample(self, scored: ScoredSample, signal_share: str) -> Self:
         """Move to the sample's signal share, as `select.signal_share` says. No truth is read."""
         choice, held_out = signal_share.lower(), self.held_out
         if choice == "held_out" or (choice == "auto" and not held_out):
             return self
-        if not (held_out and self.scaling):
+        if not held_out:
             raise InputError(
                 f"select.signal_share={signal_share} needs a recalibration, on held-out events "
                 f"with {FEWEST_HELD_OUT} or more signal interactions. Give them as select.held_out."
             )
-        weight = scored.interaction_weight
-        if choice in ("auto", "estimate"):
-            scaled = replace(held_out, probs=self.scaling(held_out.probs))
-            try:
-                probs = self.scaling(_pair(scored.score))
-                found = estimate_shares(probs, scaled, event=scored.event, weight=weight)
-            except InputError:
-                if choice == "auto":
-                    return self
-                raise
-            share = float(found.shares[1])
-            if choice == "auto" and not _differs(share, found.errors[1], weight, held_out):
+        if choice not in ("auto", "estimate"):
+            return replace(self, signal_share=float(choice))
+        probs, weight = _pair(self(scored.score)), scored.interaction_weight
+        try:
+            found = estimate_shares(probs, held_out, event=scored.event, weight=weight)
+        except InputError:
+            if choice == "auto":
                 return self
-        else:
-            share = float(choice)
-        scaling = fit_prior_scaling(held_out, [1 - share, share], self.scaling)
-        return replace(self, scaling=scaling, signal_share=share)
+            raise
+        share = float(found.shares[1])
+        if choice == "auto" and not _differs(share, found.errors[1], weight, held_out):
+            return self
+        return replace(self, signal_share=share)
 
     def error_of_sum(self, scored: ScoredSample) -> float:
         """The error of the summed probability as a count of the signal, from both samples."""
         probability, weight = self(scored.score), scored.interaction_weight
         variance = np.square(weight) @ (probability * (1 - probability))
-        if self.held_out and self.scaling and self.signal_share:
-            held_out, target = self.held_out, np.array([1 - self.signal_share, self.signal_share])
+        if (held_out := self.held_out) and self.signal_share:
+            target = np.array([1 - self.signal_share, self.signal_share])
             weights = held_out.weight * (target / held_out.shares)[held_out.label]
             weights *= weight.sum() / weights.sum()
-            fitted = self.scaling(held_out.probs)[:, 1]
+            fitted = self._at_share(held_out.probs[:, 1])
             variance += _residual_variance(fitted, held_out.label, held_out.event, weights)
         return float(np.sqrt(variance))
 
 
-def _pair(score: np.ndarray) -> np.ndarray:
-    score = score.astype(float).clip(_SUREST, 1 - _SUREST)
-    return np.c_[1 - score, score]
+def _log_odds(score: np.ndarray) -> np.ndarray:
+    return logit(score.astype(float).clip(_SUREST, 1 - _SUREST))
+
+
+def _mapped(log_odds: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+    log_slope, offset, floor, gap_to_ceiling = parameters
+    logistic = expit(np.exp(log_slope) * log_odds + offset)
+    return expit(floor) * (1 - logistic) + expit(-gap_to_ceiling) * logistic
+
+
+def _pair(probability: np.ndarray) -> np.ndarray:
+    return np.c_[1 - probability, probability]
 
 
 def _differs(share: float, error: float, weight: np.ndarray, held_out: Sample) -> bool:

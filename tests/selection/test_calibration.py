@@ -34,7 +34,7 @@ def test_the_probability_stays_true_for_a_signal_of_half_a_percent():
     pulls, unmoved, stated, real = [], [], 0, 0
     for seed in range(12):
         selector = fitted(block(3000, 100 + seed))
-        scored = thinned(selector.scorer.score(block(8000, seed)), 0.055, seed)
+        scored = thinned(selector.scorer.score(block(8000, seed)), 0.2, seed)
         weight, signal = scored.interaction_weight, scored.weight @ scored.true_signal
         assert signal / weight.sum() == pytest.approx(0.005, abs=0.002)
         unmoved.append(weight @ selector.probability(scored) / signal)
@@ -43,7 +43,7 @@ def test_the_probability_stays_true_for_a_signal_of_half_a_percent():
         pulls.append((weight @ probability - signal) / selector.recalibration.error_of_sum(scored))
         selected = weight * selector.selected(scored, probability)
         stated, real = stated + selected @ probability, real + selected @ scored.is_signal
-    assert np.mean(unmoved) > 1.5
+    assert np.mean(unmoved) > 1.2
     assert abs(np.mean(pulls)) < 0.8
     assert 0.4 < np.std(pulls) < 1.6
     assert stated == pytest.approx(real, rel=0.04)

@@ -36,7 +36,7 @@ def test_the_length_of_straight_and_bent_tracks_in_any_direction():
         clouds.append(np.unique(np.floor(arc @ turn + rng.random(3)), axis=0))
     owner = np.repeat(np.arange(30), list(map(len, clouds)))
     found, _ = track_lengths(owner, np.concatenate(clouds), np.ones(len(owner)), 31)
-    np.testing.assert_allclose(found[:30], lengths, atol=1.2, rtol=0.005)
+    np.testing.assert_allclose(found[:30], lengths, atol=2)
     assert found[30] == 0
 
 

@@ -184,9 +184,10 @@ def test_flags_cuts_pieces_and_cosmic_rays(run, tmp_path):
     assert not (tmp_path / "out/workspace.json").exists()
 
 
-def test_held_out_files_recalibrate_and_a_prior_needs_them(sample, run):
+def test_held_out_files_recalibrate_and_a_prior_needs_them(sample, run, tmp_path):
     assert run(sample)["expected"] == pytest.approx(20 * 0.63 + 4 * 0.56)
-    assert run(sample, f"select.held_out={sample}")["expected"] == pytest.approx(20, abs=3)
+    other = write(tmp_path / "other.h5", [[SIGNAL]] * 25 + [[BACKGROUND]] * 5)
+    assert run(sample, f"select.held_out={other}")["expected"] == pytest.approx(20, abs=1)
     with pytest.raises(InputError, match=r"select\.held_out"):
         run(sample, "prior.shares=estimate")
 
