@@ -100,6 +100,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.fine_tuning
 	$(BIN)/python -m benchmarks.metric_error
 	$(BIN)/python -m benchmarks.intervals
+	$(BIN)/python -m benchmarks.selection
 
 define MAKE_VENV
 @$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed. Name one, as in: make PYTHON=python3.12")'

@@ -70,5 +70,5 @@ def block(events, seed, *, separation=3.5, shared=0.0, members=1, gain=1.0, blur
 
 def thinned(scored, keep, seed):
     """Give a weight of 0 to all but a share `keep` of the events that have signal."""
-    lot = np.random.default_rng(seed).random(len(scored.weight))
+    lot = np.random.default_rng([seed, 9]).random(len(scored.weight))
     return replace(scored, weight=scored.weight * ((scored.true_signal == 0) | (lot < keep)))

@@ -34,7 +34,7 @@ def test_the_probability_stays_true_for_a_signal_of_half_a_percent():
     pulls, unmoved, stated, real = [], [], 0, 0
     for seed in range(12):
         selector = fitted(block(3000, 100 + seed))
-        scored = thinned(selector.scorer.score(block(8000, seed)), 0.2, seed)
+        scored = thinned(selector.scorer.score(block(8000, seed)), 0.07, seed)
         weight, signal = scored.interaction_weight, scored.weight @ scored.true_signal
         assert signal / weight.sum() == pytest.approx(0.005, abs=0.002)
         unmoved.append(weight @ selector.probability(scored) / signal)

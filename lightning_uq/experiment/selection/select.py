@@ -98,7 +98,8 @@ def _open(
     path = source.path if isinstance(source, Run) else Path(source).expanduser()
     if path.is_dir() and any(any(path.glob("*/" * depth + "run.json")) for depth in range(3)):
         run = Run(path)
-        config = retest_config(run, changes, RUN_KEYS)
+        # That a sweep was made without a report says nothing about this folder's.
+        config = retest_config(run, {"report.enabled": True} | changes, RUN_KEYS)
         return RunSource({run: config}, find_files(files) if files else []), config, files
     if others := [key for key in changes if not key.startswith(_FILE_KEYS)]:
         raise InputError(
@@ -215,6 +216,8 @@ def _write(
             f"About {scatter:.0%} of the model variance is members or passes differing at random "
             "on single events, which shrinks in a larger sample."
         )
+    elif scored.members > 1 and budget.yields.any():
+        notes.append("The model term is 0, since all members or passes give the same yields here.")
     if not budget.yields.any():
         notes.append("Nothing is selected, so there is no workspace. Loosen the cuts.")
     elif scored.is_labelled and not templates.has_signal:

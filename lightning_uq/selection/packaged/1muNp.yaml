@@ -7,4 +7,4 @@ primaries:
   pion: {count: 0, threshold: 25}
   proton: {min: 1, threshold: 50}
 variable: muon_energy
-bins: [140, 250, 350, 500, 1000]
+bins: [140, 200, 275, 400, 1000]

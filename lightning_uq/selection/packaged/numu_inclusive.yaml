@@ -3,4 +3,4 @@
 primaries:
   muon: {count: 1, threshold: 143.425}
 variable: muon_energy
-bins: [140, 250, 350, 500, 1000]
+bins: [140, 200, 275, 400, 1000]

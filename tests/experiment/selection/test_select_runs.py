@@ -7,12 +7,17 @@ import pandas
 import pyhf
 import pytest
 
-from lightning_uq import InputError
+from lightning_uq import InputError, experiment
 from lightning_uq.cli import main
 from lightning_uq.data import open_events, sample_path, write_events
-from lightning_uq.experiment import fit, load_config, load_run, pseudo_experiments, select
+from lightning_uq.experiment import fit, load_config, load_run, pseudo_experiments
 
 ANY_MUON = "primaries: {muon: {min: 1, threshold: 100}}\nbins: [0, 500, 2000]"
+
+
+def select(run, selection, files=(), overrides=(), *, output):
+    overrides = ["report.enabled=false", *overrides]
+    return experiment.select(run, selection, files, overrides, output=output)
 
 
 def true_1munp(event):

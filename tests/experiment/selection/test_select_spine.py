@@ -24,7 +24,7 @@ from lightning_uq.experiment import select
 QUIET = ["wandb.mode=disabled", "report.enabled=false"]
 MASSES = {2: 105.658, 3: 139.57, 4: 938.272, 5: 493.677}
 # For each primary: its true class and energy, its scores, and its energy by range as each track.
-MUON = 2, 300, [0, 0, 0.9, 0.1, 0, 0], [300, 320, 600, 450]
+MUON = 2, 300, [0, 0, 0.9, 0.1, 0, 0], [250, 270, 600, 450]
 PROTON = 4, 80, [0, 0, 0.1, 0.1, 0.7, 0.1], [30, 24, 80, 60]
 PION = 3, 200, [0, 0, 0.8, 0.2, 0, 0], [190, 200, 400, 300]
 MISSED = 2, 300, [0, 0, 0.2, 0.8, 0, 0], [300, 320, 600, 450]
@@ -109,7 +109,7 @@ def test_every_output_by_hand(tmp_path, capsys, layout):
     assert {name: found[name] for name in expected} == pytest.approx(expected)
     assert found["yields"] == [1, 4, 0, 0]
     assert np.array(found["covariance"]["total"])[:2, :2].tolist() == [[1, 1], [1, 10]]
-    assert "350–500, 500–1000" in " ".join(found["notes"])
+    assert "275–400, 400–1000" in " ".join(found["notes"])
 
     table = pandas.read_csv(out / "interactions.csv")
     assert table["probability"].tolist() == pytest.approx(probability)
