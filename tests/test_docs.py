@@ -100,7 +100,9 @@ def test_commands_for_a_cluster_or_a_server_have_real_flags_and_keys():
     for words in found:
         _, unknown = build_parser().parse_known_args(words)
         assert not [word for word in unknown if word.startswith("-")]
-        build_config(parse_overrides(word for word in words if "=" in word))
+        # `select` takes any name under `variation`.
+        settings = [word for word in words if "=" in word and not word.startswith("variation.")]
+        build_config(parse_overrides(settings))
 
 
 @pytest.mark.slow

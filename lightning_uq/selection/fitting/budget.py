@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.stats import chi2
+from scipy.sparse import csr_array, issparse
+from scipy.special import chdtrc
 
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.weights import effective_size
@@ -112,7 +112,8 @@ class Shift:
 def _sum_of_squares(counts: csr_array, weight: np.ndarray) -> np.ndarray:
     """The covariance of `weight @ counts`, for a Poisson number of independent events."""
     weighted = counts * weight[:, None]
-    return (weighted.T @ weighted).toarray()
+    squares = weighted.T @ weighted
+    return squares.toarray() if issparse(squares) else squares
 
 
 def _without_noise(shift: np.ndarray, noise: np.ndarray, yields: np.ndarray) -> np.ndarray:
@@ -122,6 +123,8 @@ def _without_noise(shift: np.ndarray, noise: np.ndarray, yields: np.ndarray) -> 
     that much, and any other is dropped.
     """
     resolved, shape = np.zeros_like(shift), np.eye(len(shift))
+    if not shift.any():
+        return resolved
     for own, inside in zip(yields, np.eye(2).repeat(yields.shape[1], axis=1), strict=True):
         # A sample with no nominal yield takes its shape from the variation.
         spread = inside * (np.tile(own, 2) if own.any() else shift)
@@ -136,7 +139,7 @@ def _shrunk(part: np.ndarray, covariance: np.ndarray, noise: np.ndarray) -> np.n
     variances, directions = np.linalg.eigh(covariance)
     kept = variances > 1e-10 * noise.trace()
     statistic, freedom = (np.square(part @ directions[:, kept]) / variances[kept]).sum(), kept.sum()
-    if not freedom or chi2.sf(statistic, freedom) >= FALSE_ALARM_RATE:
+    if not freedom or chdtrc(freedom, statistic) >= FALSE_ALARM_RATE:
         return np.zeros_like(part)
     return part * np.sqrt(1 - freedom / statistic)
 
@@ -161,6 +164,17 @@ class Tally:
 
     def reweighted(self, factors: np.ndarray) -> Self:
         return replace(self, weight=self.weight * factors)
+
+    def dense(self, events: np.ndarray) -> Self:
+        """Keep some events, in NumPy arrays, of which many budgets are quicker to make."""
+        variations = {
+            name: [Variation(each.counts[events].toarray(), each.present[events]) for each in sides]
+            for name, sides in self.variations.items()
+        }
+        nominal, *members = (each[events].toarray() for each in (self.nominal, *self.members))
+        return type(self)(
+            self.weight[events], self.true_signal[events], nominal, members, variations
+        )
 
 
 class Budget:

@@ -1,7 +1,9 @@
 """A selection's binned likelihood: as a pyhf workspace, and fitted here without pyhf."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -115,6 +117,7 @@ class _Profile:
         self._odd, self._even = (up - down) / 2, (up + down) / 2
         self._relative = np.linalg.norm(templates.errors, axis=0) / self._yields.sum(axis=0)
         self._best = np.zeros(len(moves) + len(observed))
+        self._point: tuple[bytes, float] | None = None
 
     def fit(self) -> Fit:
         signal, background = self._yields.sum(axis=1)
@@ -127,28 +130,42 @@ class _Profile:
             full_output=True,
         )[0]
         value, self._best = float(found[0] ** 2), found[1:]
-        least = self._minimum(value)
+        least = float(np.square(self._residuals(self._best, value)).sum())
         step = np.sqrt(self._observed.sum() + 1) / signal
 
-        def excess(strength: float) -> float:
-            return float(np.sqrt(max(self._minimum(strength) - least, 0)) - 1)
+        @cache
+        def sigmas(strength: float) -> float:
+            return math.sqrt(max(self._minimum(strength) - least, 0)) if strength != value else 0
 
         ends = []
+        # A step gives the curvature, and so a bracket that is already close.
+        width = step / max(sigmas(value + step), 1 / _FARTHEST)
         for sign in (-1, 1):
-            reach = 2
-            while (inside := excess(end := max(value + sign * reach * step, 0)) < 0) and end:
-                if (reach := reach * 2) > _FARTHEST:
-                    end = np.inf
-                    break
-            ends.append(end if inside else brentq(excess, value, end, xtol=1e-3 * step))
-        return Fit(value, *map(float, ends))
+            inner, outer = value, max(value + sign * width, 0)
+            while outer and sigmas(outer) < 1 and outer < value + _FARTHEST * width:
+                growth = 1.1 / max(sigmas(outer), 0.25)
+                inner, outer = outer, max(value + growth * (outer - value), 0)
+            if sigmas(outer) < 1:
+                ends.append(math.inf if outer else 0.0)
+            else:
+                ends.append(brentq(lambda x: sigmas(x) - 1, inner, outer, xtol=2e-3 * width))
+        return Fit(value, *ends)
 
     def _minimum(self, strength: float) -> float:
-        found = leastsq(self._residuals, self._best, (strength,), self._jacobian, full_output=True)
+        if not len(self._odd) and not self._relative.any():
+            return float(np.square(self._residuals(self._best, strength)).sum())
+        options = {"Dfun": self._jacobian, "full_output": True, "ftol": 1e-5}
+        found = leastsq(self._residuals, self._best, (strength,), **options)
         return float(np.square(found[2]["fvec"]).sum())
 
     def _expected(self, pulls: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the bins' expectations, and their derivatives by the strength and each pull."""
+        # The minimiser asks for residuals and then for derivatives at the same point.
+        if (point := (pulls.tobytes(), strength)) != self._point:
+            self._point, self._at_point = point, self._evaluate(pulls, strength)
+        return self._at_point
+
+    def _evaluate(self, pulls: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
         alpha, gamma = pulls[: len(self._odd)], 1 + pulls[len(self._odd) :] * self._relative
         # pyhf's code4p: linear beyond ±1σ, and a polynomial that joins the two sides smoothly.
         x = alpha.clip(-1, 1)

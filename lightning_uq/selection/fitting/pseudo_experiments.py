@@ -5,6 +5,7 @@ read under a drawn detector, and thinned to a drawn signal strength, to give the
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -46,13 +47,16 @@ def run_experiments(
     rng, bins = np.random.default_rng(seed), tally.nominal.shape[1] // 2
     # Data have no weights, so an event is kept with a probability in proportion to its own.
     exposure = 1 / (tally.weight.max() * STRENGTHS[1])
+    events, sides = len(tally.weight), chain(*tally.variations.values())
+    every = [tally.nominal, *tally.members, *draws, *(side.counts for side in sides)]
+    used = np.flatnonzero(sum(counts.sum(axis=1) for counts in every))
+    tally, draws = tally.dense(used), [counts[used].T.tocsr() for counts in draws]
     results = np.zeros((len(INTERVALS), 3, experiments))
     for number in progress(range(experiments), label="fitting", unit="experiment"):
-        strength, is_data = rng.uniform(*STRENGTHS), rng.random(len(tally.weight)) < 0.5
-        lot, counts = rng.random(len(tally.weight)), draws[number % len(draws)]
+        strength, is_data = rng.uniform(*STRENGTHS), rng.random(events)[used] < 0.5
+        lot, counts = rng.random(events)[used], draws[number % len(draws)]
         signal, background = (
-            (is_data & (lot < tally.weight * exposure * rate)).astype(float) @ counts
-            for rate in (strength, 1)
+            counts @ (is_data & (lot < tally.weight * exposure * rate)) for rate in (strength, 1)
         )
         observed = signal[:bins] + background[bins:]
         full = Templates.of(Budget(tally.reweighted(np.where(is_data, 0, exposure))))
