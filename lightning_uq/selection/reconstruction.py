@@ -94,9 +94,8 @@ class Geometry:
             "contained": exits == 0,
         }
         deposit = np.bincount(owner, energy, len(event))
-        return cls(
-            first_row, event, interaction, length * pitch_cm, deposit, contained, *keys.T, flags
-        )
+        particles = event, interaction, length * pitch_cm, deposit, contained
+        return cls(first_row, *particles, keys[:, 0], keys[:, 1], flags)
 
     def energies(self) -> np.ndarray:
         """Return `[particles, classes]`: by range for a track's classes, else by calorimetry."""

@@ -142,7 +142,7 @@ class RunSource:
             "the files' own. In a simulation they are true ones. The budget has no term for them."
         ]
         self._modules = [_module(each, own) for each, own in configs.items()]
-        self.scalings = [
+        self.scalings: Sequence[Scaling | None] = [
             found.scalings[own.calibration.scaling]
             if (found := calibration_for(each, own))
             else None
@@ -150,7 +150,7 @@ class RunSource:
         ]
         self._own = self._own_split(run, is_needed=not paths)
         self._sample = self._whole(paths) if paths else self._own["test"]
-        self.paths = [file.path for file in self._sample.events.files]
+        self.paths: Sequence[Path] = [file.path for file in self._sample.events.files]
         self._held_out_hashes: list[int] = []
         self.nuisances = self.response.nuisances if self.response else ()
 

@@ -1,6 +1,7 @@
 """The figures of one selection, and that of the methods' pseudo-experiments."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def _yields_and_budget(result: Result) -> Plot:
             yields, edges, baseline=background, fill=True, color=_COLOURS[5], label="signal"
         )
         stack.stairs(background, edges, fill=True, color=_COLOURS[1], label="background")
-    band = {"fill": True, "color": "0.3", "alpha": 0.3, "label": "total error"}
+    band: dict[str, Any] = {"fill": True, "color": "0.3", "alpha": 0.3, "label": "total error"}
     stack.stairs(yields + errors, edges, baseline=(yields - errors).clip(min=0), **band)
     if observed := result.get("observed"):
         stack.errorbar(centres, observed, np.sqrt(observed), fmt="ko", label="observed")
@@ -54,7 +55,7 @@ def _yields_and_budget(result: Result) -> Plot:
         if own.any():
             share = 100 * np.divide(own, yields, out=np.full(len(own), np.nan), where=yields > 0)
             is_total = row["source"] == "total"
-            style = {"color": "k" if is_total else _COLOURS[place % len(_COLOURS)]}
+            style: dict[str, Any] = {"color": "k" if is_total else _COLOURS[place % len(_COLOURS)]}
             label, dashes = " " + escape_label(row["source"]), "--" if is_total else "-"
             shares.stairs(share, edges, baseline=None, label=label, linestyle=dashes, **style)
     unit = "" if result["variable"] == "probability" else " (MeV)"
@@ -88,8 +89,8 @@ def _probability(result: Result) -> Plot:
         ({"arg max": result["arg_max"]} | marked).items(), ("ks", "o"), strict=False
     ):
         if row["purity"] is not None:
-            values = [row[n] for n in ("efficiency", "purity", "purity_error", "efficiency_error")]
-            curve.errorbar(*values, fmt=style, label=label)
+            errors = {"xerr": row["efficiency_error"], "yerr": row["purity_error"]}
+            curve.errorbar(row["efficiency"], row["purity"], fmt=style, label=label, **errors)
     curve.set(xlabel="Efficiency", ylabel="Purity")
     curve.legend()
     plot.records = [{"curve": "cuts"} | row for row in cuts]
@@ -97,7 +98,8 @@ def _probability(result: Result) -> Plot:
     for (title, found), colour in zip(reliabilities(result), _COLOURS[1:], strict=False):
         table = np.array([[r[n] for n in ("expected", "signal", "error")] for r in found["bins"]])
         sizes = np.array([row["interactions"] for row in found["bins"]])
-        diagram.errorbar(*table.reshape(-1, 3).T / sizes, fmt="o", color=colour, label=title)
+        stated, true, error = table.T / sizes
+        diagram.errorbar(stated, true, error, fmt="o", color=colour, label=title)
         plot.records += [{"curve": title} | row for row in found["bins"]]
     diagram.set(xlabel="Mean probability", ylabel="Share of signal", ylim=(-0.05, 1.05))
     diagram.legend()
@@ -119,7 +121,7 @@ def coverage(comparison: Comparison) -> Plot | None:
     for entry, row in rows:
         kind = list(INTERVAL_TITLES).index(row["interval"])
         y = lines.index((entry.title, row["selection"])) + 0.2 * (kind - 1)
-        style = {"fmt": "o", "color": _COLOURS[kind]}
+        style: dict[str, Any] = {"fmt": "o", "color": _COLOURS[kind]}
         held.errorbar(row["coverage"], y, xerr=row["coverage_error"], **style)
         handles[INTERVAL_TITLES[row["interval"]]] = widths.errorbar(row["width"], y, **style)
         plot.record(entry, **row)

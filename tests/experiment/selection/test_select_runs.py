@@ -12,6 +12,8 @@ from lightning_uq import InputError, experiment
 from lightning_uq.cli import main
 from lightning_uq.data import open_events, write_events
 from lightning_uq.experiment import load_run, pseudo_experiments
+from lightning_uq.report import figures
+from lightning_uq.report.figures.selection import coverage
 
 # Whatever a barely trained network says, this selects, and bins in calorimetric energy.
 BY_CHARGE = "primaries: {muon: {max: 9}}\nvariable: photon_energy\nbins: [0, 200, 2000]"
@@ -92,7 +94,9 @@ def test_the_raw_probability_is_that_of_the_runs_own_predictions(trained, small_
 
 
 @pytest.mark.slow
-def test_a_detector_to_the_fit_the_report_and_wandb(trained, multi_events, tmp_path, capsys):
+def test_a_detector_to_the_fit_the_report_and_wandb(
+    trained, multi_events, tmp_path, capsys, monkeypatch
+):
     run = trained("method=mc_dropout")
     write_events(tmp_path / "new.h5", multi_events[60:100])
     (tmp_path / "mine.yaml").write_text(BY_CHARGE)
@@ -111,6 +115,7 @@ def test_a_detector_to_the_fit_the_report_and_wandb(trained, multi_events, tmp_p
     assert (out / "report.html").read_text().count("data:image/png") == 2
     assert list(out.glob("wandb/offline-run-*/files/media/table/tables/selection_budget*"))
 
+    monkeypatch.setattr(figures, "FIGURES", [each for each in figures.FIGURES if each is coverage])
     rows = pseudo_experiments(run, *named, words, experiments=10, draws=2)
     assert [row["detector_draws"] for row in rows] == [2] * 3
     assert rows[0]["width"] < rows[1]["width"]
