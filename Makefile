@@ -97,6 +97,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.store_reads
 	$(BIN)/python -m benchmarks.passes
+	$(BIN)/python -m benchmarks.predict
 	$(BIN)/python -m benchmarks.fine_tuning
 	$(BIN)/python -m benchmarks.metric_error
 	$(BIN)/python -m benchmarks.intervals

@@ -1,17 +1,16 @@
 """The `lightning-uq` command."""
 
-import atexit
-import gc
 import logging
 import os
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 
+from lightning_uq.cli import startup
 from lightning_uq.cli.parser import build_parser
 from lightning_uq.errors import InputError, TrialError
 from lightning_uq.runtime import logs
@@ -24,6 +23,10 @@ __all__ = ["main"]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status: 1 if work failed, and 2 for a user's mistake."""
+    return _run(argv, nullcontext)
+
+
+def _run(argv: Sequence[str] | None, importing: Callable[[], AbstractContextManager[None]]) -> int:
     parser = build_parser()
     arguments, extra = parser.parse_known_args(argv)
     # argparse stops collecting positional arguments at the first option.
@@ -38,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = [parser.prog, *(sys.argv[1:] if argv is None else argv)]
     try:
         with logs.log_to_stderr(logging.INFO), exit_on_sigterm(), running_command(words):
-            with _quick_imports() if argv is None else nullcontext():
+            with startup.without_collections() if argv is None else nullcontext(), importing():
                 command = _load(arguments)
             # A user's task or callback may print, and must not spoil the JSON.
             with redirect_stdout(sys.stderr if getattr(arguments, "json", False) else sys.stdout):
@@ -55,37 +58,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def program() -> int:
     """Run `main` as the whole of a process, which is what the `lightning-uq` script does."""
-    statuses: list[int] = []
-
-    def leave() -> None:
-        # Taking torch's modules apart costs a second, which a job for each file would pay often.
-        if statuses:
-            logging.shutdown()
-            with suppress(OSError):
-                sys.stdout.flush()
-                sys.stderr.flush()
-                os._exit(statuses[0])
-
-    # Registered first, so that it runs last. Other commands may leave a user's files to be closed.
-    if sys.argv[1:2] == ["predict"]:
-        atexit.register(leave)
-    statuses.append(main())
-    return statuses[0]
-
-
-@contextmanager
-def _quick_imports() -> Iterator[None]:
-    """Keep the garbage collector from going through the million objects that imports create."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        # Triton reports objects that are still there at exit as leaks.
-        atexit.register(gc.unfreeze)
-        if was_on:
-            gc.enable()
+    # A production runs `predict` thousands of times. Other commands run more of a user's code.
+    if sys.argv[1:2] != ["predict"]:
+        return main()
+    exit_with = startup.exit_without_teardown()
+    exit_with(status := _run(None, startup.without_unused_modules))
+    return status
 
 
 def _load(arguments: Namespace) -> Callable[[Namespace], str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy.special import cosdg, ndtr, sindg
@@ -94,7 +95,9 @@ def _rotate(event: Event, shift: Shift, _: np.random.Generator) -> Event:
         return np.floor((points + 0.5 - centre) @ turn + centre).astype(points.dtype)
 
     if (truth := event.particles) is not None:
-        ends = {n: moved(points) for n, points in truth.columns().items() if n in ("start", "end")}
+        ends: dict[str, Any] = {
+            n: moved(points) for n, points in truth.columns().items() if n in ("start", "end")
+        }
         event = replace(event, particles=replace(truth, **ends))
     return _merged(event, np.arange(len(event)), moved(event.coords.astype(np.int32)), event.energy)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -94,7 +95,8 @@ def _merge_pair(event: Event, pair: np.ndarray) -> Event:
     columns["pid"][larger], columns["pdg"][larger] = UNKNOWN, 0
     columns["kinetic_energy"][larger] += columns["kinetic_energy"][lesser]
     particle = np.where(event.particle == lesser, larger, event.particle)
-    truth = Particles(**{name: np.delete(each, lesser, axis=0) for name, each in columns.items()})
+    kept: Any = {name: np.delete(each, lesser, axis=0) for name, each in columns.items()}
+    truth = Particles(**kept)
     renumbered = np.where(particle > lesser, particle - 1, particle)
     return replace(event, particle=renumbered.astype(np.int32), particles=truth)
 

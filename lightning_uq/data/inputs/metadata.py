@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 # The arrays that an event has beside its converter's. The first is JSON, since files differ in
 # their columns. The second is each item's row among the particles, or −1.
-METADATA_COLUMNS = {"metadata": np.dtype("u1"), "item_particle": np.dtype("<i2")}
+METADATA_COLUMNS: dict[str, np.dtype] = {
+    "metadata": np.dtype("u1"),
+    "item_particle": np.dtype("<i2"),
+}
 # A particle is contained if none of its voxels is this close to a face of the image.
 _MARGIN_VOXELS = 5
 

@@ -37,6 +37,8 @@ _NOT_INHERITED = (
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy"),
     "checkpoint.",
 )
+_MOST_CONVERTED = 64
+_CONVERTED: dict[tuple[type, str], Config] = {}
 _UNSET = ("null", "none", "~")
 _BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0")
 _TYPE_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "one value"}
@@ -159,7 +161,17 @@ def _typed(settings: Mapping[str, Any]) -> Config:
         )
     settings = with_class_paths({**TASKS[task].defaults, **settings, "task": task})
     schema: Any = schema_for(task)
-    leaves = _leaves(schema)
+    # A command builds a run's config several times, and OmegaConf takes a tenth of a second.
+    key = schema, repr(settings)
+    if key not in _CONVERTED or "${" in key[1]:
+        if len(_CONVERTED) >= _MOST_CONVERTED:
+            _CONVERTED.clear()
+        _CONVERTED[key] = _converted(schema, settings)
+    return deepcopy(_CONVERTED[key])
+
+
+def _converted(schema: Any, settings: Mapping[str, Any]) -> Config:
+    leaves, task = _leaves(schema), settings["task"]
     node = deepcopy(_defaults(cast(type, schema)))
     for key, value in settings.items():
         if key not in leaves:

@@ -45,8 +45,13 @@ def predict_batches(
     size = config.data.test_batch_size or config.data.batch_size
     gather = _GatherOutputs(listeners, reduce or without_samples, Meter(module, cost), size)
     callbacks = [gather, _AfterBatch(after_batch), UsualSigterm()]
+    # `computing` has set torch's deterministic mode. Lightning's way would import torch's compiler.
+    modes: Any = {
+        "deterministic": None,
+        "benchmark": False if config.trainer.deterministic else None,
+    }
     with (
-        quiet_trainer(config, callbacks=callbacks, enable_checkpointing=False) as trainer,
+        quiet_trainer(config, callbacks=callbacks, enable_checkpointing=False, **modes) as trainer,
         gather.step,
     ):
         trainer.predict(module, iter(batches), return_predictions=False)

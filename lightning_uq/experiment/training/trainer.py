@@ -74,6 +74,7 @@ def quiet_trainer(config: Config, *, use_ddp: bool = False, **arguments: Any) ->
     if use_ddp or info.world_size > 1:
         # Some settings leave a layer idle. Statistics are copied once, before each validation.
         strategy = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
+    deterministic: Any = "warn" if config.trainer.deterministic else False
     needs_group = use_ddp and not distributed.is_initialized()
     if needs_group:
         backend = "nccl" if device.type == "cuda" else "gloo"
@@ -81,13 +82,12 @@ def quiet_trainer(config: Config, *, use_ddp: bool = False, **arguments: Any) ->
     try:
         with _silenced(), _usual_signals():
             yield Trainer(
-                **_QUIET | arguments,
+                **_QUIET | {"deterministic": deterministic} | arguments,
                 accelerator=device.type,
                 devices=info.devices,
                 num_nodes=info.nodes,
                 strategy=strategy,
                 precision=config.trainer.precision,  # type: ignore[arg-type]
-                deterministic="warn" if config.trainer.deterministic else False,
                 plugins=[ExternalLaunchEnvironment(), SafeCheckpoints()],
             )
     except MisconfigurationException as error:

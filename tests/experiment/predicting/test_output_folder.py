@@ -35,7 +35,9 @@ def stamps(folder):
     return {str(path.relative_to(folder)): path.stat().st_mtime_ns for path in files}
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    "format", ["h5", *(pytest.param(f, marks=pytest.mark.slow) for f in FORMATS[1:])]
+)
 def test_bad_inputs_spare_the_rest_and_a_rerun_does_only_them(
     trained, inputs, tmp_path, capsys, format
 ):
@@ -57,6 +59,7 @@ def test_bad_inputs_spare_the_rest_and_a_rerun_does_only_them(
     assert before.items() < stamps(out).items()
 
 
+@pytest.mark.slow
 def test_an_output_is_stale_if_anything_that_decides_it_has_changed(trained, inputs, tmp_path):
     run, folder, out = trained(), inputs("a.h5"), f"{tmp_path}/answers/"
     assert predict(run, folder, out)
@@ -84,6 +87,7 @@ def test_an_output_is_stale_if_anything_that_decides_it_has_changed(trained, inp
         predict(run, folder, out, ["prior.shares=estimate"])
 
 
+@pytest.mark.slow
 def test_shards_share_the_inputs_and_change_no_answer(trained, inputs, tmp_path):
     run, folder = trained("method=mc_dropout"), inputs("a.h5", "b.h5", "c.h5")
     predict(run, folder / "c.h5", tmp_path / "c.h5")
@@ -128,6 +132,7 @@ def test_data_in_the_output_folder_is_never_written_over(trained, inputs):
     assert stamps(folder) == before
 
 
+@pytest.mark.slow
 def test_larcv_files_of_the_same_events_share_an_output(trained, tmp_path):
     (folder := tmp_path / "in").mkdir()
     for number in range(2):

@@ -15,6 +15,7 @@ from lightning_uq.cli import main
 from lightning_uq.data import PARTICLE_CLASSES, open_events, prepare, write_events
 from lightning_uq.experiment import Run, calibrate, duq, evaluate, predict
 from lightning_uq.results.prediction_formats import FORMATS, read_attributes
+from tests import commands
 from tests.data.readers.larcv_files import particles, write_larcv2, write_larcv3
 from tests.factories import read_predictions, write_rows
 
@@ -95,6 +96,7 @@ def test_a_merge_on_the_ids_returns_every_row_rightly(trained, tmp_path, kind):
     assert merged["energy"].tolist() == pytest.approx(merged["deposited"].tolist())
 
 
+@pytest.mark.slow
 def test_every_format_has_the_same_table_and_attributes(trained, multi_events, tmp_path):
     run, paths = trained("method=mc_dropout"), [tmp_path / "bare.h5", tmp_path / "ids.h5"]
     write_events(paths[0], multi_events[100:101])
@@ -114,6 +116,18 @@ def test_every_format_has_the_same_table_and_attributes(trained, multi_events, t
         assert read_attributes(tmp_path / f"p.{format}") == attributes
     with pytest.raises(InputError, match="Make them agree"):
         predict(run, paths, tmp_path / "p.csv", format="root")
+
+
+@pytest.mark.slow
+def test_the_program_with_its_short_start_gives_the_same_file(trained, multi_events, tmp_path):
+    run, events = trained("method=mc_dropout"), tmp_path / "a.h5"
+    write_events(events, multi_events[100:101])
+    rows = predict(run, events, tmp_path / "here.csv")
+    output = commands.run("predict", run.path, events, "--output", tmp_path / "there.csv")
+    assert f"Wrote {rows} rows" in output
+    pandas.testing.assert_frame_equal(
+        *(read_table(tmp_path / f"{n}.csv") for n in ("here", "there"))
+    )
 
 
 def test_a_file_marks_untrained_kinds_and_carries_its_warnings(trained, multi_events, tmp_path):
@@ -144,6 +158,7 @@ def test_a_file_marks_untrained_kinds_and_carries_its_warnings(trained, multi_ev
     assert found == [(True, True), (False, False), (False, True)]
 
 
+@pytest.mark.slow
 def test_a_run_says_what_made_it_and_where_each_event_went(quick, multi_events, tmp_path):
     path = tmp_path / "ids.h5"
     write_events(path, map(with_ids, multi_events[:40], range(40)))

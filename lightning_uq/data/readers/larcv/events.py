@@ -138,7 +138,7 @@ class LarcvFile(EventFile):
                     notes[_STRAY_POINTS] += len(particles)
                 elif unit:
                     steps = self._steps(handle, entry, image, hits)
-                    points = end_points(steps, unit, row_of_cluster, shape, notes)
+                    points: Any = end_points(steps, unit, row_of_cluster, shape, notes)
                     particles = replace(particles, **points)
         elif hits is not None:
             particle = _owners(image, None, hits, np.zeros(hits.clusters), notes)
