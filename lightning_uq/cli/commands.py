@@ -83,6 +83,9 @@ def scan(arguments: Namespace) -> str:
     )
     shown = ["shift", "run", "strength", "items", "accuracy", "ace", "ace_low", "ace_high"]
     shown += ["entropy", "coverage"]
+    if any("rank" in row for row in rows):
+        shown = ["rank", "shift", "run", "vary", "strength", "unseen", "accuracy"]
+        shown += ["accuracy_change", "ace", "coverage"]
     return table(rows, shown, arguments.json)
 
 

@@ -96,9 +96,9 @@ def build_parser() -> ArgumentParser:
     )
     calibrate.add_argument("words", nargs="*", default=[], metavar="FILE", help=help)
 
-    scan = add("scan", "Test a finished sweep under detector shifts of rising strength.")
+    scan = add("scan", "Test a finished sweep as each nuisance or shift of the detector moves.")
     add_runs(scan)
-    add_overrides(scan, "shift.energy_scale=[0.9,1.1], to scan only that")
+    add_overrides(scan, "detector.pull.gain=[-1,1] or shift.energy_scale=[0.9,1.1]")
     scan.add_argument("--seeds", type=int, default=1, help="runs of each method (default: 1)")
     scan.add_argument("--events", type=int, help="test events to use (default: all)")
 

@@ -43,6 +43,21 @@ def share_error(hits: np.ndarray, items: np.ndarray, events: Any = None) -> Any:
     return student_factor(freedom) * _with_floor(share, variance, events)
 
 
+def paired_change(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+    """The change of Σ sums / Σ items between two tests of the same events, and its error.
+
+    Each test is `[events, 2]`: the sums and the items. An event's items may differ between them.
+    """
+    means = [each[:, 0].sum() / each[:, 1].sum() for each in (before, after)]
+    first, second = (
+        (each[:, 0] - mean * each[:, 1]) / each[:, 1].sum()
+        for each, mean in zip((before, after), means, strict=True)
+    )
+    is_there = ((before[:, 1] > 0) | (after[:, 1] > 0)).astype(float)
+    error = mean_error((second - first) * is_there.sum(), is_there)
+    return float(means[1] - means[0]), float(error)
+
+
 def error_of_share(share: float, variance: float, events: float) -> float:
     """The error of a share whose variance is known from resampling so many effective `events`."""
     return float(student_factor(events - 1) * _with_floor(share, variance, events))

@@ -1,18 +1,15 @@
-"""`scan`: tests finished runs under each detector shift at rising strengths."""
+"""`scan`: tests finished runs under each nuisance of their detector, or under each shift."""
 
 import logging
 import math
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
-from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.data.shifts import STRENGTHS, Shift
 from lightning_uq.datamodule import EventDataModule
@@ -25,19 +22,15 @@ from lightning_uq.experiment.evaluation.finished_run import (
     own_data,
     retest_config,
 )
-from lightning_uq.experiment.evaluation.run_metrics import RunMetrics, as_item_arrays
-from lightning_uq.experiment.evaluation.test_loop import run_test
-from lightning_uq.experiment.launch.devices import gpu_count, rank_count
 from lightning_uq.experiment.launch.rank_group import on_devices
-from lightning_uq.experiment.runs import Model, Run, load_calibration, load_model, results_of
+from lightning_uq.experiment.runs import Run, load_calibration, load_model, results_of
 from lightning_uq.experiment.studies import outputs
-from lightning_uq.experiment.studies.metric_errors import MetricErrors
-from lightning_uq.runtime import ranks
+from lightning_uq.experiment.studies.nuisances import VARIATIONS, scan_nuisances
+from lightning_uq.experiment.studies.scan_points import chosen_events, measure_point, workers_for
 from lightning_uq.runtime.processes.pool import map_on_cores
 from lightning_uq.runtime.progress import progress
 from lightning_uq.tasks import TASKS, ArrayTask
 from lightning_uq.tasks.config import cache_folder
-from lightning_uq.tasks.module.test_metrics import ScoredRows
 
 # The default strengths, which range from a good detector to a poor one.
 _STRENGTHS = {
@@ -62,30 +55,41 @@ def scan(
     seeds: int = 1,
     events: int | None = None,
 ) -> list[dict[str, Any]]:
-    """Test runs on their own test events under each shift, and draw the curves in the report.
+    """Test runs on their own test events as the detector varies, and draw the curves in the report.
 
-    Each finished shift is saved in the runs' `studies` folders, and is not done again.
+    Under a `detector.preset`, the run's own or a given one, each nuisance is moved in turn.
+    Otherwise each shift is. What is finished is saved in the runs' `studies` folders, and is not
+    done again.
 
     Args:
         folder: A sweep's output, or one run.
-        overrides: `shift.energy_scale=[0.9,1.1]` and the like choose the shifts and strengths.
+        overrides: `detector.pull.gain=[-1,1]`, `shift.energy_scale=[0.9,1.1]` and the like choose
+            what to move, and how far.
         seeds: How many runs of each method to test.
         events: How many of the test events to use, drawn at random. By default, all.
 
     Returns:
-        A row for each run, shift and strength.
+        A row for each run, `shift` and `strength`. For a nuisance those are its name and pull.
     """
     if events is not None and events < 1:
         raise InputError(f"events must be at least 1, not {events}")
     changes = parse_overrides(overrides)
     given = {n: changes.pop(f"shift.{n}") for n in STRENGTHS if f"shift.{n}" in changes}
+    varied = {name: changes.pop(key) for name, key in VARIATIONS.items() if key in changes}
+    if given and varied:
+        raise InputError("scan either shift.* or detector.*, one at a time")
     groups, home = outputs.runs_under(folder, seeds)
-    free, rows = ("shift.seed", "shift.pitch_mm", *REPORT_KEYS), []
+    free: tuple[str, ...] = ("shift.seed", "shift.pitch_mm", *REPORT_KEYS)
+    free += () if given else ("detector.preset", "detector.sigma.", "detector.seed")
+    rows: list[dict[str, Any]] = []
     for runs in groups:
         configs = {run: retest_config(run, changes, free, as_saved=True) for run in runs}
         if configs := {run: each for run, each in configs.items() if not each.shift.strengths()}:
-            rows += _scan_group(configs, _shifts(*next(iter(configs.items())), given), events)
-            config = next(iter(configs.values()))
+            first, config = next(iter(configs.items()))
+            if varied or not (given or config.detector.is_ideal):
+                rows += scan_nuisances(configs, varied, events)
+            else:
+                rows += _scan_group(configs, _shifts(first, config, given), events)
     if not rows:
         raise InputError(f"every run in {home} was tested under a shift. Scan unshifted ones.")
     if older := sorted({row["run"] for row in rows if "accuracy_error" not in row}):
@@ -127,7 +131,7 @@ def _test_shift(
     with TemporaryDirectory(dir=scratch, prefix=".partial-") as cache:
         data = data.shifted(shift, Path(cache))
         return [
-            on_devices(config, _measure, load_model(run), data, load_calibration(run))
+            on_devices(config, measure_point, load_model(run), data, load_calibration(run)).metrics
             for run, config in configs.items()
         ]
 
@@ -163,9 +167,7 @@ def _scan_group(
     """Scan runs that share a dataset, and skip the curves that are already saved."""
     first, config = next(iter(configs)), deepcopy(next(iter(configs.values())))
     with caching(config, first):
-        data = own_data(config, first)
-        chosen = np.random.RandomState(0).permutation(data.split.test)[:events]
-        data = data.testing_on(np.sort(chosen))
+        data = chosen_events(own_data(config, first), events)
         curves = [_Curve(name, each, len(data.split.test)) for name, each in shifts.items()]
         lacking = [{r: c for r, c in configs.items() if not curve.saved(r)} for curve in curves]
         pending = [(curve, runs) for curve, runs in zip(curves, lacking, strict=True) if runs]
@@ -194,9 +196,7 @@ def _test_curves(
     points = [(config.shift, all_runs)]
     for curve, runs in pending:
         points += [(shift, runs) for shift in curve.shifts if shift.strengths()]
-    # On the CPU, the strengths run in parallel, one on each core.
-    workers = 1 if gpu_count(config) or rank_count(config) > 1 else None
-    tested = map_on_cores(partial(_test_shift, data, scratch), points, workers)
+    tested = map_on_cores(partial(_test_shift, data, scratch), points, workers_for(config))
     results = iter(progress(tested, label="scanning", unit="strength", total=len(points)))
     unshifted = dict(zip(all_runs, next(results), strict=True))
     for curve, runs in pending:
@@ -206,33 +206,3 @@ def _test_curves(
         ]
         for run in runs:
             curve.save(run, [each[run] for each in found])
-
-
-class _MetricsWithErrors(RunMetrics):
-    def __init__(self, config: Config, model: Model, calibration: Calibration | None) -> None:
-        super().__init__(config, model, calibration)
-        self.errors = MetricErrors(TASKS[config.task].classes)
-
-    def update(self, rows: ScoredRows) -> None:
-        super().update(rows)
-        self.errors.add(as_item_arrays(rows))
-
-
-def _measure(
-    config: Config, model: Model, data: EventDataModule, calibration: Calibration | None
-) -> dict[str, Any]:
-    if calibration:
-        temperature = calibration.scalings["temperature"]
-        calibration = replace(calibration, scalings={"temperature": temperature})
-    results = _MetricsWithErrors(config, model, calibration)
-    run_test(config, model, data, results.add)
-    if not ranks.is_global_zero():
-        return ranks.broadcast(None)
-    metrics = results.compute()
-    sets = metrics.get("conformal", {})
-    return ranks.broadcast(
-        {name: metrics[name] for name in ("items", "accuracy", "auroc", "ace", "nll")}
-        | {"entropy": results.mean_entropy, "scaled_ace": metrics.get("temperature", {}).get("ace")}
-        | {name: sets.get(name) for name in ("level", "coverage", "coverage_error", "size")}
-        | results.errors.result(metrics["auroc"])
-    )

@@ -1,6 +1,14 @@
 """The figures. Each makes a `Plot` of a comparison, several, or None where it has no data."""
 
-from lightning_uq.report.figures import calibration, dropout, entropy, outcomes, selection, shifts
+from lightning_uq.report.figures import (
+    calibration,
+    dropout,
+    entropy,
+    nuisances,
+    outcomes,
+    selection,
+    shifts,
+)
 
 FIGURES = (
     outcomes.overview,
@@ -14,6 +22,8 @@ FIGURES = (
     outcomes.confusion,
     outcomes.by_energy,
     outcomes.by_sample_count,
+    nuisances.curves,
+    nuisances.unseen,
     shifts.curves,
     dropout.closure,
     dropout.convergence,

@@ -7,6 +7,12 @@ from typing import Any
 import numpy as np
 
 from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.report.nuisance_scans import (
+    describe_scans,
+    largest_effects,
+    scans_of,
+    variation_label,
+)
 from lightning_uq.report.tables.report_table import Cell, ReportTable, means, simple_table
 
 _SCORES = {
@@ -20,7 +26,8 @@ _NO_ERRORS = "A figure without ± has too few events, or is from a study of an e
 
 
 def study_tables(comparison: Comparison) -> Iterator[ReportTable]:
-    tables = (make(comparison) for make in (_ood, _structure, _closure, _working_points))
+    makers = (_ood, _nuisances, _unseen, _structure, _closure, _working_points)
+    tables = (make(comparison) for make in makers)
     return (table for table in tables if table.rows)
 
 
@@ -88,6 +95,47 @@ def _ood(comparison: Comparison) -> ReportTable:
         f"{_ERRORS} For a mean over seeds it is conservative, and leaves out their scatter."
     )
     return _with_errors("ood", "Out-of-distribution particles", caption, columns, rows, [*figures])
+
+
+_SCANNED = {
+    "accuracy": ("Accuracy", ".4f"),
+    "accuracy_change": ("Change", ".4f"),
+    "ace": ("ACE", ".4f"),
+    "coverage": ("Coverage", ".3f"),
+}
+_PAIRED = "A change is from the nominal detector, on the same events with the same noise."
+
+
+def _nuisances(comparison: Comparison) -> ReportTable:
+    scans = scans_of(comparison)
+    rows = [
+        (entry, row)
+        for entry, scan in scans
+        for row in sorted(largest_effects(scan["rows"]), key=lambda row: row["rank"])
+    ]
+    columns = {"rank": ("Rank", "d"), "shift": ("Nuisance", ""), "strength": ("At (σ)", "+g")}
+    caption = (
+        "Each nuisance at the pull within ±3σ where it changes the accuracy most, largest first. "
+        f"{_PAIRED} {_ERRORS} The order of changes that are within their errors is chance. "
+        f"{describe_scans(scans)}"
+    )
+    uncertain = ["accuracy_change", "coverage"]
+    return _with_errors("nuisances", "Nuisances", caption, columns | _SCANNED, rows, uncertain)
+
+
+def _unseen(comparison: Comparison) -> ReportTable:
+    scans = scans_of(comparison)
+    rows = [
+        (entry, row | {"variation": label, "trained": "no" if row["unseen"] else "yes"})
+        for entry, scan in scans
+        for row in scan["rows"]
+        if (label := variation_label(row))
+    ]
+    rows.sort(key=lambda pair: pair[1]["variation"])
+    columns = {"variation": ("Variation", ""), "trained": ("In the training range", "")}
+    caption = f"Other detectors, and pulls past ±3σ. {_PAIRED} {_ERRORS} {describe_scans(scans)}"
+    uncertain, title = ["accuracy_change", "coverage"], "Unseen variations"
+    return _with_errors("unseen", title, caption, columns | _SCANNED, rows, uncertain)
 
 
 def _structure(comparison: Comparison) -> ReportTable:

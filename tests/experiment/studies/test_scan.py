@@ -50,7 +50,7 @@ def test_a_scan_is_exact_at_no_strength_and_resumes(quick, tmp_path, monkeypatch
     jackknife = np.sqrt(len(without) - 1) * without.std()
     # Student's t widens it a little.
     assert jackknife < own["energy_scale", 1]["entropy_error"] < 1.5 * jackknife
-    monkeypatch.setattr(scan_module, "_measure", None)
+    monkeypatch.setattr(scan_module, "measure_point", None)
     assert scan(tmp_path / "out", words) == rows
     assert not list(tmp_path.glob("out/cache/.partial*"))
 
