@@ -1,6 +1,7 @@
 """The commands that only read and write files. They do not import the training code."""
 
 from argparse import Namespace
+from typing import Any
 
 from lightning_uq import data, simulation
 from lightning_uq.cli.parser import files_and_settings
@@ -23,13 +24,24 @@ def report(arguments: Namespace) -> str:
 
 def describe(arguments: Namespace) -> str:
     files, settings = files_and_settings(arguments.words)
-    return listing(data.describe(files, products=products_from(settings)), arguments.json)
+    return listing(data.describe(files, **_reading(settings)), arguments.json)
 
 
 def prepare(arguments: Namespace) -> str:
     files, settings = files_and_settings(arguments.words)
-    events = data.prepare(files, arguments.output, products=products_from(settings))
+    events = data.prepare(files, arguments.output, **_reading(settings))
     return f"Wrote {events:,} events to {arguments.output}"
+
+
+def _reading(settings: list[str]) -> dict[str, Any]:
+    """Return the larcv products and the detector response that some `key=value` choose."""
+    detector = [each for each in settings if each.lower().startswith("detector.")]
+    products = products_from(each for each in settings if each not in detector)
+    if not detector:
+        return {"products": products}
+    from lightning_uq.detector.transforms import transform_of_arguments
+
+    return {"products": products, "transform": transform_of_arguments(detector)}
 
 
 def simulate(arguments: Namespace) -> str:

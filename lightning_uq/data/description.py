@@ -1,8 +1,9 @@
 """`describe`: what some data files hold, and which tasks they can serve."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lightning_uq.data.event import PARTICLE_CLASSES, SEMANTIC_CLASSES, Event
 from lightning_uq.data.event_files import Events, Location, entry_chunks, find_files
 from lightning_uq.data.inputs.converter import typical_energy
 from lightning_uq.data.readers.base import EventFile, Notes
+from lightning_uq.data.readers.containers import add_file_to_errors
 from lightning_uq.data.readers.products import Products
 from lightning_uq.errors import InputError
 from lightning_uq.runtime.processes.pool import map_on_cores
@@ -72,7 +74,10 @@ class _Summary:
 
 
 def describe(
-    path: Location | Sequence[Location], *, products: Products | None = None
+    path: Location | Sequence[Location],
+    *,
+    products: Products | None = None,
+    transform: Callable[[Event], Event] | None = None,
 ) -> dict[str, Any]:
     """Read and check every event of some files, and return a summary. docs/data.md has the keys."""
     paths = find_files(path)
@@ -80,7 +85,7 @@ def describe(
     spans = [(file, span) for file in events.files for span in entry_chunks(len(file))]
     total = _Summary()
     with progress(label="reading", unit="event", total=len(events)) as bar:
-        for summary in map_on_cores(_summarise, spans):
+        for summary in map_on_cores(partial(_summarise, transform), spans):
             total.add(summary)
             bar.update(len(summary.sizes))
     for task, (_, kind) in _REQUIREMENTS.items():
@@ -108,9 +113,14 @@ def describe(
     }
 
 
-def _summarise(job: tuple[EventFile, range]) -> _Summary:
+def _summarise(
+    transform: Callable[[Event], Event] | None, job: tuple[EventFile, range]
+) -> _Summary:
     (file, entries), summary = job, _Summary()
     for entry in entries:
-        summary.add_event(file.read(entry, summary.notes), file.path.name)
+        event = file.read(entry, summary.notes)
+        with add_file_to_errors(file.path, entry):
+            event = transform(event) if transform else event
+        summary.add_event(event, file.path.name)
     file.close()
     return summary

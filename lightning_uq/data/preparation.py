@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from lightning_uq.data.event import Event
@@ -22,11 +22,16 @@ _log = logging.getLogger(__name__)
 
 
 def prepare(
-    path: Location | Sequence[Location], output: Location, *, products: Products | None = None
+    path: Location | Sequence[Location],
+    output: Location,
+    *,
+    products: Products | None = None,
+    transform: Callable[[Event], Event] | None = None,
 ) -> int:
     """Write every entry of some files to an event store, in order, and return their number.
 
-    An existing `output` is replaced only if it too was made by `prepare`.
+    An existing `output` is replaced only if it too was made by `prepare`. A `transform`, such as
+    a detector's `Response`, changes each event first.
     """
     output = Path(output).expanduser()
     before, paths = stamp_of(output), find_files(path)
@@ -39,14 +44,16 @@ def prepare(
         )
     notes: Notes = Counter()
     with sole_writer(output, before):
-        checked = _checked_events(events, notes)
+        checked = _checked_events(events, notes, transform)
         count = write_events(output, checked, provenance={"generator": "prepare"})
     for line in format_notes(notes):
         _log.info(f"Note: {line}.")
     return count
 
 
-def _checked_events(events: Events, notes: Notes) -> Iterator[Event]:
+def _checked_events(
+    events: Events, notes: Notes, transform: Callable[[Event], Event] | None
+) -> Iterator[Event]:
     for index in progress(range(len(events)), label="converting", unit="event"):
         event, (file, entry) = events.read(index, notes), events.locate(index)
         if not index:
@@ -57,6 +64,8 @@ def _checked_events(events: Events, notes: Notes) -> Iterator[Event]:
                     f"it differs from {first} in having {', '.join(sorted(differing))}. "
                     "The events of one store have the same labels, so prepare the two apart."
                 )
+        with add_file_to_errors(events.files[file].path, entry):
+            event = transform(event) if transform else event
         yield event
 
 

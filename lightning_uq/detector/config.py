@@ -1,16 +1,19 @@
 """The `detector` section of the config."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from lightning_uq.detector.preset import RECOMBINATION_MODELS, Preset, load_preset
+from lightning_uq.data.loading.fingerprint import digest_of
+from lightning_uq.detector.preset import NUISANCES, RECOMBINATION_MODELS, Preset, load_preset
 from lightning_uq.detector.response import CALIBRATION_NUISANCES, Response
-from lightning_uq.errors import InputError
+from lightning_uq.errors import InputError, nearest
 from lightning_uq.runtime.settings import (
     MAX_SEED,
     at_least,
     between,
+    check,
     choice,
     in_effect,
     optional,
@@ -18,6 +21,14 @@ from lightning_uq.runtime.settings import (
 )
 
 IDEAL = "ideal"
+_ARGUMENTS: dict[str, Callable[[str], Any]] = {
+    "preset": str,
+    "uncorrected_lifetime_ms": float,
+    "true_recombination": str.lower,
+    "smearing": float,
+    "seed": int,
+    "apply": lambda text: {"true": True, "false": False}[text.lower()],
+}
 
 
 def _pull() -> Any:
@@ -72,6 +83,28 @@ class DetectorConfig:
     def is_ideal(self) -> bool:
         return self.preset.lower() == IDEAL
 
+    @classmethod
+    def from_arguments(cls, settings: Iterable[str]) -> Self:
+        """Parse arguments such as `detector.pull.gain=1`, for commands that have no config."""
+        config = cls()
+        places: dict[str, tuple[Any, str, Callable[[str], Any]]] = {
+            f"detector.{name}": (config, name, kind) for name, kind in _ARGUMENTS.items()
+        }
+        for part in ("pull", "sigma"):
+            places |= {f"detector.{part}.{n}": (getattr(config, part), n, float) for n in NUISANCES}
+        for key, _, text in (setting.partition("=") for setting in settings):
+            if key.lower() not in places:
+                raise InputError(f"unknown key '{key}'. Did you mean '{nearest(key, places)}'?")
+            section, name, kind = places[key.lower()]
+            try:
+                setattr(section, name, kind(text.strip()))
+            except (KeyError, ValueError):
+                raise InputError(f"{key} cannot be '{text}'") from None
+        for section, prefix in ((config, ""), (config.pull, "pull."), (config.sigma, "sigma.")):
+            check(section, f"detector.{prefix}")
+        config.settle()
+        return config
+
     def response(self) -> Response | None:
         """Return the detector with its pulls, or None for the ideal one."""
         if self.is_ideal:
@@ -104,6 +137,19 @@ class DetectorConfig:
         sigmas = {f"sigma.{name}": response.preset.sigmas[name] for name in response.nuisances}
         values = {"vary": self.vary, "copies": self.copies, **sigmas}
         return {f"detector.{name}": value for name, value in values.items()}
+
+    def mixture_labels(self) -> dict[str, Any]:
+        """Return as few settings as tell this training from others of the preset, for a report."""
+        if self.is_ideal:
+            return {}
+        labels: dict[str, Any] = {"vary": self.vary}
+        if self.vary:
+            labels |= {f"sigma.{name}": sigma for name, sigma in in_effect(self.sigma).items()}
+            labels |= {} if self.copies == DetectorConfig.copies else {"copies": self.copies}
+            # A user may have changed the errors in a file since another run.
+            if Path(self.preset).suffix:
+                labels["errors"] = digest_of(dict(self._preset().sigmas))[:6]
+        return {f"detector.{name}": value for name, value in labels.items()}
 
     def settle(self) -> None:
         """Refuse what makes no sense, and store the preset's content in `preset_values`."""

@@ -1,6 +1,6 @@
 """The response as a config applies it to the events of files, and random draws of its pulls."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -42,11 +42,11 @@ class DetectorTransform:
         return replace(self, apply=self.apply is not False)
 
     def __call__(self, event: Event) -> Event:
-        return self.response(self._checked(event))
+        return self.response(self.checked(event))
 
     def under_draws(self, event: Event, count: int) -> Iterator[Event]:
         """Yield the event under Gaussian draws of all pulls, within ±3σ, with the same noise."""
-        event = self._checked(event)
+        event = self.checked(event)
         rng = np.random.default_rng([self.response.seed, image_digest(event), _UNCERTAINTY_KEY])
         for _ in range(count):
             response = self.response
@@ -54,9 +54,10 @@ class DetectorTransform:
                 response = _pulled_at_random(response, name, rng)
             yield response(event)
 
-    def _checked(self, event: Event) -> Event:
+    def checked(self, event: Event) -> Event:
+        """Return the event, marked if `apply` says that it is measured, or refuse it."""
         if self.apply is False:
-            return replace(event, is_measured=True)
+            return _as_measured(event)
         if event.is_measured and not self.response.is_nominal:
             raise InputError(
                 "it has been through a detector already, so the response cannot be applied. "
@@ -90,7 +91,7 @@ class DrawnDetector:
         return [self.centre.identity, sigmas, self.vary, self.key, self.unmoved]
 
     def __call__(self, event: Event) -> Event:
-        event = self.centre._checked(event)
+        event = self.centre.checked(event)
         return self.response_for(event)(event)
 
     def response_for(self, event: Event) -> Response:
@@ -100,6 +101,18 @@ class DrawnDetector:
             return response
         pulls = {name: rng.uniform(-self.vary, self.vary) for name in _movable(response, event)}
         return replace(response.pulled(**pulls), seed=int(rng.integers(2**32)))
+
+
+def transform_of_arguments(settings: Iterable[str]) -> Callable[[Event], Event] | None:
+    """Return what `detector.*` arguments do to an event in `prepare` and `describe`."""
+    config = DetectorConfig.from_arguments(settings)
+    if transform := DetectorTransform.of(config):
+        return transform.for_labelled()
+    return _as_measured if config.apply is False else None
+
+
+def _as_measured(event: Event) -> Event:
+    return replace(event, is_measured=True)
 
 
 def _has_truth(event: Event) -> bool:

@@ -12,7 +12,7 @@ RANKED_WITHIN = 3
 
 _LABELS = {
     "uncorrected_lifetime_ms": "Uncorrected lifetime of {:g} ms",
-    "true_recombination": "Recombination by the {} model",
+    "true_recombination": "Recombination model: {}",
     "smearing": "Charge smeared by {:.0%}",
 }
 _CALIBRATED = ("scaled_ace", "level", "size", "coverage", "coverage_error")
@@ -56,4 +56,8 @@ def variation_label(row: Mapping[str, Any]) -> str:
     if name in _LABELS:
         return _LABELS[name].format(strength)
     is_far = abs(strength) > RANKED_WITHIN
-    return f"{name.replace('_', ' ').capitalize()} at {strength:+g}σ" if is_far else ""
+    return (
+        f"{name.replace('_', ' ').capitalize()} at {strength:+g}σ".replace("-", "−")
+        if is_far
+        else ""
+    )

@@ -8,13 +8,14 @@ import torch
 from scipy.stats import entropy, kstest
 
 from lightning_uq import InputError
-from lightning_uq.data import write_events
+from lightning_uq.cli import main
+from lightning_uq.data import open_events, write_events
 from lightning_uq.data.event import voxel_keys
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.detector import NUISANCES, Response, load_preset
 from lightning_uq.detector.transforms import DetectorTransform, DrawnDetector
 from lightning_uq.experiment import evaluate, fit, load_config, load_run, predict
-from tests.factories import read_predictions
+from tests.factories import assert_same_event, read_predictions
 
 ICARUS = Response(load_preset("icarus"))
 ROBUST = ("detector.preset=icarus", "detector.vary=2", "detector.copies=1")
@@ -149,3 +150,15 @@ def test_predict_and_evaluate_agree_on_the_detectors_part(trained, multi_events,
     means = evaluate(run, [f"data.path={path}", "detector.draws=2"])["uncertainty"]
     assert means["detector"] == pytest.approx(rows["detector"][rows["label"] >= 0].mean(), rel=1e-4)
     assert means["detector"] > 0
+
+
+def test_prepare_writes_measured_events_or_marks_real_ones(multi_events, tmp_path, capsys):
+    path, output = tmp_path / "in.h5", tmp_path / "out.h5"
+    write_events(path, multi_events[:2])
+    command = ["prepare", str(path), "--output", str(output)]
+    assert main([*command, "detector.preset=icarus", "detector.pull.gain=1"]) == 0
+    assert_same_event(open_events(output)[1], ICARUS.pulled(gain=1)(multi_events[1]))
+    assert main([*command, "detector.apply=false"]) == 0
+    assert_same_event(ICARUS(open_events(output)[1]), multi_events[1])
+    assert main([*command, "detector.preset=icarus", "detector.pull.gain=high"]) == 2
+    assert "detector.pull.gain cannot be 'high'" in capsys.readouterr().err

@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
+from benchmarks.detector_steps import compared
 from lightning_uq import InputError
 from lightning_uq.cli import main
 from lightning_uq.data import open_events, sample_path
@@ -54,6 +55,18 @@ def test_a_muon_near_the_minimum_loses_2_1_mev_per_cm_with_fluctuations(shoot):
         per_cm += np.histogram(depth, np.arange(50, 251, 10), weights=history.energy)[0].tolist()
     assert np.mean(per_cm) == pytest.approx(2.1, abs=0.07)
     assert np.subtract(*np.percentile(per_cm, [84, 16])) / 2 > 0.2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("pdg", "energy"), [(-13, 300), (2212, 200), (11, 100)])
+def test_the_detector_response_agrees_with_the_same_physics_on_steps(shoot, pdg, energy):
+    primary = [_along_x(pdg, energy)]
+    found = sum(compared(each, label_image(each, primary, 1000)) for each in shoot(pdg, energy, 3))
+    voxels, steps, ours, measured, _, _, estimated = found.T
+    np.testing.assert_allclose(measured, steps, rtol=0.04)
+    np.testing.assert_allclose(measured / measured[0], steps / steps[0], atol=0.01)
+    np.testing.assert_allclose(estimated / estimated[0], steps / steps[0], atol=0.025)
+    np.testing.assert_allclose(ours, voxels, rtol=0.3)
 
 
 @pytest.mark.parametrize(

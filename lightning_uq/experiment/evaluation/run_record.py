@@ -37,7 +37,7 @@ def save_run(
 ) -> None:
     strategy = STRATEGIES[config.method]
     trained = networks[0].member.trained_as.fixed_settings()
-    own = settings_at(config, trained) | method_settings(config) | config.detector.mixture()
+    own = settings_at(config, trained) | method_settings(config) | config.detector.mixture_labels()
     for member, network in enumerate(networks):
         shutil.copytree(network.folder, folder / "members" / str(member))
     save_config(config, folder / "config.yaml")

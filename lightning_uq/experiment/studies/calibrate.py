@@ -23,6 +23,7 @@ from lightning_uq.experiment.evaluation.finished_run import (
     choose_cache,
     own_data,
     retest_config,
+    with_own_detector,
 )
 from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
 from lightning_uq.experiment.evaluation.test_loop import run_test
@@ -63,15 +64,18 @@ def calibrate(
         for run in progress(runs, label="calibrating", unit="run"):
             before, previous = stamp_of(run.path / CALIBRATION), load_calibration(run)
             level = {"conformal.level": previous.level} if previous else {}
-            free = ("conformal.level", "calibration.name", *REPORT_KEYS)
+            free: tuple[str, ...] = ("conformal.level", "calibration.name", *REPORT_KEYS)
+            free += ("detector.apply",) if paths else ()
             config = retest_config(run, level | changes, free, as_saved=True)
             if previous and previous.new_images and not paths:
                 _log.warning(
                     f"{run.path} was calibrated on other files, and goes back to its own events."
                 )
             choose_cache(config, run, scratch)
+            # `detector.apply` is about the new events, and not about the run's own.
+            for_new, config = config, with_own_detector(config, run)
             data = own_data(config, run)
-            new = _new_data(config, run, data, paths) if paths else None
+            new = _new_data(for_new, run, data, paths) if paths else None
             # Two at once could leave one's calibration beside the other's metrics.
             writing = sole_writer(run.path / CALIBRATION, before)
             with writing if starts_global_zero(config) else nullcontext():

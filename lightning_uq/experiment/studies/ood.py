@@ -9,10 +9,12 @@ from lightning_uq.data.event_files import Location, locations_of
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.experiment.evaluation.finished_run import (
+    DETECTOR_KEYS,
     REPORT_KEYS,
     choose_cache,
     own_data,
     retest_config,
+    with_own_detector,
 )
 from lightning_uq.experiment.evaluation.ood import OodSet, find_ood_set, score_ood
 from lightning_uq.experiment.launch.rank_group import on_devices
@@ -45,9 +47,11 @@ def ood(
     runs = [run for group in groups for run in group]
     with TemporaryDirectory() as scratch:
         for run in progress(runs, label="testing", unit="run"):
-            config = retest_config(run, changes, ("ood.", *REPORT_KEYS), as_saved=True)
+            config = retest_config(
+                run, changes, ("ood.", *DETECTOR_KEYS, *REPORT_KEYS), as_saved=True
+            )
             choose_cache(config, run, scratch)
-            data = own_data(config, run)
+            data = own_data(with_own_detector(config, run), run).measured_by(config.detector)
             ood_sets: list[OodSet] = []
             configured = [config.ood.path] if config.ood.path else []
             for path in (None, *([name] for name in paths), *configured):
@@ -60,6 +64,9 @@ def ood(
                 raise InputError("two of the sets have the same name. Rename one.")
             shifted = data.shifted(config.shift)
             results = on_devices(config, score_ood, load_model(run), shifted, ood_sets)
+            # Under another detector a set gets a row of its own.
+            if words := [f"{k}={v}" for k, v in changes.items() if k.startswith("detector.")]:
+                results = [row | {"set": ", ".join([row["set"], *words])} for row in results]
             _save(run, results)
             tables = {f"ood/{each['set']}": (None, [each]) for each in results}
             outputs.log_study(run, config, "ood", tables)

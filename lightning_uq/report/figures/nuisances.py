@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.lines import Line2D
 
 from lightning_uq.detector.preset import NUISANCES
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.figures.canvas import GUIDE, Plot, line_style
-from lightning_uq.report.nuisance_scans import describe_scans, scans_of, variation_label
+from lightning_uq.report.nuisance_scans import Scans, describe_scans, scans_of, variation_label
 
 _PANELS = {
     "accuracy": ("Accuracy (%)", 100),
@@ -20,6 +21,8 @@ _RECORDED = (
     *("accuracy_error", "coverage_error"),
     *(f"{name}_change{end}" for name in ("accuracy", "nll", "coverage") for end in ("", "_error")),
 )
+_MARKERS = ("o", "s", "D", "^", "v")
+_COLOURS = ("#000000", "#D55E00", "#0072B2", "#009E73", "#CC79A7")
 _BARS = (
     "The bars on accuracy and coverage are 68% intervals of the change from the nominal detector, "
     "from the same events with the same noise. The dotted line is the level of the sets."
@@ -43,7 +46,7 @@ def curves(comparison: Comparison) -> Plot | None:
         for entry, scan in scans:
             rows = [row for row in scan["rows"] if row["shift"] == name]
             pulls = np.array([row["strength"] for row in rows])
-            _draw(plot, panels, entry, rows, pulls, is_curve=True)
+            _draw(plot, panels, entry, _style(entry, scans), rows, pulls, is_curve=True)
         panels[0].set_title(name.replace("_", " ").capitalize())
         panels[-1].set_xlabel("Pull (σ)")
         for axes, first, (label, _) in zip(
@@ -56,7 +59,7 @@ def curves(comparison: Comparison) -> Plot | None:
                 axes.set_ylabel(label)
     for axes in plot.axes:
         axes.autoscale_view()
-    plot.method_legend([entry for entry, _ in scans])
+    _legend(plot, scans)
     return plot
 
 
@@ -76,18 +79,33 @@ def unseen(comparison: Comparison) -> Plot | None:
         rows = [scan["nominal"], *(row for row in scan["rows"] if variation_label(row))]
         places = [0, *(labels.index(variation_label(row)) for row in rows[1:])]
         offset = 0.6 * ((number + 0.5) / len(scans) - 0.5)
-        _draw(plot, plot.axes, entry, rows, np.array(places) + offset, is_curve=False)
+        style = _style(entry, scans) | {"linestyle": "none"}
+        _draw(plot, plot.axes, entry, style, rows, np.array(places) + offset, is_curve=False)
     for place, (axes, (label, _)) in enumerate(zip(plot.axes, _PANELS.values(), strict=True)):
         axes.set_yticks(range(len(labels)), labels if place == 0 else [])
         axes.set(xlabel=label, ylim=(len(labels) - 0.4, -0.6))
-    plot.method_legend([entry for entry, _ in scans])
+    _legend(plot, scans)
     return plot
+
+
+def _style(entry: Entry, scans: Scans) -> dict[str, Any]:
+    """Tell a method's trainings apart by their markers, and if it is the only one, by colour."""
+    style = line_style(entry, marker=_MARKERS[entry.variant % len(_MARKERS)])
+    if len({each.method for each, _ in scans}) == 1:
+        style["color"] = _COLOURS[entry.variant % len(_COLOURS)]
+    return style
+
+
+def _legend(plot: Plot, scans: Scans) -> None:
+    lines = [Line2D([], [], **_style(entry, scans)) for entry, _ in scans]
+    plot.legend(lines, [entry.title.replace("detector.", "") for entry, _ in scans])
 
 
 def _draw(
     plot: Plot,
     panels: Sequence[Any],
     entry: Entry,
+    style: dict[str, Any],
     rows: Sequence[Mapping[str, Any]],
     places: np.ndarray,
     *,
@@ -100,7 +118,6 @@ def _draw(
     names = {key: [str(row[key]) for row in rows] for key in ("shift", "strength")}
     is_unseen = np.array([row["unseen"] for row in rows], bool)
     plot.record(entry, **names, unseen=is_unseen, **columns)
-    style = line_style(entry) if is_curve else line_style(entry, linestyle="none")
     for axes, (key, (_, scale)) in zip(panels, _PANELS.items(), strict=True):
         values, errors = scale * columns[key], scale * columns.get(f"{key}_change_error", np.nan)
         x, y = (places, values) if is_curve else (values, places)

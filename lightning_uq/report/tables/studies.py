@@ -120,7 +120,9 @@ def _nuisances(comparison: Comparison) -> ReportTable:
         f"{describe_scans(scans)}"
     )
     uncertain = ["accuracy_change", "coverage"]
-    return _with_errors("nuisances", "Nuisances", caption, columns | _SCANNED, rows, uncertain)
+    return _with_errors(
+        "ranking", "Nuisances by their effect", caption, columns | _SCANNED, rows, uncertain
+    )
 
 
 def _unseen(comparison: Comparison) -> ReportTable:
@@ -135,7 +137,7 @@ def _unseen(comparison: Comparison) -> ReportTable:
     columns = {"variation": ("Variation", ""), "trained": ("In the training range", "")}
     caption = f"Other detectors, and pulls past ±3σ. {_PAIRED} {_ERRORS} {describe_scans(scans)}"
     uncertain, title = ["accuracy_change", "coverage"], "Unseen variations"
-    return _with_errors("unseen", title, caption, columns | _SCANNED, rows, uncertain)
+    return _with_errors("variations", title, caption, columns | _SCANNED, rows, uncertain)
 
 
 def _structure(comparison: Comparison) -> ReportTable:

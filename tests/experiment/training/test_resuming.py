@@ -84,6 +84,7 @@ def slow(*settings):
         slow("method=bootstrap_ensemble", "ensemble.size=2", "data.num_workers=1"),
         slow("method=edl_mll", "trainer.check_val_every_n_epoch=2", "trainer.max_epochs=3"),
         slow("optim.lr=1e-12", "optim.patience=1", "trainer.max_epochs=9", "trainer.min_steps=18"),
+        slow("detector.preset=icarus", "detector.vary=2", "detector.copies=2"),
         slow(AVERAGING, "trainer.max_epochs=3", "model.architecture=paper"),
     ],
     ids=lambda settings: settings[0][:30],
