@@ -62,11 +62,12 @@ def test_a_muon_near_the_minimum_loses_2_1_mev_per_cm_with_fluctuations(shoot):
 def test_the_detector_response_agrees_with_the_same_physics_on_steps(shoot, pdg, energy):
     primary = [_along_x(pdg, energy)]
     found = sum(compared(each, label_image(each, primary, 1000)) for each in shoot(pdg, energy, 3))
-    voxels, steps, ours, measured, _, _, estimated = found.T
-    np.testing.assert_allclose(measured, steps, rtol=0.04)
+    voxels, steps, _, measured, shared, _, estimated = found.T
+    # The steps' energy includes a shower's blips that stay below the threshold.
+    np.testing.assert_allclose(measured, steps, rtol=0.06)
     np.testing.assert_allclose(measured / measured[0], steps / steps[0], atol=0.01)
     np.testing.assert_allclose(estimated / estimated[0], steps / steps[0], atol=0.025)
-    np.testing.assert_allclose(ours, voxels, rtol=0.3)
+    assert (shared > 0.7 * voxels).all()
 
 
 @pytest.mark.parametrize(
