@@ -146,10 +146,15 @@ class EventDataModule(LightningDataModule):
         sampler = EvalSampler(self._scored(events), size)
         return loader(sampler, partial(_batch, self.dataset), self.config.num_workers)
 
-    def held_out(self, events: np.ndarray, *, is_reused: bool = False) -> DataLoader:
-        """As `in_order`, under the mixture of detectors that the training has."""
+    def held_out(
+        self, events: np.ndarray, *, is_reused: bool = False, only: np.ndarray | None = None
+    ) -> DataLoader:
+        """As `in_order`, under the mixture of detectors that the training has.
+
+        With `only`, it serves just those of the events, from the inputs that are cached for all.
+        """
         size = self.config.test_batch_size or self.config.batch_size
-        sampler = EvalSampler(self._scored(events), size)
+        sampler = EvalSampler(self._scored(events if only is None else only), size)
         return loader(sampler, self._builder(events), self.config.num_workers, is_reused=is_reused)
 
     @property

@@ -94,7 +94,8 @@ def ood(arguments: Namespace) -> str:
         arguments.folder, *split_arguments(arguments.words), seeds=arguments.seeds
     )
     aurocs = [name for name in rows[0] if name.startswith("auroc") and "error" not in name]
-    return table(rows, ["set", "run", "unknown_items", *aurocs, "fpr95_entropy"], arguments.json)
+    passing = ["fpr95_entropy", "fpr95_novelty"]
+    return table(rows, ["set", "run", "unknown_items", *aurocs, *passing], arguments.json)
 
 
 def combine(arguments: Namespace) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,19 @@ import numpy as np
 from torch import Tensor
 
 from lightning_uq.calibration.fitted import Calibration
+from lightning_uq.calibration.novelty import HeldOutDistances, Novelty
 from lightning_uq.data.loading.fingerprint import digest_of, sha256_of
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.loader import load_config
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.results.run_folder import RunResults
-from lightning_uq.runtime.files.tensors import load_tensors
+from lightning_uq.runtime.files.tensors import load_tensors, save_tensors
 
 # What a strategy fits after training travels with a member's weights, under this prefix.
 FITTED = "_fitted."
+NOVELTY = "novelty.pt"
+# Raise it when a task's features or the distance change. An earlier file then counts as absent.
+_NOVELTY_REVISION = 0
 
 Weights = Sequence[dict[str, Tensor]]
 
@@ -117,6 +121,26 @@ def calibration_about(run: Run, name: str | None = None) -> dict[str, Any]:
         return {}
     profile = saved.get("profile") or data_record(run)
     return {"name": saved["name"], "digest": digest_of(saved["fit"]), "profile": profile}
+
+
+def save_novelty(novelty: Novelty, folder: Path) -> None:
+    save_tensors({"revision": _NOVELTY_REVISION} | novelty.state(), folder / NOVELTY)
+
+
+def load_novelty(run: Run, name: str | None = None) -> Novelty | None:
+    """Load the run's novelty, if it has one, with the held-out events of this calibration."""
+    if not (path := run.path / NOVELTY).exists():
+        return None
+    try:
+        state = load_tensors(path)
+        if state["revision"] != _NOVELTY_REVISION:
+            return None
+        novelty = Novelty.from_state(state)
+    except (InputError, KeyError, IndexError, TypeError) as error:
+        raise InputError(f"{path} is damaged. `calibrate {run.path}` makes it again.") from error
+    # A calibration on other files than the run's has distances of its own.
+    own = (run._results.calibration(name) or {}).get("novelty")
+    return replace(novelty, held_out=HeldOutDistances.from_record(own)) if own else novelty
 
 
 def load_seen_event_hashes(run: Run) -> np.ndarray:

@@ -14,6 +14,7 @@ from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.experiment.config.class_paths import find_class
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.models import build_module
+from lightning_uq.experiment.evaluation.ood.novelty import add_novelty
 from lightning_uq.experiment.evaluation.run_record import conditions_of, method_settings, save_run
 from lightning_uq.experiment.evaluation.test_loop import save_results
 from lightning_uq.experiment.launch.devices import check_machine, rank_count, this_device
@@ -149,6 +150,7 @@ class Trial:
             fitted = fit_after_training(config, weights, data, folder / RESUME)
             weights[0] |= {FITTED + name: value for name, value in fitted.items()}
             cost = save_results(folder, config, weights, data)
+            add_novelty(folder, config, weights, data)
             if not is_zero:
                 return
             save_run(folder, config, data, self.networks, cost)

@@ -44,11 +44,17 @@ class ParticleGNN(nn.Module):
         )
 
     def forward(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Tensor:
+        return self.head(self.encode(nodes, edge_index, edges))
+
+    def encode(
+        self, nodes: Tensor, edge_index: Tensor, edges: Tensor, rounds: int | None = None
+    ) -> Tensor:
+        """Return the nodes' features after so many rounds, or after all."""
         nodes, edges = self.embed_nodes(nodes), self.embed_edges(edges)
-        for update in self.rounds:
+        for update in list(self.rounds)[:rounds]:
             pooled, edges = update.gather(nodes, edge_index, edges)
             nodes = nodes + update.to_node(pooled)
-        return self.head(nodes)
+        return nodes
 
     def sampler(self, nodes: Tensor, edge_index: Tensor, edges: Tensor) -> Callable[[int], Tensor]:
         """Return a function that runs n dropout passes, and gives logits `[n, nodes, classes]`.

@@ -94,6 +94,12 @@ class Variational(Deterministic):
     def passes(self, batch: Any, count: int, rows: Tensor) -> Tensor:
         return torch.stack([draw[rows] for draw in self._draws(batch, count)])
 
+    def item_features(self, batch: Any) -> Tensor:
+        """Those of the network whose weights are the posterior's means."""
+        for mean, gaussian in _posteriors(self.networks[0]):
+            gaussian.noise = torch.zeros_like(mean)
+        return super().item_features(batch)  # type: ignore[misc]
+
     def _draws(self, batch: Any, count: int) -> Iterator[Tensor]:
         """Pass n has the same weights for every batch, as one network of the posterior would."""
         posteriors = list(_posteriors(self.networks[0]))

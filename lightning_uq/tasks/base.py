@@ -84,6 +84,13 @@ class Task(InferenceModule):
             )
         return found[0]
 
+    def novelty_features(self, network: nn.Module, batch: Any) -> Tensor:
+        """Return the input of the last linear layer, or for a network without one, the logits."""
+        try:
+            return self.features(network, batch)
+        except InputError:
+            return self.logits(network, batch)
+
     def rows_of_items(self, values: Tensor, batch: Any) -> Tensor:
         """Return the rows that the last layer saw, in the order of the batch's items."""
         return values

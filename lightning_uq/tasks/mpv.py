@@ -70,6 +70,11 @@ class MultiParticle(EventTask):
         passes = network.sampler(nodes, edge_index, edges)
         return (passes(min(step, count - first)) for first in range(0, count, step))
 
+    def novelty_features(self, network: Any, batch: Any) -> Tensor:
+        if type(network) is not ParticleGNN or type(self).logits is not MultiParticle.logits:
+            return super().novelty_features(network, batch)
+        return network.encode(*self._inputs(network, batch), rounds=1)
+
     def _inputs(self, network: nn.Module, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
         if isinstance(network, MetaGNN):
             return batch.x.to(self.dtype), batch.edge_index, batch.edge_attr.to(self.dtype)

@@ -26,7 +26,7 @@ from lightning_uq.experiment.evaluation.finished_run import (
     retest_config,
     with_own_detector,
 )
-from lightning_uq.experiment.evaluation.ood import find_ood_set, score_ood
+from lightning_uq.experiment.evaluation.ood.detection import find_ood_set, novelty_of, score_ood
 from lightning_uq.experiment.evaluation.prior import at_prior, prepare_prior
 from lightning_uq.experiment.evaluation.test_loop import measure
 from lightning_uq.experiment.launch.rank_group import on_devices
@@ -70,7 +70,8 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
         metrics = on_devices(config, measure, model, data.with_draws(), calibration)
         metrics["seen_events"] = seen
         if ood_set:
-            metrics["ood"] = on_devices(config, score_ood, model, data, [ood_set])[0]
+            novelty = novelty_of(config, run)
+            metrics["ood"] = on_devices(config, score_ood, model, novelty, data, [ood_set])[0]
         return metrics
 
 

@@ -47,6 +47,10 @@ class MixedEnsemble(Strategy):
         prediction = super().predict_step(batch, batch_idx, dataloader_idx)  # type: ignore[misc]
         return MixedPrediction(**vars(prediction), distances=self._distances[None])
 
+    def item_features(self, batch: Any) -> Tensor:
+        members: Any = self.networks
+        return members[0].item_features(batch)
+
     def predict(self, batch: Any) -> Prediction:
         members: Any = self.networks
         parts = [member.predict(batch) for member in members]

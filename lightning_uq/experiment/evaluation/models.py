@@ -16,7 +16,15 @@ from lightning_uq.experiment.evaluation.finished_run import (
     retest_config,
 )
 from lightning_uq.experiment.evaluation.mixture import MixedEnsemble
-from lightning_uq.experiment.runs import FITTED, Mixture, Model, Run, load_model, record_of
+from lightning_uq.experiment.runs import (
+    FITTED,
+    Mixture,
+    Model,
+    Run,
+    load_model,
+    load_novelty,
+    record_of,
+)
 from lightning_uq.strategies import STRATEGIES
 from lightning_uq.tasks import TASKS
 from lightning_uq.tasks.base import module_class
@@ -25,8 +33,8 @@ from lightning_uq.tasks.base import module_class
 def load_run(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -> Any:
     """Load a finished run as a LightningModule, on the CPU and in evaluation mode.
 
-    It has the run's calibration, so `predict_events` and `forward` give calibrated probabilities.
-    The run's data need not be there.
+    It has the run's calibration, so `predict_events` and `forward` give calibrated probabilities,
+    and `novelty_p` among the `extras`. The run's data need not be there.
 
     Args:
         run: A finished run, or its folder.
@@ -37,6 +45,7 @@ def load_run(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
     config = retest_config(run, changes_for(run, overrides), free)
     module, record = build_module(config, load_model(run)), record_of(run)
     module.calibration, module.training_profile = calibration_for(run, config), record["data"]
+    module.novelty = load_novelty(run, config.calibration.name)
     module.trained_on = {name: record["shared_settings"][name] for name in ("fingerprint", "split")}
     return module
 

@@ -32,7 +32,7 @@ from lightning_uq.experiment.predicting.output_folder import (
     run_jobs,
 )
 from lightning_uq.experiment.predicting.predictor import Predictor, Written, log_findings
-from lightning_uq.experiment.runs import Run
+from lightning_uq.experiment.runs import Run, load_novelty
 from lightning_uq.results.prediction_formats import FORMAT_OF_SUFFIX, FORMATS, read_attributes
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import sole_writer, stamp_of
@@ -110,6 +110,8 @@ def _config(run: Run, overrides: Iterable[str]) -> Config:
         warn_of(calibration, config)
     else:
         _log.info("Note: this run has no calibration to apply. `calibrate` gives it one.")
+    if not load_novelty(run):
+        _log.info("Note: this run has no reference set, so no novelty_p. `calibrate` gives it one.")
     return config
 
 

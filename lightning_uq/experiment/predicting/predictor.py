@@ -39,6 +39,7 @@ from lightning_uq.experiment.runs import (
     calibration_about,
     data_record,
     load_model,
+    load_novelty,
     load_seen_event_hashes,
     record_of,
     weights_digest,
@@ -76,6 +77,7 @@ class Predictor:
         self._config, self._run = config, run
         self._calibration = calibration_for(run, config)
         self._about = calibration_about(run, config.calibration.name)
+        self._novelty = load_novelty(run, config.calibration.name)
         self._has_prior = False
 
     @cached_property
@@ -93,6 +95,8 @@ class Predictor:
             "calibration_digest": self._about.get("digest", ""),
             "settings": json.dumps(settings, sort_keys=True),
         }
+        if self._novelty:
+            deciding["novelty_digest"] = digest_of(self._novelty.held_out.record())
         code = (
             TASKS.code_digest(TASKS[config.task]),
             STRATEGIES.code_digest(STRATEGIES[config.method]),
@@ -152,6 +156,8 @@ class Predictor:
     def _columns(self, batch: BatchPrediction, seed: int) -> dict[str, np.ndarray]:
         """Return the columns that `predict` has beyond those of a run's own predictions."""
         columns = {} if "valid" in batch.metadata else {"valid": np.ones(len(batch.probs), bool)}
+        if self._novelty and not len(batch.probs):
+            columns["novelty_p"] = np.zeros(0)
         if self._calibration:
             scaling, kind = self._config.calibration.scaling, self._config.conformal.kind
             scaled = self._calibration.apply(
@@ -175,12 +181,15 @@ class Predictor:
                 "set_level": calibration.level,
                 "set_guaranteed": judged.guaranteed,
             }
+        if self._novelty:
+            attributes["novelty_smallest_p"] = self._novelty.smallest_p
         return attributes | {"warnings": "\n".join(known + written.warnings)}
 
     @cached_property
     def _module(self) -> Any:
         module = build_module(self._config, load_model(self._run))
         module.most_kept_values = _MOST_VALUES_FOR_SIGNIFICANCE
+        module.novelty = self._novelty
         return module
 
     @cached_property

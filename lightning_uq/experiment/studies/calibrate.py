@@ -25,6 +25,11 @@ from lightning_uq.experiment.evaluation.finished_run import (
     retest_config,
     with_own_detector,
 )
+from lightning_uq.experiment.evaluation.ood.novelty import (
+    add_novelty,
+    held_out_distances,
+    module_alone,
+)
 from lightning_uq.experiment.evaluation.run_metrics import RunMetrics
 from lightning_uq.experiment.evaluation.test_loop import run_test
 from lightning_uq.experiment.launch.rank_group import on_devices, starts_global_zero
@@ -46,7 +51,8 @@ def calibrate(
 ) -> list[Run]:
     """Give runs a new calibration, which they use from then on. Their earlier ones are kept.
 
-    It also replaces the calibration's part of their `metrics.json`.
+    It also replaces the calibration's part of their `metrics.json`, and gives a run of an earlier
+    release its `novelty_p`.
 
     Args:
         folder: A sweep's output, or one run.
@@ -112,6 +118,7 @@ def _calibrate(
     calibration = fit_calibration(config, model, new or data, run.path, is_new_data=bool(new))
     results = RunMetrics(config, model, calibration, in_full=True)
     run_test(config, model, data.shifted(config.shift), results.add)
+    novelty = add_novelty(run.path, config, model, data)
     if ranks.is_global_zero():
         warn_of(calibration, config)
         metrics = {name: each for name, each in results.compute().items() if name in _METRIC_KEYS}
@@ -120,6 +127,10 @@ def _calibrate(
             events = new.split.test[new.dataset.scored[new.split.test] > 0]
             record["files"] = [file.record() for file in new.files]
             record["profile"] = new.dataset.profile(events)
+        if new and novelty:
+            with module_alone(config, model) as module:
+                held_out = held_out_distances(module, novelty.reference, new, new.split.test)
+            record["novelty"] = held_out.record()
         _save(run, config.calibration.name, record)
         write_json(run.path / "metrics.json", run.metrics | metrics)
 

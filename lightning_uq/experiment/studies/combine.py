@@ -24,6 +24,7 @@ from lightning_uq.experiment.evaluation.finished_run import (
     retest_config,
 )
 from lightning_uq.experiment.evaluation.mixture import MIXED
+from lightning_uq.experiment.evaluation.ood.novelty import add_novelty
 from lightning_uq.experiment.evaluation.run_record import (
     conditions_of,
     method_settings,
@@ -164,6 +165,7 @@ def _build(
         weights = [load_member(member.folder) for member in members]
         mixture = Mixture([member.config for member in members], weights, architectures)
         cost = save_results(draft, config, mixture, data)
+        add_novelty(draft, config, mixture, data)
         if not ranks.is_global_zero():
             return
         for number, member in enumerate(members):

@@ -16,7 +16,12 @@ from lightning_uq.experiment.evaluation.finished_run import (
     retest_config,
     with_own_detector,
 )
-from lightning_uq.experiment.evaluation.ood import OodSet, find_ood_set, score_ood
+from lightning_uq.experiment.evaluation.ood.detection import (
+    OodSet,
+    find_ood_set,
+    novelty_of,
+    score_ood,
+)
 from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Run, load_model, results_of
 from lightning_uq.experiment.studies import outputs
@@ -62,8 +67,8 @@ def ood(
                 continue
             if len({each.name for each in ood_sets}) < len(ood_sets):
                 raise InputError("two of the sets have the same name. Rename one.")
-            shifted = data.shifted(config.shift)
-            results = on_devices(config, score_ood, load_model(run), shifted, ood_sets)
+            shifted, novelty = data.shifted(config.shift), novelty_of(config, run)
+            results = on_devices(config, score_ood, load_model(run), novelty, shifted, ood_sets)
             # Under another detector a set gets a row of its own.
             if words := [f"{k}={v}" for k, v in changes.items() if k.startswith("detector.")]:
                 results = [row | {"set": ", ".join([row["set"], *words])} for row in results]

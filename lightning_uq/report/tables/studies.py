@@ -16,6 +16,7 @@ from lightning_uq.report.nuisance_scans import (
 from lightning_uq.report.tables.report_table import Cell, ReportTable, means, simple_table
 
 _SCORES = {
+    "novelty": "novelty",
     "entropy": "entropy",
     "epistemic": "epistemic",
     "max_probability": "max. probability",

@@ -2,12 +2,14 @@
 
 import logging
 import math
+from abc import abstractmethod
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
+from torch import Tensor, nn
 
 from lightning_uq.detector.repeats import RepeatedBatch
 from lightning_uq.errors import InputError
@@ -32,10 +34,14 @@ class InferenceModule(TrainingModule):
 
         With a calibration, `probs` is scaled, and `extras` has `raw_probs` and `prediction_set`.
         The entropies stay those of the raw probabilities, as in the run's files and report.
+        With a `novelty`, `extras` has `novelty_p`.
         """
-        batch = self.as_batch(batch)
-        # A graph's `to` would move the caller's own batch.
-        prediction = self._uncalibrated(None if batch is None else copy(batch).to(self.device))
+        batch = self._on_device(batch)
+        prediction = self._uncalibrated(batch)
+        if self.novelty:
+            p_values = [] if is_empty(batch) else self.novelty(self.item_features(batch))
+            novelty_p = torch.as_tensor(p_values, dtype=torch.float64).to(prediction.probs.device)
+            prediction = replace(prediction, extras=prediction.extras | {"novelty_p": novelty_p})
         if not self.calibration or not len(prediction.probs):
             return prediction
         scaling = self.config.calibration.scaling
@@ -48,6 +54,28 @@ class InferenceModule(TrainingModule):
             predicted=prediction.predicted if scaling == "temperature" else probs.argmax(dim=1),
             extras=prediction.extras | {"raw_probs": prediction.probs, "prediction_set": sets},
         )
+
+    @abstractmethod
+    def novelty_features(self, network: nn.Module, batch: Any) -> Tensor:
+        """Return the features `[items, width]` in which novelty is measured."""
+
+    @torch.no_grad()
+    def item_features(self, batch: Any) -> Tensor:
+        """Return the first network's `novelty_features` in float32, with nothing left to chance."""
+        batch = self._on_device(batch)
+        batch = batch.nominal if isinstance(batch, RepeatedBatch) else batch
+        with (
+            evaluation_mode(self),
+            seeded(0, self.device),
+            torch.autocast(self.device.type, enabled=False),
+        ):
+            features = self.novelty_features(self.networks[0], batch)
+        if features.ndim != 2 or len(features) != len(batch.event) or not features.shape[1]:
+            raise InputError(
+                f"the task's `novelty_features` must give [items, width] for {len(batch.event)} "
+                f"items, and gave {list(features.shape)}"
+            )
+        return features.float()
 
     def on_predict_start(self) -> None:
         self._fit_if_missing()
@@ -95,6 +123,11 @@ class InferenceModule(TrainingModule):
         """Seed a batch by its place among those of all ranks, so that dropout repeats."""
         rank, world_size = ranks.rank_and_world_size()
         return seeded(derive_seed(self.config.seed, batch_idx * world_size + rank), self.device)
+
+    def _on_device(self, data: Any) -> Any:
+        batch = self.as_batch(data)
+        # A graph's `to` would move the caller's own batch.
+        return None if batch is None else copy(batch).to(self.device)
 
     @torch.no_grad()
     def _uncalibrated(self, batch: Any) -> BatchPrediction:

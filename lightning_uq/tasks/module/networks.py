@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from lightning_uq.calibration.fitted import Calibration
+from lightning_uq.calibration.novelty import Novelty
 from lightning_uq.errors import InputError
 from lightning_uq.networks import fine_tuning
 from lightning_uq.runtime import ranks
@@ -54,6 +55,7 @@ class NetworksModule(LightningModule, ABC):
         networks: The networks. All but ensembles have one.
         member_specs: The seed of each network, and whether it trains on a resample.
         calibration: The scalings and prediction sets of a finished run, or None.
+        novelty: What gives a finished run's `novelty_p`, or None.
         trained_on: The fingerprint and split of the `EventDataModule` that trained it, or None.
         resumed_epoch: The epoch at which the current `Trainer.fit` began.
         resumed_batches: How many batches of that epoch were done already.
@@ -77,6 +79,7 @@ class NetworksModule(LightningModule, ABC):
         self.save_hyperparameters({"config": hyperparameters(self.config), "members": count})
         self.networks = self._build_networks(self.config.init_from)
         self.calibration: Calibration | None = None
+        self.novelty: Novelty | None = None
         self.trained_on: dict[str, str] | None = None
         self.resumed_epoch = self.resumed_batches = 0
         self._fitted = FittedTensors()
@@ -122,6 +125,7 @@ class NetworksModule(LightningModule, ABC):
             "seeds": [each.seed for each in self.member_specs],
             "trained_on": self.trained_on,
             "calibration": self.calibration.record() if self.calibration else None,
+            "novelty": self.novelty.state() if self.novelty else None,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -143,6 +147,7 @@ class NetworksModule(LightningModule, ABC):
             pairs = zip(self.member_specs, saved["seeds"], strict=True)
             self.member_specs = [each._replace(seed=seed) for each, seed in pairs]
         self.trained_on, self.calibration = saved["trained_on"], None
+        self.novelty = Novelty.from_state(saved["novelty"]) if saved.get("novelty") else None
         # A calibration is only right for the method whose probabilities it was fitted on.
         method = checkpoint.get("hyper_parameters", {}).get("config", {}).get("method")
         if saved["calibration"] and method == self.config.method:

@@ -87,7 +87,7 @@ class TrainingModule(NetworksModule):
 
     def on_train_start(self) -> None:
         self.trained_on = getattr(self.trainer.datamodule, "identity", None)  # type: ignore[attr-defined]
-        self.calibration, self._training_items = None, None
+        self.calibration, self.novelty, self._training_items = None, None, None
         self._steps = self._planned_steps()
         self.set_fitted({})
         # Lightning leaves the mode as it finds it, and `load_run` returns a model in eval mode.

@@ -20,7 +20,7 @@ def auroc(known, unknown):
     return roc_auc_score([0] * len(known) + [1] * len(unknown), np.r_[known, unknown])
 
 
-def test_only_the_unknown_primaries_of_a_set_count(trained, multi_events, tmp_path):
+def test_only_the_unknown_primaries_of_a_set_count(trained, multi_events, small_store, tmp_path):
     run, events = trained("method=edl_mll"), multi_events[60:100]
     write_events(tmp_path / "odd.h5", map(without_pions, events))
     found = evaluate(run, [f"ood.path={tmp_path / 'odd.h5'}"])["ood"]
@@ -33,7 +33,11 @@ def test_only_the_unknown_primaries_of_a_set_count(trained, multi_events, tmp_pa
     assert (found["known_items"], found["unknown_items"]) == (run.metrics["items"], is_odd.sum())
     for rows in (odd, own):
         rows["max_probability"] = -rows["probs"].max(axis=1)
-    for name in ("entropy", "epistemic", "vacuity", "max_probability"):
+    predict(run, small_store, tmp_path / "own_rows.h5")
+    every = read_predictions(tmp_path / "own_rows.h5")
+    own["novelty"] = -every["novelty_p"][np.isin(every["event"], own["event"])]
+    odd["novelty"] = -odd["novelty_p"]
+    for name in ("entropy", "epistemic", "vacuity", "max_probability", "novelty"):
         expected = auroc(own[name][own["label"] >= 0], odd[name][is_odd])
         assert found[f"auroc_{name}"] == pytest.approx(expected, abs=1e-3)
     assert found["unknown_events"] == len(set(odd["event"][is_odd]))

@@ -13,20 +13,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_uq.calibration.novelty import Novelty
 from lightning_uq.data.inputs.relabelling import IN_DISTRIBUTION, OOD
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.experiment.config.schema import Config
-from lightning_uq.experiment.evaluation.test_loop import run_test
-from lightning_uq.experiment.runs import Model
+from lightning_uq.experiment.evaluation.finished_run import own_data, with_own_detector
+from lightning_uq.experiment.evaluation.inference import Listener, predict_batches
+from lightning_uq.experiment.evaluation.models import build_module
+from lightning_uq.experiment.evaluation.ood.novelty import fit_run_novelty
+from lightning_uq.experiment.launch.rank_group import on_devices
+from lightning_uq.experiment.runs import Model, Run, load_model, load_novelty
 from lightning_uq.metrics.ood import OodDetection, OodErrors
 from lightning_uq.metrics.weights import checked_weights
 from lightning_uq.prediction import BatchPrediction, Prediction
 from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import to_jsonable
+from lightning_uq.runtime.progress import progress
 
-SCORES = ("entropy", "epistemic", "max_probability", "vacuity")
+SCORES = ("entropy", "epistemic", "max_probability", "vacuity", "novelty")
 
 _log = logging.getLogger(__name__)
 
@@ -67,14 +73,37 @@ def find_ood_set(config: Config, tested: EventDataModule) -> OodSet | None:
     return OodSet(name, "all its items", data, IN_DISTRIBUTION)
 
 
+def novelty_of(config: Config, run: Run) -> Novelty | None:
+    """Return the run's novelty. For a run without one, fit it now if the run's data is at hand."""
+    if novelty := load_novelty(run, config.calibration.name):
+        return novelty
+    try:
+        data = own_data(with_own_detector(config, run), run)
+    except InputError:
+        _log.info(f"Note: {run.path} has no reference set for novelty. `calibrate` gives it one.")
+        return None
+    return on_devices(config, fit_run_novelty, load_model(run), data)
+
+
 def score_ood(
-    config: Config, model: Model, test_data: EventDataModule, sets: Sequence[OodSet]
+    config: Config,
+    model: Model,
+    novelty: Novelty | None,
+    test_data: EventDataModule,
+    sets: Sequence[OodSet],
 ) -> list[dict[str, Any]]:
     """Score each OOD set against the labelled items of `test_data`. Call it on every rank."""
     metrics, rows = [_OodMetrics() for _ in sets], []
-    run_test(config, model, test_data, *(partial(each.add, 0, False) for each in metrics))
+    module = build_module(config, model)
+    module.novelty = novelty
+
+    def test(data: EventDataModule, *listeners: Listener) -> None:
+        batches = progress(data.in_order(data.split.test), label="testing", unit="batch")
+        predict_batches(config, module, batches, *listeners)
+
+    test(test_data, *(partial(each.add, 0, False) for each in metrics))
     for ood_set, each in zip(sets, metrics, strict=True):
-        run_test(config, model, ood_set.data, partial(each.add, ood_set.min_label, True))
+        test(ood_set.data, partial(each.add, ood_set.min_label, True))
         rows.append({"set": ood_set.name, "which": ood_set.which} | each.result())
     return ranks.broadcast(rows)
 
@@ -120,4 +149,6 @@ def _scores(prediction: Prediction) -> dict[str, Tensor]:
         scores["vacuity"] = prediction.extras["vacuity"]
     if prediction.by_sample_count or "vacuity" in scores:
         scores["epistemic"] = prediction.epistemic / max_entropy
+    if "novelty_p" in prediction.extras:
+        scores["novelty"] = 1 - prediction.extras["novelty_p"]
     return scores

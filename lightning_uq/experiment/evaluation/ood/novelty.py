@@ -1,0 +1,124 @@
+"""Gives a run its reference set and novelty p-values, from a bounded number of its events."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_uq.calibration.novelty import HeldOutDistances, Novelty, ReferenceSet
+from lightning_uq.datamodule import EventDataModule
+from lightning_uq.errors import InputError
+from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.evaluation.models import build_module
+from lightning_uq.experiment.launch.devices import this_device
+from lightning_uq.experiment.runs import Model, save_novelty
+from lightning_uq.metrics.weights import checked_weights
+from lightning_uq.runtime import ranks
+from lightning_uq.runtime.progress import progress
+
+# At most 4 MB, at the usual widths.
+_REFERENCE_ITEMS, _REFERENCE_VALUES = 8192, 2**20
+# Every voxel is compared with the whole set, and they are many.
+_REFERENCE_VOXELS = 2048
+_ITEMS_OF_AN_EVENT = 32
+_HELD_OUT_EVENTS = 2000
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class FeatureSample:
+    """Some labelled items of each event. One `stands_for` so many of its event's items."""
+
+    features: np.ndarray
+    event: np.ndarray
+    weight: np.ndarray
+    stands_for: np.ndarray
+
+
+def add_novelty(
+    folder: Path, config: Config, model: Model, data: EventDataModule
+) -> Novelty | None:
+    """Fit the novelty of a run, and save it in the run's folder. Call it on every rank."""
+    if (novelty := fit_run_novelty(config, model, data)) and ranks.is_global_zero():
+        save_novelty(novelty, folder)
+    return novelty
+
+
+def fit_run_novelty(config: Config, model: Model, data: EventDataModule) -> Novelty | None:
+    """Return the novelty on every rank, or None with a warning if the features cannot be had.
+
+    Rank 0 works alone, so that the number of ranks changes nothing.
+    """
+    novelty = None
+    if ranks.is_global_zero():
+        try:
+            with module_alone(config, model) as module:
+                reference = _reference_set(module, data)
+                parts = data.split.calibration, data.split.val
+                novelty = Novelty(reference, held_out_distances(module, reference, data, *parts))
+        except InputError as error:
+            _log.warning(f"This run has no novelty_p, since {error}")
+    return ranks.broadcast(novelty)
+
+
+@contextmanager
+def module_alone(config: Config, model: Model) -> Iterator[Any]:
+    """Give the module on this rank's device, for batches that no other rank shares."""
+    with ranks.alone():
+        yield build_module(config, model).to(this_device(config))
+
+
+def held_out_distances(
+    module: Any, reference: ReferenceSet, data: EventDataModule, *parts: np.ndarray
+) -> HeldOutDistances:
+    """Measure random events of the first part of a split, and of the next while they are few."""
+    samples, room = [], _HELD_OUT_EVENTS
+    for part in parts:
+        if len(events := random_events(data, part, room)):
+            samples.append(sample_features(module, data.held_out(part, only=events)))
+            room -= len(events)
+    sample = _joined(samples)
+    distances = reference.distances(sample.features)
+    return HeldOutDistances.fit(distances, sample.event, sample.weight, sample.stands_for)
+
+
+def random_events(data: EventDataModule, events: np.ndarray, most: int) -> np.ndarray:
+    """Return up to `most` of those events that have a labelled item, in rising order."""
+    scored = events[data.dataset.scored[events] > 0]
+    return np.sort(np.random.default_rng(0).permutation(scored)[:most])
+
+
+def sample_features(module: Any, batches: Iterable[Any]) -> FeatureSample:
+    """Return the features of up to 32 random labelled items of each event."""
+    parts, rng = [], np.random.default_rng(0)
+    for batch in progress(batches, label="novelty", unit="batch"):
+        event, rows = batch.event.numpy(), np.flatnonzero(batch.label.numpy() >= 0)
+        weight = checked_weights(getattr(batch, "weight", None), len(event))
+        rows = rows[np.lexsort((rng.random(len(rows)), event[rows]))]
+        _, first, sizes = np.unique(event[rows], return_index=True, return_counts=True)
+        kept = np.arange(len(rows)) - first.repeat(sizes) < _ITEMS_OF_AN_EVENT
+        rows, stands_for = rows[kept], (sizes / _ITEMS_OF_AN_EVENT).clip(min=1).repeat(sizes)[kept]
+        features = module.item_features(batch).cpu()[torch.from_numpy(rows)].numpy()
+        parts.append(FeatureSample(features, event[rows], weight[rows], stands_for))
+    return _joined(parts)
+
+
+def _reference_set(module: Any, data: EventDataModule) -> ReferenceSet:
+    train = data.split.train
+    items = data.dataset.scored[train]
+    is_dense = items[items > 0].mean() > 10 * _ITEMS_OF_AN_EVENT
+    most = _REFERENCE_VOXELS if is_dense else _REFERENCE_ITEMS
+    events = int(np.ceil(most / items[items > 0].clip(max=_ITEMS_OF_AN_EVENT).mean()))
+    features = sample_features(module, data.in_order(random_events(data, train, events))).features
+    most = max(1, min(most, _REFERENCE_VALUES // features.shape[1]))
+    return ReferenceSet(np.random.default_rng(0).permutation(features)[:most])
+
+
+def _joined(parts: list[FeatureSample]) -> FeatureSample:
+    return FeatureSample(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
