@@ -74,22 +74,35 @@ def _images(sections: Sequence[Section]) -> dict[tuple[str, str], str]:
 
 
 def _displays(comparison: Comparison, room: int) -> dict[str, Any]:
-    """The event displays of each method's first run, up to `room` bytes in all."""
-    methods, left_out = [], []
+    """The event displays of each method's first run, up to `room` bytes in all.
+
+    The first method's most novel events come before the other methods, and theirs come last.
+    """
+    methods, left_out, waiting = [], [], []
     for entry in comparison.entries:
         try:
-            events = entry.runs[0].displays()
+            events, novel = entry.runs[0].displays(), entry.runs[0].novel_displays()
         except (InputError, OSError):
             left_out.append(entry.title)
             continue
-        room -= len(json.dumps(events, separators=(",", ":")))
+        if not methods and _size(events + novel) <= room:
+            events, novel = events + novel, []
+        room -= _size(events)
         if room < 0:
             left_out.append(entry.title)
         elif events:
             methods.append({"title": entry.title, "events": events})
+            waiting.append((events, novel))
+    for events, novel in waiting:
+        if (room := room - _size(novel)) >= 0:
+            events.extend(novel)
     classes = comparison.classes
     colours = class_colours(len(classes))
     return {"classes": classes, "colours": colours, "methods": methods, "left_out": left_out}
+
+
+def _size(events: list[dict[str, Any]]) -> int:
+    return len(json.dumps(events, separators=(",", ":")))
 
 
 def _plotly() -> Markup:

@@ -58,27 +58,32 @@ class EventDisplays:
     def result(self, picture_of: Callable[[int], EventDisplay | None]) -> list[dict[str, Any]]:
         """The content of `displays.json`."""
         return [
-            to_jsonable({"kind": kind} | _display(each, picture), digits=3)
+            display_of(kind, each.rows, each.item, picture)
             for kind, candidates in self._kept.items()
             for each in candidates
             if (picture := picture_of(int(each.event)))
         ]
 
 
-def _display(candidate: _Candidate, picture: EventDisplay) -> dict[str, Any]:
-    rows, voxels = candidate.rows, len(picture.coords)
+def display_of(
+    kind: str, rows: ItemArrays, item: np.ndarray, picture: EventDisplay, **more: np.ndarray
+) -> dict[str, Any]:
+    """Return what the page draws of one event. `more` has further values for each of its rows."""
+    voxels = len(picture.coords)
     shown = np.linspace(0, voxels - 1, min(voxels, _MOST_VOXELS)).round().astype(int)
     owner = picture.item[shown]
-    used = np.flatnonzero(np.isin(candidate.item, owner))
-    row_of = {item: row for row, item in enumerate(candidate.item[used].tolist())}
-    return {
+    used = np.flatnonzero(np.isin(item, owner))
+    row_of = {each: row for row, each in enumerate(item[used].tolist())}
+    content = {
+        "kind": kind,
         "file": picture.file,
         "entry": picture.entry,
         "voxels": voxels,
         "coords": picture.coords[shown].T,
-        "row": [row_of.get(item, -1) for item in owner.tolist()],
+        "row": [row_of.get(each, -1) for each in owner.tolist()],
         "label": rows.label[used],
         "predicted": rows.predicted[used],
         "entropy": rows.entropy[used].round(3),
         "probs": rows.probs[used].round(3),
     }
+    return to_jsonable(content | {name: values[used] for name, values in more.items()}, digits=3)

@@ -18,6 +18,7 @@ CALIBRATION = "calibration.json"
 CALIBRATIONS = "calibrations"
 FIRST_CALIBRATION = "first"
 SPLITS = "splits.h5"
+NOVEL_EVENTS = "novel_events.json"
 STUDIES = "studies"
 STUDY_VERSION = 1
 MANIFEST = "sweep.json"
@@ -65,6 +66,12 @@ class RunResults:
 
     def displays(self) -> list[dict[str, Any]]:
         return read_json(self.folder / "displays.json") if self.folder else []
+
+    def novel_displays(self) -> list[dict[str, Any]]:
+        """The most novel events of each OOD set, and then of the test split."""
+        tested = (self._optional(NOVEL_EVENTS) or {}).get("displays", [])
+        by_set = (self.study("ood") or {}).get("displays", {})
+        return [each | {"set": name} for name in by_set for each in by_set[name]] + tested
 
     def calibration(self, name: str | None = None) -> dict[str, Any] | None:
         """The calibration of this name, or else the latest. Its `name` is always given."""

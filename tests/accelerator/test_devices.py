@@ -37,6 +37,7 @@ FITS = [
 COMMANDS = [
     "evaluate {run} shift.energy_scale=0.9",
     "calibrate {run}",
+    "ood {run} {events}",
     "duq {run} duq.passes=50 report.enabled=false",
 ]
 SHORT = [
@@ -67,7 +68,7 @@ def operations_of(function, *arguments):
 
 def fit_and_predict(task, overrides, events, folder):
     """Return the probabilities that a run trained on the stand-in gives there and on the CPU."""
-    config, probs = load_config(task, overrides), []
+    config, probs, novelty = load_config(task, overrides), [], []
     run, operations = operations_of(fit, config)
     assert operations["native_batch_norm_backward"]
     for accelerator in ("auto", "cpu"):
@@ -76,6 +77,9 @@ def fit_and_predict(task, overrides, events, folder):
         assert bool(operations) == (accelerator == "auto")
         with h5py.File(path) as file:
             probs.append(file["probs"][:])
+            novelty.append(file["novelty_p"][:])
+    # Rounding may move an item past one of the held-out ones.
+    assert np.abs(novelty[0] - novelty[1]).mean() < 0.01
     return probs
 
 
@@ -90,8 +94,9 @@ def test_a_fit_its_test_and_its_predictions(on_stand_in, config_of, two_events, 
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_command_on_a_finished_run(on_stand_in, trained, command):
-    words = [word.format(run=trained("method=mc_dropout").path) for word in command.split()]
+def test_a_command_on_a_finished_run(on_stand_in, trained, two_events, command):
+    run = trained("method=mc_dropout").path
+    words = [word.format(run=run, events=two_events) for word in command.split()]
     words.insert(2, "trainer.accelerator=auto")
     status, operations = on_stand_in(operations_of, main, words)
     assert status == 0

@@ -37,6 +37,11 @@ def test_it_opens_offline_without_errors_and_its_events_can_be_explored(swept, t
         expect(scene).to_contain_text("Entropy (nats)")
         assert "p(proton) = " in scene.evaluate("scene => scene.data[0].text[0]")
 
+        page.select_option("[name=event]", index=6)
+        page.select_option("[name=colour]", "novelty_p")
+        expect(scene).to_contain_text("novelty p")
+        assert "novelty p-value: " in scene.evaluate("scene => scene.data[0].text[0]")
+
         before, box = scene.evaluate(CAMERA), scene.bounding_box()
         x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
         page.mouse.move(x, y)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from lightning_uq.calibration.novelty import Novelty
 from lightning_uq.data.event_files import Location, locations_of
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.parsing import parse_overrides
+from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.finished_run import (
     DETECTOR_KEYS,
     REPORT_KEYS,
@@ -22,9 +25,11 @@ from lightning_uq.experiment.evaluation.ood.detection import (
     novelty_of,
     score_ood,
 )
+from lightning_uq.experiment.evaluation.ood.novelty import most_novel_events
 from lightning_uq.experiment.launch.rank_group import on_devices
-from lightning_uq.experiment.runs import Run, load_model, results_of
+from lightning_uq.experiment.runs import Model, Run, load_model, results_of
 from lightning_uq.experiment.studies import outputs
+from lightning_uq.runtime import ranks
 from lightning_uq.runtime.progress import progress
 
 
@@ -67,12 +72,14 @@ def ood(
                 continue
             if len({each.name for each in ood_sets}) < len(ood_sets):
                 raise InputError("two of the sets have the same name. Rename one.")
-            shifted, novelty = data.shifted(config.shift), novelty_of(config, run)
-            results = on_devices(config, score_ood, load_model(run), novelty, shifted, ood_sets)
             # Under another detector a set gets a row of its own.
-            if words := [f"{k}={v}" for k, v in changes.items() if k.startswith("detector.")]:
-                results = [row | {"set": ", ".join([row["set"], *words])} for row in results]
-            _save(run, results)
+            words = [f"{k}={v}" for k, v in changes.items() if k.startswith("detector.")]
+            ood_sets = [replace(each, name=", ".join([each.name, *words])) for each in ood_sets]
+            model, novelty = load_model(run), novelty_of(config, run)
+            shifted = data.shifted(config.shift)
+            results = on_devices(config, score_ood, model, novelty, shifted, ood_sets)
+            displays = on_devices(config, _displays, model, novelty, ood_sets) if novelty else {}
+            _save(run, results, displays)
             tables = {f"ood/{each['set']}": (None, [each]) for each in results}
             outputs.log_study(run, config, "ood", tables)
             names = {"run": run.path.name, "method": run.metrics["method"]}
@@ -86,8 +93,21 @@ def ood(
     return rows
 
 
-def _save(run: Run, rows: list[dict[str, Any]]) -> None:
-    """Save the rows, and keep earlier results for OOD sets of other names."""
-    earlier = (results_of(run).study("ood") or {}).get("rows", [])
-    by_name = {row["set"]: row for row in earlier + rows}
-    outputs.save_study(run, "ood", {"rows": list(by_name.values())})
+def _displays(
+    config: Config, model: Model, novelty: Novelty, sets: Sequence[OodSet]
+) -> dict[str, Any]:
+    """Return the displays of each set's most novel events, by the set's name."""
+    found = {}
+    for each in sets if ranks.is_global_zero() else ():
+        displays = most_novel_events(config, model, novelty, each.data, each.min_label)
+        # These labels say only which items are OOD, and would be read as classes.
+        found[each.name] = [one | {"label": [-1] * len(one["label"])} for one in displays]
+    return ranks.broadcast(found)
+
+
+def _save(run: Run, rows: list[dict[str, Any]], displays: dict[str, Any]) -> None:
+    """Save the results, and keep earlier ones for OOD sets of other names."""
+    earlier = results_of(run).study("ood") or {}
+    by_name = {row["set"]: row for row in earlier.get("rows", []) + rows}
+    displays = earlier.get("displays", {}) | displays
+    outputs.save_study(run, "ood", {"rows": list(by_name.values()), "displays": displays})

@@ -1,6 +1,10 @@
 "use strict";
 
-const KINDS = { confident_error: "Confident error", uncertain: "Uncertain" };
+const KINDS = { confident_error: "Confident error", uncertain: "Uncertain", novel: "Novel" };
+const SCALES = {
+  entropy: { title: "Entropy (nats)", value: (nats) => nats, top: (classes) => Math.log(classes.length) },
+  novelty_p: { title: "−log₁₀ novelty p", value: (p) => -Math.log10(p), top: () => 3 },
+};
 
 // Plotly reads tags in its labels, and class names can be a user's own.
 const inert = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
@@ -12,6 +16,7 @@ function hoverText(event, row, classes) {
     `truth: ${name(event.label[row])}`,
     `prediction: ${name(event.predicted[row])}`,
     `entropy: ${event.entropy[row]} nats`,
+    ...(event.novelty_p ? [`novelty p-value: ${event.novelty_p[row]}`] : []),
     ...event.probs[row].map((p, label) => `p(${name(label)}) = ${p}`),
   ].join("<br>");
 }
@@ -30,14 +35,15 @@ function trace(event, classes, name, isWanted, marker) {
 
 function traces(event, { classes, colours }, by) {
   const grey = () => ({ color: colours.at(-1) });
-  if (by === "entropy") {
+  if (by in SCALES) {
+    const { title, value, top } = SCALES[by];
     const scale = (rows) => ({
-      color: rows.map((row) => event.entropy[row]),
-      colorscale: "Cividis", cmin: 0, cmax: Math.log(classes.length),
-      colorbar: { title: { text: "Entropy (nats)" }, len: 0.7 },
+      color: rows.map((row) => value(event[by][row])),
+      colorscale: "Cividis", cmin: 0, cmax: top(classes),
+      colorbar: { title: { text: title }, len: 0.7 },
     });
     return [
-      trace(event, classes, "entropy", (row) => row >= 0, scale),
+      trace(event, classes, by, (row) => row >= 0, scale),
       trace(event, classes, "no item", (row) => row < 0, grey),
     ];
   }
@@ -56,11 +62,13 @@ function setUp(display) {
 
   function draw() {
     const event = events()[chosen.selectedIndex];
+    colour.querySelector("[value=novelty_p]").disabled = !event.novelty_p;
+    if (!event[colour.value]) colour.value = "entropy";
     const axis = (name) => ({ title: { text: `${name} (voxels)` } });
     const layout = {
       scene: { xaxis: axis("x"), yaxis: axis("y"), zaxis: axis("z"), aspectmode: "data",
                camera: { eye: { x: 1.7, y: 1.7, z: 1.1 } } },
-      showlegend: colour.value !== "entropy",
+      showlegend: !(colour.value in SCALES),
       legend: { itemsizing: "constant", y: 0.9 },
       margin: { l: 0, r: 0, t: 0, b: 0 },
       // The view stays as it was turned while only the colours change.
@@ -75,7 +83,8 @@ function setUp(display) {
   }
 
   function listEvents() {
-    chosen.replaceChildren(...events().map((e) => new Option(`${KINDS[e.kind]}: entry ${e.entry}`)));
+    const title = (e) => `${KINDS[e.kind]}${e.set ? ` in ${e.set}` : ""}: entry ${e.entry}`;
+    chosen.replaceChildren(...events().map((e) => new Option(title(e))));
   }
 
   method.append(...content.methods.map((each) => new Option(each.title)));

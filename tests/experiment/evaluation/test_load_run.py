@@ -24,6 +24,7 @@ def assert_as_in_the_file(run, events, folder, overrides=()):
         "calibrated_probs",
         "entropy",
         "prediction_set",
+        "novelty_p",
         "event",
         "item",
         "label",

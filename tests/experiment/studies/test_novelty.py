@@ -9,8 +9,9 @@ from torch import nn
 from lightning_uq import InputError
 from lightning_uq.data import write_events
 from lightning_uq.datamodule import EventDataModule
-from lightning_uq.experiment import calibrate, evaluate, load_config, load_run, predict
+from lightning_uq.experiment import calibrate, evaluate, load_config, load_run, ood, predict
 from lightning_uq.experiment.evaluation.ood.novelty import sample_features
+from lightning_uq.results.run_folder import RunResults
 from lightning_uq.strategies import Deterministic, Variational
 from lightning_uq.tasks import MultiParticle, Segmentation
 from tests.factories import read_predictions
@@ -51,7 +52,7 @@ def test_an_older_run_gets_the_same_novelty_without_training(
     assert "novelty_p" not in read_predictions(output)
     assert evaluate(run, [f"ood.path={small_store}"]) == scores
     (run.path / "novelty.pt").write_bytes(b"cut short")
-    with pytest.raises(InputError, match="is damaged. `calibrate"):
+    with pytest.raises(InputError, match=r"is damaged\. `calibrate"):
         load_run(run)
     calibrate(run)
     predict(run, small_store, output)
@@ -60,7 +61,7 @@ def test_an_older_run_gets_the_same_novelty_without_training(
 
 
 def test_a_calibration_on_other_files_makes_those_the_known_ones(trained, multi_events, tmp_path):
-    events = [replace(each, energy=each.energy * 2) for each in multi_events[60:90]]
+    events = [replace(each, energy=each.energy * 100) for each in multi_events[60:90]]
     write_events(tmp_path / "new.h5", events)
     before = p_values(trained(), events)
     (run,) = calibrate(trained(), [tmp_path / "new.h5"])
@@ -89,7 +90,8 @@ def test_the_features_of_a_users_network(quick, multi_events):
             return Network(self.node_channels, 5)
 
     model = Model(load_config("mpv", quick))
-    for model.networks[0].factor, width in ((1, model.node_channels), (2, 5)):
+    for factor, width in ((1, model.node_channels), (2, 5)):
+        model.networks[0].factor = factor
         assert model.item_features(multi_events[:2]).shape[1] == width
     model.novelty_features = lambda network, batch: torch.zeros(1, 4)
     with pytest.raises(InputError, match=r"`novelty_features` must give \[items, width\]"):
@@ -104,3 +106,18 @@ def test_a_few_voxels_stand_for_their_event(quick_cnn):
     sample = sample_features(Model(config), data.in_order(np.arange(3)))
     assert np.bincount(sample.event).tolist() == [32] * 3
     assert np.bincount(sample.event, sample.stands_for) == pytest.approx(data.dataset.scored[:3])
+
+
+def test_the_most_novel_events_are_kept_for_the_report(trained, multi_events, tmp_path):
+    run, events = trained(), multi_events[60:70]
+    events[4] = replace(events[4], energy=events[4].energy * 1e6)
+    write_events(tmp_path / "odd.h5", events)
+    ood(run, [tmp_path / "odd.h5"])
+    displays = RunResults.load(run.path).novel_displays()
+    assert [each.get("set") for each in displays] == ["odd.h5"] * 3 + [None] * 3
+    assert (displays[0]["entry"], set(displays[0]["label"])) == (4, {-1})
+    tested = np.unique(read_predictions(run.path / "predictions.h5")["event"])
+    found = load_run(run).predict_events([multi_events[entry] for entry in tested])
+    scored = found.extras["novelty_p"].where(found.label >= 0, 1)
+    least = {entry: scored[found.event == n].min() for n, entry in enumerate(tested)}
+    assert [least[each["entry"]] for each in displays[3:]] == sorted(least.values())[:3]

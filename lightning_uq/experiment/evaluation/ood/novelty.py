@@ -14,11 +14,15 @@ from lightning_uq.calibration.novelty import HeldOutDistances, Novelty, Referenc
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.evaluation.inference import item_arrays
 from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.launch.devices import this_device
 from lightning_uq.experiment.runs import Model, save_novelty
 from lightning_uq.metrics.weights import checked_weights
+from lightning_uq.results.displays import display_of
+from lightning_uq.results.run_folder import NOVEL_EVENTS
 from lightning_uq.runtime import ranks
+from lightning_uq.runtime.files import write_json
 from lightning_uq.runtime.progress import progress
 
 # At most 4 MB, at the usual widths.
@@ -27,6 +31,8 @@ _REFERENCE_ITEMS, _REFERENCE_VALUES = 8192, 2**20
 _REFERENCE_VOXELS = 2048
 _ITEMS_OF_AN_EVENT = 32
 _HELD_OUT_EVENTS = 2000
+# The report draws so many events, from among those that hold so many items.
+_DRAWN_EVENTS, _SEARCHED_EVENTS, _SEARCHED_ITEMS = 3, 1000, 200_000
 
 _log = logging.getLogger(__name__)
 
@@ -44,9 +50,12 @@ class FeatureSample:
 def add_novelty(
     folder: Path, config: Config, model: Model, data: EventDataModule
 ) -> Novelty | None:
-    """Fit the novelty of a run, and save it in the run's folder. Call it on every rank."""
+    """Save a run's novelty and most novel test events in its folder. Call it on every rank."""
+    tested = data.shifted(config.shift)
     if (novelty := fit_run_novelty(config, model, data)) and ranks.is_global_zero():
         save_novelty(novelty, folder)
+        displays = most_novel_events(config, model, novelty, tested)
+        write_json(folder / NOVEL_EVENTS, {"displays": displays}, indent=None)
     return novelty
 
 
@@ -88,17 +97,43 @@ def held_out_distances(
     return HeldOutDistances.fit(distances, sample.event, sample.weight, sample.stands_for)
 
 
+def most_novel_events(
+    config: Config, model: Model, novelty: Novelty, data: EventDataModule, min_label: int = 0
+) -> list[dict[str, Any]]:
+    """Return displays of the test events whose items with at least this label lie furthest out.
+
+    An event is ranked by its furthest item, of those that `sample_features` draws.
+    """
+    events = random_events(data, data.split.test, _SEARCHED_EVENTS)
+    events = events[: 1 + data.dataset.scored[events].cumsum().searchsorted(_SEARCHED_ITEMS)]
+    if not data.dataset.event_display(int(events[0])):
+        return []
+    displays = []
+    with module_alone(config, model) as module:
+        module.novelty = novelty
+        sample = sample_features(module, data.in_order(events), min_label)
+        ranked = sample.event[np.argsort(-novelty.reference.distances(sample.features))]
+        for event in list(dict.fromkeys(ranked.tolist()))[:_DRAWN_EVENTS]:
+            found = module.predict_step(data.dataset.batch([event])).cpu()
+            if picture := data.dataset.event_display(event):
+                rows, p_values = item_arrays(found), found.extras["novelty_p"].numpy()
+                displays += [
+                    display_of("novel", rows, found.item.numpy(), picture, novelty_p=p_values)
+                ]
+    return displays
+
+
 def random_events(data: EventDataModule, events: np.ndarray, most: int) -> np.ndarray:
     """Return up to `most` of those events that have a labelled item, in rising order."""
     scored = events[data.dataset.scored[events] > 0]
     return np.sort(np.random.default_rng(0).permutation(scored)[:most])
 
 
-def sample_features(module: Any, batches: Iterable[Any]) -> FeatureSample:
+def sample_features(module: Any, batches: Iterable[Any], min_label: int = 0) -> FeatureSample:
     """Return the features of up to 32 random labelled items of each event."""
     parts, rng = [], np.random.default_rng(0)
     for batch in progress(batches, label="novelty", unit="batch"):
-        event, rows = batch.event.numpy(), np.flatnonzero(batch.label.numpy() >= 0)
+        event, rows = batch.event.numpy(), np.flatnonzero(batch.label.numpy() >= min_label)
         weight = checked_weights(getattr(batch, "weight", None), len(event))
         rows = rows[np.lexsort((rng.random(len(rows)), event[rows]))]
         _, first, sizes = np.unique(event[rows], return_index=True, return_counts=True)

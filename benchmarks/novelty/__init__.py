@@ -1,0 +1,1 @@
+"""How the novelty score was chosen, and how well it flags unknown particles."""

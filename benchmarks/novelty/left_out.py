@@ -1,0 +1,72 @@
+"""Trains a network without each class in turn, and keeps the features of its layers."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Trainer
+from torch import Tensor
+
+from lightning_uq.datamodule import EventDataModule
+from lightning_uq.strategies import Deterministic
+from lightning_uq.tasks import TASKS
+
+
+def left_out_features(config: Any, label: int, folder: Path) -> dict[str, np.ndarray]:
+    """Return `train/NAME` and `val/NAME` for each layer, with the `label`, `event` and `logits`."""
+    path = folder / f"{config.task}-without-{label}.npz"
+    if not path.exists():
+        data = EventDataModule(config)
+        model = _trained(config, data, label).eval()
+        found = {}
+        for part in ("train", "val"):
+            with torch.no_grad():
+                rows = [_layers(model, each) for each in data.in_order(getattr(data.split, part))]
+            found |= {f"{part}/{n}": torch.cat([each[n] for each in rows]).numpy() for n in rows[0]}
+        np.savez(path, **found)
+    return dict(np.load(path))
+
+
+def _trained(config: Any, data: EventDataModule, label: int) -> Any:
+    # As `data.leave_out`, but all the networks share one cache of inputs.
+    class Model(Deterministic, TASKS[config.task]):
+        def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+            batch.label[batch.label == label] = -1
+            return batch
+
+    if config.task == "single":
+        # An image of that class would still reach the batch norms.
+        train = data.split.train
+        labels = torch.cat([batch.label for batch in data.in_order(train)]).numpy()
+        data = EventDataModule(config)
+        data.dataset.scored[train[data.dataset.scored[train] > 0][labels == label]] = 0
+    model = Model(config)
+    off = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+    trainer = Trainer(
+        max_epochs=config.trainer.max_epochs,
+        limit_val_batches=0,
+        enable_model_summary=False,
+        accelerator="cpu",
+        **off,
+    )
+    trainer.fit(model, data)
+    return model
+
+
+def _layers(model: Any, batch: Any) -> dict[str, Tensor]:
+    network, found = model.networks[0], {}
+    if model.task == "mpv":
+        inputs = model._inputs(network, batch)
+        found["inputs"] = network.embed_nodes[0](inputs[0])
+        found |= {f"round {n}": network.encode(*inputs, n) for n in range(len(network.rounds) + 1)}
+    last = network.head[-1].register_forward_hook(lambda _, x, out: found.update(last=x[0]))
+    first = network.head[0].register_forward_hook(lambda _, x, out: found.update(pooled=out))
+    with last, first:
+        found["logits"] = model.logits(network, batch)
+    pooled = found.pop("pooled")
+    if model.task == "single":
+        levels = pooled[:, 2:].split([pool.width for pool in network.pools], dim=1)
+        found |= {"pooled": pooled} | {f"level {n}": each for n, each in enumerate(levels)}
+    found |= {"label": batch.label, "event": batch.event}
+    return {name: each[batch.label >= 0] for name, each in found.items()}
