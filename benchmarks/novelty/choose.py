@@ -32,7 +32,9 @@ def scores(reference: Tensor, items: Tensor) -> Iterator[tuple[str, Tensor]]:
         for ridge in (0.01, 0.1):
             # The distance from the plane through the neighbours, with a penalty for going far.
             size = gram.diagonal(dim1=1, dim2=2).mean(dim=1)[:, None, None] + 1e-12
-            weights = torch.linalg.solve(gram + ridge * size * torch.eye(k), torch.ones(len(items), k))
+            weights = torch.linalg.solve(
+                gram + ridge * size * torch.eye(k), torch.ones(len(items), k)
+            )
             yield f"plane {k}, {ridge}", weights.sum(dim=1).rsqrt()
     spread = reference.std(dim=0) + 1e-6
     scaled = torch.cdist(items / spread, reference / spread)

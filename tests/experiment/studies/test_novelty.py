@@ -81,13 +81,13 @@ def test_a_variational_network_is_read_at_its_means(quick, multi_events):
 
 
 def test_the_features_of_a_users_network(quick, multi_events):
-    class Network(nn.Linear):
+    class Network(nn.Sequential):
         def forward(self, nodes, edge_index, edges):
             return super().forward(nodes) * self.factor
 
     class Model(Deterministic, MultiParticle):
         def build_network(self):
-            return Network(self.node_channels, 5)
+            return Network(nn.Linear(self.node_channels, 5))
 
     model = Model(load_config("mpv", quick))
     for factor, width in ((1, model.node_channels), (2, 5)):
