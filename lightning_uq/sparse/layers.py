@@ -74,7 +74,10 @@ class NormActivation(nn.Module):
         self.activation = activation
 
     def forward(self, features: Tensor) -> Tensor:
-        bn = self.bn
+        bn: nn.BatchNorm1d | nn.SyncBatchNorm = self.bn
+        if isinstance(bn, nn.SyncBatchNorm):
+            # Only its own `forward` gathers the other ranks' statistics.
+            return self.activation(bn(features))
         learning = is_learning(bn, len(features))
         state = bn.running_mean, bn.running_var, bn.weight, bn.bias
         normed = nn.functional.batch_norm(features, *state, learning, bn.momentum or 0, bn.eps)
