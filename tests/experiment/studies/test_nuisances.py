@@ -48,7 +48,7 @@ def test_the_whole_scan_sets_robust_beside_nominal_in_the_report(trained, tmp_pa
         assert effects == sorted(effects, reverse=True)
     page = report(tmp_path / "out")
     assert "Uncorrected lifetime of 3 ms" in page.read_text()
-    drawn = page.parent / "mpv" / "nuisances.csv"
+    drawn = page.parent / "report" / "mpv" / "nuisances.csv"
     records = list(csv.DictReader(drawn.open()))
     assert len({record["title"] for record in records}) == 2
     expected = [row["nll"] for row in rows if row["rank"]]
