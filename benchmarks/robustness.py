@@ -1,6 +1,6 @@
 """Robust training beside nominal training with the `icarus` preset: its cost, and what it buys.
 
-python -m benchmarks.robustness TASK FOLDER [--pulls -2 2] [--output FOLDER] [key=value ...]
+python -m benchmarks.robustness TASK FOLDER [--pulls -2 2] [--time EVENTS] [key=value ...]
 
 FOLDER has the events, under `train/` and `test/`. Finished trainings and points are not done again.
 """
@@ -17,12 +17,10 @@ import numpy as np
 from tabulate import tabulate
 
 from lightning_uq.data import open_events, write_events
-from lightning_uq.datamodule import EventDataModule
 from lightning_uq.detector import NUISANCES
 from lightning_uq.experiment import Run, fit, load_config, scan
 from lightning_uq.metrics.event_errors import paired_change, sums_by_event
 from lightning_uq.report import report
-from lightning_uq.runtime.files import read_json, write_json
 
 SETTINGS = [
     *("detector.preset=icarus", "data.val_fraction=0.05", "data.calibration_fraction=0.2"),
@@ -33,7 +31,7 @@ TRAININGS = {
     "nominal": [],
     "robust": ["detector.vary=2"],
     # At −2σ the loss that the calibration leaves is that of an uncorrected lifetime of 3 ms.
-    "wide": ["detector.vary=2", "detector.sigma.lifetime=1.5"],
+    "wide": ["detector.vary=2", "detector.sigma.lifetime=1.5", "detector.copies=3"],
 }
 OTHERS = [
     *("detector.true_recombination=birks", "detector.uncorrected_lifetime_ms=[3,1]"),
@@ -45,41 +43,35 @@ SHOWN = (
 )
 
 
-def train(task: str, folder: Path, output: Path, overrides: list[str]) -> dict[str, Run]:
-    """Train each network, and keep the CPU seconds of its first `fit` in `seconds.json`."""
-    settings = [f"data.path={folder}", f"output={output}", *SETTINGS, *overrides]
-    note = output / "seconds.json"
-    seconds = read_json(note) if note.exists() else {}
-    if not seconds:
-        _warm_up(task, folder, settings)
-        began = time.process_time()
-        data = EventDataModule(load_config(task, settings))
-        tested = len(data.split.test) / len(data.dataset.scored)
-        seconds["inputs"] = (time.process_time() - began) * (1 - tested)
-    runs = {}
-    for name in TRAININGS if task == "mpv" else ("nominal", "robust"):
-        began = time.process_time()
-        runs[name] = fit(load_config(task, [*settings, *TRAININGS[name]]))
-        seconds.setdefault(name, time.process_time() - began)
-        write_json(note, seconds)
-    total = {name: seconds["inputs"] + seconds[name] for name in runs}
-    rows = [(n, run.path.name, total[n], total[n] / total["nominal"]) for n, run in runs.items()]
-    print(tabulate(rows, ["Training", "Run", "CPU seconds, with inputs", "Ratio"], floatfmt=".2f"))
-    return runs
+def train(task: str, settings: list[str]) -> dict[str, Run]:
+    names = TRAININGS if task == "mpv" else ("nominal", "robust")
+    return {name: fit(load_config(task, [*settings, *TRAININGS[name]])) for name in names}
 
 
-def _warm_up(task: str, folder: Path, settings: list[str]) -> None:
-    """Keep imports and compilation out of the first training's time."""
+def time_trainings(task: str, folder: Path, settings: list[str], events: int) -> None:
+    """Print the CPU time of whole fits from empty caches, in the order A B B A."""
+    trainings = {"nominal": [], "robust": TRAININGS["robust"]}
+    seconds = dict.fromkeys(trainings, 0.0)
     with TemporaryDirectory() as scratch:
-        write_events(f"{scratch}/few.h5", islice(open_events(folder / "train"), 20))
-        small = [f"data.path={scratch}/few.h5", f"output={scratch}", "trainer.max_epochs=1"]
-        fit(load_config(task, [*settings, *small]))
+        write_events(f"{scratch}/events.h5", islice(open_events(folder / "train"), events))
+        # The default split, with few events that are only tested.
+        settings = [*settings, f"data.path={scratch}/events.h5", "data.test_fraction=0.02"]
+        settings += ["data.val_fraction=0.02", "data.calibration_fraction=0.02"]
+        # Imports and compilation belong to neither.
+        fit(load_config(task, [*settings, f"output={scratch}/first", "trainer.max_steps=2"]))
+        for number, name in enumerate(["nominal", "robust", "robust", "nominal"]):
+            began = time.process_time()
+            fit(load_config(task, [*settings, *trainings[name], f"output={scratch}/{number}"]))
+            seconds[name] += (time.process_time() - began) / 2
+    rows = [(name, each, each / seconds["nominal"]) for name, each in seconds.items()]
+    print(tabulate(rows, ["Training", "CPU seconds", "Ratio"], floatfmt=".2f"))
 
 
 def compare(runs: dict[str, Run], output: Path, pulls: list[str], others: list[str]) -> None:
     """Scan all the runs with the preset's own errors, and print the worst case within ±2σ."""
     asked = [f"detector.pull.{name}=[{','.join(pulls)}]" for name in NUISANCES]
-    settings, lines = ["detector.sigma.lifetime=0.3", "data.cache_workers=1"], []
+    settings = ["detector.sigma.lifetime=0.3", "data.cache_workers=1"]
+    lines = []
     rows = [row for words in (asked, others) if words for row in scan(output, [*words, *settings])]
     for name, run in runs.items():
         own = [row for row in rows if row["run"] == run.path.name]
@@ -116,10 +108,15 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("runs/robustness"))
     parser.add_argument("--pulls", nargs="+", default=["-3", "-2", "-1", "1", "2", "3"])
     parser.add_argument("--others", nargs="*", default=OTHERS, help="further points of the scan")
+    parser.add_argument("--time", type=int, metavar="EVENTS", help="only time fits of this size")
     arguments = parser.parse_intermixed_args()
     output = arguments.output / arguments.task
-    runs = train(arguments.task, arguments.folder, output, arguments.overrides)
-    compare(runs, output, arguments.pulls, arguments.others)
+    settings = [f"data.path={arguments.folder}", f"output={output}", *SETTINGS]
+    settings += arguments.overrides
+    if arguments.time:
+        time_trainings(arguments.task, arguments.folder, settings, arguments.time)
+    else:
+        compare(train(arguments.task, settings), output, arguments.pulls, arguments.others)
 
 
 if __name__ == "__main__":

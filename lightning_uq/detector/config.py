@@ -74,7 +74,7 @@ class DetectorConfig:
     seed: int = optional(between(0, 0, MAX_SEED))
     apply: bool | None = optional(field(default=None))
     vary: float = optional(validated_field(0.0, lambda x: 0 <= x <= 100, "from 0 to 100 σ"))
-    copies: int | None = optional(between(3, 1, 1000))
+    copies: int | None = optional(between(2, 1, 1000))
     draws: int = optional(
         validated_field(0, lambda n: n == 0 or 2 <= n <= 200, "0 for none, or from 2 to 200")
     )
