@@ -30,7 +30,9 @@ def sweep(arguments: Namespace) -> str:
 
 
 def evaluate(arguments: Namespace) -> str:
-    return format_metrics(experiment.evaluate(arguments.run, arguments.words), arguments.json)
+    options = {name: getattr(arguments, name) for name in ("by", "mistakes", "output")}
+    found = experiment.evaluate(arguments.run, arguments.words, **options)
+    return format_metrics(found, arguments.json)
 
 
 def predict(arguments: Namespace) -> str:

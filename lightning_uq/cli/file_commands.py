@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning_uq import data, simulation
 from lightning_uq.cli.parser import files_and_settings
-from lightning_uq.cli.printing import listing
+from lightning_uq.cli.printing import format_metrics, listing
 from lightning_uq.data.readers.products import products_from
 from lightning_uq.simulation.physics_data import fetch_data
 
@@ -13,7 +13,8 @@ from lightning_uq.simulation.physics_data import fetch_data
 def score(arguments: Namespace) -> str:
     from lightning_uq import scoring
 
-    return listing(scoring.score(arguments.file, report=arguments.report), arguments.json)
+    options = {name: getattr(arguments, name) for name in ("report", "by", "mistakes", "output")}
+    return format_metrics(scoring.score(arguments.file, **options), arguments.json)
 
 
 def report(arguments: Namespace) -> str:

@@ -34,6 +34,16 @@ def build_parser() -> ArgumentParser:
     def add_json(sub: ArgumentParser) -> None:
         sub.add_argument("--json", action="store_true", help="print only JSON")
 
+    def add_failures(sub: ArgumentParser) -> None:
+        help = (
+            "give results in bins of kinetic_energy, cos_theta, contained or any other column. "
+            "NAME=0,100,inf sets the edges. It can be given several times"
+        )
+        sub.add_argument("--by", action="append", metavar="NAME", help=help)
+        help = "list the N most confident mistakes (default: 10 with --by or any files to write)"
+        sub.add_argument("--mistakes", type=int, metavar="N", help=help)
+        sub.add_argument("--output", metavar="DIR", help="write those there, as CSV and figures")
+
     def add_runs(sub: ArgumentParser) -> None:
         sub.add_argument("folder", metavar="DIR", help="a sweep's output, or one run")
         add_json(sub)
@@ -64,6 +74,7 @@ def build_parser() -> ArgumentParser:
     evaluate = add("evaluate", "Test a finished run again, on its test split or other data.")
     evaluate.add_argument("run", metavar="RUN", help="a run's folder")
     add_overrides(evaluate, "data.path=other.h5")
+    add_failures(evaluate)
     add_json(evaluate)
 
     predict = add("predict", "Write a run's probabilities and uncertainties for new events.")
@@ -136,6 +147,7 @@ def build_parser() -> ArgumentParser:
     score = add("score", "Give all metrics for any model's saved predictions.")
     score.add_argument("file", metavar="FILE", help="HDF5, .npz, CSV or SPINE's output")
     score.add_argument("--report", metavar="DIR", help="also write figures and report.html there")
+    add_failures(score)
     add_json(score)
 
     report = add("report", "Make the tables, figures and report.html for the runs under a folder.")

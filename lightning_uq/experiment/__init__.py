@@ -1,7 +1,6 @@
 """Train, test and compare methods: what the commands do, from Python."""
 
 from lightning_uq.experiment.config.loader import load_config
-from lightning_uq.experiment.evaluation.evaluate import evaluate
 from lightning_uq.experiment.evaluation.models import load_run
 from lightning_uq.experiment.predicting.predict import predict
 from lightning_uq.experiment.runs import Run
@@ -10,6 +9,7 @@ from lightning_uq.experiment.selection.select import select
 from lightning_uq.experiment.studies.calibrate import calibrate
 from lightning_uq.experiment.studies.combine import combine
 from lightning_uq.experiment.studies.duq import duq
+from lightning_uq.experiment.studies.evaluate import evaluate
 from lightning_uq.experiment.studies.ood import ood
 from lightning_uq.experiment.studies.scan import scan
 from lightning_uq.experiment.sweeps.outcome import SweepError

@@ -15,7 +15,9 @@ from lightning_uq.report.findings import findings
 from lightning_uq.report.page import Section, render
 from lightning_uq.report.selection.tables import coverage_tables
 from lightning_uq.report.tables.calibration import calibration_tables
+from lightning_uq.report.tables.failures import failure_tables
 from lightning_uq.report.tables.metrics import metric_tables
+from lightning_uq.report.tables.paired import paired_tables
 from lightning_uq.report.tables.report_table import ReportTable
 from lightning_uq.report.tables.results_table import results_table
 from lightning_uq.report.tables.studies import study_tables
@@ -77,6 +79,7 @@ def write_report(
         slug = task if seen[task] == 1 else f"{task}-{seen[task]}"
         tables = [*metric_tables(each), *calibration_tables(each), *study_tables(each)]
         tables += usage_tables(each, target_accuracy)
+        tables += [*paired_tables(each), *failure_tables(each)]
         tables += coverage_tables(each)
         if missing:
             for table in tables:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -80,12 +80,16 @@ class Comparison:
 
     Attributes:
         settings: Those in which it differs from the other comparisons of its task.
+        reference: The first earlier comparison that was tested on the same events, if any.
+        unpaired: If its task has earlier comparisons and none was, a sentence that says so.
     """
 
     task: str
     data: str
     settings: Mapping[str, str]
     entries: Sequence[Entry]
+    reference: "Comparison | None" = None
+    unpaired: str = ""
 
     @property
     def title(self) -> str:
@@ -103,6 +107,37 @@ class Comparison:
     def baseline(self) -> Entry | None:
         return next((each for each in self.entries if each.method == "deterministic"), None)
 
+    @property
+    def pairs(self) -> list[tuple[Entry, Entry]]:
+        """Each entry with that of its method in `reference`, or if none has one, with the first."""
+        if not self.reference:
+            return []
+        pairs, others = [], self.reference.entries
+        for entry in self.entries:
+            if alike := [other for other in others if other.method == entry.method]:
+                same = (other for other in alike if _own(other.runs[0]) == _own(entry.runs[0]))
+                pairs.append((entry, next(same, alike[0])))
+        return pairs or [(entry, others[0]) for entry in self.entries]
+
+    @cached_property
+    def _tested_events(self) -> np.ndarray | None:
+        found = (run.tested_events() for entry in self.entries for run in entry.runs)
+        return next((events for events in found if events is not None), None)
+
+    def unlike_events(self, other: "Comparison") -> str:
+        """Say why the two are not known to have the same test events, or return "" if they are."""
+        ours, theirs = (each.first.record["shared_settings"] for each in (self, other))
+        if ours["fingerprint"] != theirs["fingerprint"]:
+            return "they read different data files"
+        if self.classes != other.classes:
+            return "they have different classes"
+        if ours["split"] == theirs["split"]:
+            return ""
+        if self._tested_events is None or other._tested_events is None:
+            return "they split the data differently, and one has no record of its test events"
+        is_same = np.array_equal(self._tested_events, other._tested_events)
+        return "" if is_same else "they were tested on different events"
+
     def studies(self, name: str) -> list[tuple[Entry, dict[str, Any]]]:
         """Each entry's first study of this name, with its run's folder name as `run`."""
         found: dict[Entry, dict[str, Any]] = {}
@@ -119,11 +154,24 @@ def compare(runs: Iterable[RunResults]) -> list[Comparison]:
     ranked = []
     for alike in _grouped(groups, lambda group: group[0].metrics["task"]):
         labels = _differences([_readable(group[0]) for group in alike])
+        earlier: list[Comparison] = []
         for rank, (group, label) in enumerate(zip(alike, labels, strict=True)):
             task, data = group[0].metrics["task"], group[0].record["data"]["description"]
-            ranked.append((rank, Comparison(task, data, label, _entries(group))))
+            earlier.append(_paired(Comparison(task, data, label, _entries(group)), earlier))
+            ranked.append((rank, earlier[-1]))
     ranked.sort(key=lambda pair: (pair[0], (*_TASK_ORDER, pair[1].task).index(pair[1].task)))
     return [comparison for _, comparison in ranked]
+
+
+def _paired(comparison: Comparison, earlier: Sequence[Comparison]) -> Comparison:
+    """Give a comparison its `reference` among the earlier ones, or the reason that it has none."""
+    if reference := next((each for each in earlier if not comparison.unlike_events(each)), None):
+        return replace(comparison, reference=reference)
+    if not earlier:
+        return comparison
+    reason = comparison.unlike_events(earlier[0])
+    sentence = f"It has no paired differences with ({earlier[0].title}), since {reason}."
+    return replace(comparison, unpaired=sentence)
 
 
 def _entries(runs: Sequence[RunResults]) -> list[Entry]:

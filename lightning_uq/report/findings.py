@@ -14,6 +14,7 @@ from lightning_uq.report.intervals import (
 from lightning_uq.report.quantities import HEADLINE, QUANTITIES, counted, weights_note
 from lightning_uq.report.tables.calibration import miscalibrated, scaled
 from lightning_uq.report.tables.metrics import against_baseline
+from lightning_uq.report.tables.paired import paired_findings
 
 _BEST = {"accuracy": "highest accuracy", "auroc": "highest AUROC", "ace": "lowest ACE"}
 
@@ -26,6 +27,7 @@ def findings(comparison: Comparison) -> Iterator[str]:
     yield f"{what if first.record else 'A model'}, {tested}."
     if note := weights_note(first.metrics):
         yield note
+    yield from paired_findings(comparison)
     events = "effective test events" if note else "test events"
     yield from (entry.idle_note for entry in entries if entry.idle_note)
     if first.summary["independent_groups"] < FEWEST_EVENTS:

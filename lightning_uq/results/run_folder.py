@@ -1,10 +1,12 @@
 """Finds run folders and reads their results. It needs neither weights nor data."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import h5py
 import numpy as np
 
 from lightning_uq.errors import InputError
@@ -91,6 +93,14 @@ class RunResults:
         """The names of the calibrations in the folder `CALIBRATIONS`."""
         paths = (self.folder / CALIBRATIONS).glob("*.json") if self.folder else ()
         return sorted(path.stem for path in paths)
+
+    def tested_events(self) -> np.ndarray | None:
+        """The file and entry of each test event, `[2, events]`. None if they were not recorded."""
+        with suppress(OSError, KeyError):
+            if self.folder:
+                with h5py.File(self.folder / SPLITS, locking=False) as file:
+                    return np.array([file["test"][name][()] for name in ("file", "event")])
+        return None
 
     def epistemic_share(self) -> float | None:
         """The epistemic part's share of the summed entropy, to about a fifth of itself."""

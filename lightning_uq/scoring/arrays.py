@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -37,9 +38,10 @@ def from_hdf5(file: h5py.File) -> PredictionFile:
             if isinstance(item := file.get(name), h5py.Dataset):
                 check_written(item)
                 found[name] = item
-    if is_ours:
-        found.pop("files", None)
-    return _source(found, names, list(file.attrs["classes"]) if is_ours else None)
+    if not is_ours:
+        return _source(found, names)
+    files = [each.decode(errors="replace") for each in found.pop("files", ())]
+    return replace(_source(found, names, list(file.attrs["classes"])), files=files)
 
 
 def from_npz(archive: ZipFile, stack: ExitStack) -> PredictionFile:
@@ -95,10 +97,14 @@ def _source(
         for name, array in found.items()
         if name not in given.values()
         and array.shape in (shape[:1], (shape[0], 1))
-        and array.dtype.kind in "biufUS"
+        and (array.dtype.kind in "biufUS" or h5py.check_string_dtype(array.dtype))
     }
     variables = [name for name in others if name.lower() not in IDS]
     warn_of_unused_weights(variables)
+    # Another program's sets are taken only as a mask, since numbers could be the classes in them.
+    for name in ("prediction_set", "calibrated_probs") if classes else ("prediction_set",):
+        if name in found and found[name].shape == shape and (classes or found[name].dtype == bool):
+            arrays[name] = found[name]
     classes = classes or list(map(str, range(shape[1])))
     return PredictionFile(classes, _blocks(arrays, others), shape[0], variables)
 
@@ -109,8 +115,11 @@ def _blocks(arrays: Mapping[str, Any], others: Mapping[str, Any]) -> Iterator[Bl
     for first in range(0, rows, size):
         part = {name: array[first : first + size] for name, array in arrays.items()}
         probs = part.pop("probs").astype(np.float64)
-        part = {name: values.reshape(-1) for name, values in part.items()}
-        rest = {name: array[first : first + size].reshape(-1) for name, array in others.items()}
+        part = {
+            name: each if each.shape == probs.shape else each.reshape(-1)
+            for name, each in part.items()
+        }
+        rest = {name: _column(array[first : first + size]) for name, array in others.items()}
         ids = {name.lower(): rest.pop(name) for name in list(rest) if name.lower() in IDS}
         ids |= {name: part[name] for name in ("file", "event") if name in part}
         if "file" in part:
@@ -119,6 +128,11 @@ def _blocks(arrays: Mapping[str, Any], others: Mapping[str, Any]) -> Iterator[Bl
             part["event"] = _event_numbers([ids[name] for name in names])
         place = partial(_place, first)
         yield Block(probs, place=place, ids=ids, variables=rest, **part)
+
+
+def _column(values: np.ndarray) -> np.ndarray:
+    # h5py gives strings of varying length as objects.
+    return (values.astype("S") if values.dtype.kind == "O" else values).reshape(-1)
 
 
 def _place(first: int, row: int) -> str:

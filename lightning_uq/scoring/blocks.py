@@ -22,6 +22,7 @@ class Block:
         event: A number that the rows of one event share, made from all the ids that name it.
         ids: The file's own ids by name, such as `run`, `subrun`, `event_id` and `particle_id`.
         variables: Its other columns by name, such as `ke`: numbers with NaN for a gap, or text.
+        prediction_set: With `calibrated_probs`, `[rows, classes]`, as `predict` writes them.
     """
 
     probs: np.ndarray
@@ -33,6 +34,8 @@ class Block:
     epistemic: np.ndarray | None = None
     energy: np.ndarray | None = None
     weight: np.ndarray | None = None
+    prediction_set: np.ndarray | None = None
+    calibrated_probs: np.ndarray | None = None
     ids: dict[str, np.ndarray] = field(default_factory=dict)
     variables: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -53,6 +56,11 @@ class Block:
             self.energy,
             weight=weight,
         )
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """Return all that `--by` can name: the ids, the variables, and any energy and weight."""
+        own = {name: getattr(self, name) for name in ("energy", "weight", "aleatoric", "epistemic")}
+        return self.ids | self.variables | {n: each for n, each in own.items() if each is not None}
 
     def check(self, classes: Sequence[str]) -> None:
         """Raise an InputError at the first row with invalid probabilities, class or weight."""
@@ -77,12 +85,16 @@ class Block:
 
 @dataclass(frozen=True)
 class PredictionFile:
-    """An open file: its classes, its blocks, and the names of the blocks' `variables`."""
+    """An open file: its classes, its blocks, and the names of the blocks' `variables`.
+
+    `files` are the paths that the id `file` indexes, where they are known.
+    """
 
     classes: Sequence[str]
     blocks: Iterator[Block]
     rows: int | None = None
     variables: Sequence[str] = ()
+    files: Sequence[str] = ()
 
 
 def check_class_count(count: int) -> None:

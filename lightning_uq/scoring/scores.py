@@ -16,6 +16,9 @@ from lightning_uq.errors import InputError
 from lightning_uq.metrics.collection import StandardMetrics
 from lightning_uq.report.builder import PAGE, write_report
 from lightning_uq.report.comparison import Comparison, Entry
+from lightning_uq.report.failure_files import output_folder, write_failures
+from lightning_uq.results.failures.bins import By
+from lightning_uq.results.failures.collector import FailureOptions, collect_failures
 from lightning_uq.results.run_folder import RunResults
 from lightning_uq.results.summary import Summariser
 from lightning_uq.runtime.files import sole_writer, stamp_of
@@ -26,28 +29,43 @@ from lightning_uq.scoring.spine import from_spine, is_spine
 from lightning_uq.scoring.text import from_csv
 
 _NO_EVENTS = (
-    "The file has no `event` column, so each row is resampled by itself. If rows share events, as "
+    "The file has no `event` column, so each row counts as an event. If rows share events, as "
     "voxels do, the intervals are too narrow."
 )
 
 _log = logging.getLogger(__name__)
 
 
-def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
+def score(
+    file: Location,
+    *,
+    report: Location | None = None,
+    by: By = None,
+    mistakes: int | None = None,
+    output: Location | None = None,
+) -> dict[str, Any]:
     """Compute the metrics of the predictions in an HDF5, `.npz`, CSV or SPINE file, in blocks.
 
     Args:
         file: The predictions.
         report: A folder in which to write `report.html`, with the figures that apply.
+        by: A column in whose bins to give each class's accuracy, calibration and coverage. It can
+            also be a list of names, or a mapping from names to their edges.
+        mistakes: How many of the most confident mistakes to list. By default it is 10 with `by`,
+            `output` or `report`, and otherwise none.
+        output: A folder in which to write those two, as CSV files and figures.
 
     Returns:
         `items`, the metric keys of `metrics.json`, and `unlabelled`, the rows that have no label.
         A file with weights also gives `summed_weight`, `effective_items` and `effective_events`.
+        `by` has a list of rows for each name, and `mistakes` a row for each.
     """
     path, count, unlabelled = Path(file).expanduser(), 0, 0
     page = None if report is None else Path(report).expanduser() / PAGE
     before = stamp_of(page) if page else None
-    with open_predictions(path) as source:
+    folder = output_folder(output)
+    options = FailureOptions.checked(by, mistakes, writes_files=bool(folder or page))
+    with open_predictions(path) as source, collect_failures(source.classes, options) as failures:
         each_class = tuple(source.classes) == SEMANTIC_CLASSES
         standard = StandardMetrics(source.classes, each_class=each_class)
         summariser = None if report is None else Summariser(source.classes)
@@ -64,6 +82,10 @@ def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
                 )
                 if summariser:
                     summariser.add(rows)
+                sets, scaled = block.prediction_set, block.calibrated_probs
+                failures.add(rows, block.columns(), sets=sets, scaled=scaled, place=block.place)
+                if failures.breakdown:
+                    failures.breakdown.check_names()
                 count += len(rows)
                 unlabelled += int((rows.label < 0).sum())
                 bar.update(len(rows))
@@ -72,9 +94,16 @@ def score(file: Location, *, report: Location | None = None) -> dict[str, Any]:
             raise InputError(
                 f"none of its {count:,} rows has {needed}, so there is nothing to score"
             )
-    metrics = standard.compute() | {"unlabelled": unlabelled}
+        found = failures.result(source.files)
+    metrics = standard.compute() | {"unlabelled": unlabelled} | found
+    if options.by and block.event is None:
+        _log.warning(_NO_EVENTS)
+    if options.by and block.prediction_set is None:
+        _log.info("The file has no `prediction_set`, so there is no coverage. `evaluate` gives it.")
+    if folder:
+        write_failures(folder, found)
     if summariser and page:
-        entry = Entry("scored", path.name, [RunResults(metrics, summariser.result())])
+        entry = Entry("scored", path.name, [RunResults(metrics, summariser.result() | found)])
         comparison = Comparison("predictions", str(path), {}, [entry])
         notes = [_NO_EVENTS] if block.event is None else []
         with sole_writer(page, before):

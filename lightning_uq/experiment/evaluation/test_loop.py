@@ -21,6 +21,7 @@ from lightning_uq.prediction import BatchPrediction
 from lightning_uq.results.displays import EventDisplays
 from lightning_uq.results.entropy_cuts import EntropyCuts
 from lightning_uq.results.entropy_parts import EntropyParts
+from lightning_uq.results.failures.mistakes import Mistakes
 from lightning_uq.results.prediction_file import write_predictions
 from lightning_uq.results.run_folder import CALIBRATION, FIRST_CALIBRATION
 from lightning_uq.results.summary import Summariser
@@ -44,12 +45,16 @@ def run_test(
 
 
 def measure(
-    config: Config, model: Model, data: EventDataModule, calibration: Calibration | None = None
+    config: Config,
+    model: Model,
+    data: EventDataModule,
+    calibration: Calibration | None = None,
+    *listeners: Callable[[BatchPrediction], None],
 ) -> dict[str, Any]:
     """Return the content of `metrics.json`, for the test split of `data`."""
     results = RunMetrics(config, model, calibration)
     parts = EntropyParts()
-    run_test(config, model, data, results.add, parts.add)
+    run_test(config, model, data, results.add, parts.add, *listeners)
     return ranks.broadcast(results.compute() | parts.result() if ranks.is_global_zero() else None)
 
 
@@ -82,16 +87,21 @@ def save_results(
     warn_of(calibration, config)
     results = RunMetrics(config, model, calibration, in_full=True)
     summariser, displays = Summariser(task.classes), EventDisplays()
+    mistakes = Mistakes(task.classes)
     files = [file.path for file in data.files]
     with write_predictions(folder / "predictions.h5", classes=task.classes, files=files) as writer:
 
         def keep(batch: BatchPrediction) -> None:
-            writer.append(batch, **file_columns(batch, data.dataset.locate))
+            columns = file_columns(batch, data.dataset.locate)
+            writer.append(batch, **columns)
             rows = item_arrays(batch, with_energy=task.variable == DEPOSITED_ENERGY)
             summariser.add(rows)
+            mistakes.add(rows, columns)
             displays.add(rows, batch.item.numpy())
 
-        checkpoint.keep(results=results, summariser=summariser, displays=displays)
+        checkpoint.keep(
+            results=results, summariser=summariser, displays=displays, mistakes=mistakes
+        )
         checkpoint.keep_rows("predictions", writer)
         checkpoint.predict("testing", module, loader, results.add, keep, cost=cost)
     write_json(folder / "metrics.json", results.compute())
@@ -101,6 +111,7 @@ def save_results(
     summary = summariser.result() | {
         name: to_jsonable(each.result()) for name, each in cuts.items()
     }
+    summary["mistakes"] = mistakes.result()
     write_json(folder / "summary.json", summary, indent=None)
     write_json(folder / "displays.json", displays.result(data.dataset.event_display), indent=None)
     return asdict(cost)

@@ -11,6 +11,7 @@ from lightning_uq.calibration.fitted import Calibration
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import fit_calibration, warn_of
+from lightning_uq.experiment.evaluation.failures import measure_with_failures
 from lightning_uq.experiment.evaluation.finished_run import (
     CONFORMAL_KEYS,
     DETECTOR_KEYS,
@@ -28,18 +29,27 @@ from lightning_uq.experiment.evaluation.finished_run import (
 )
 from lightning_uq.experiment.evaluation.ood.detection import find_ood_set, novelty_of, score_ood
 from lightning_uq.experiment.evaluation.prior import at_prior, prepare_prior
-from lightning_uq.experiment.evaluation.test_loop import measure
 from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.runs import Model, Run, calibration_about, load_model
+from lightning_uq.report.failure_files import output_folder, write_failures
+from lightning_uq.results.failures.bins import By
+from lightning_uq.results.failures.collector import FailureOptions
 from lightning_uq.runtime.progress import progress
 
 
-def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -> dict[str, Any]:
+def evaluate(
+    run: Run | str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    *,
+    by: By = None,
+    mistakes: int | None = None,
+    output: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
     """Test a finished run again, leaving its folder as it is.
 
     Its own data is tested on its test split. Other data, given as `data.path=…`, is tested
     whole, or on its `test` folder if it has one. `detector.*` and `shift.*` change the tested
-    events.
+    events. `by`, `mistakes` and `output` say where it fails, as in `lightning_uq.scoring.score`.
 
     Returns:
         The keys of `metrics.json`, and `seen_events`: how many of the tested events had trained
@@ -48,7 +58,8 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
         metrics at those class shares. With `detector.draws`, `uncertainty` has the items' mean
         entropy and its `aleatoric`, `epistemic` and `detector` parts.
     """
-    run = as_run(run)
+    run, folder = as_run(run), output_folder(output)
+    options = FailureOptions.checked(by, mistakes, writes_files=bool(folder))
     changes = changes_for(run, overrides)
     free = ("shift.", "ood.", "prior.", "calibration.name", "detector.draws")
     config = retest_config(run, changes, (*free, *DETECTOR_KEYS, *CONFORMAL_KEYS))
@@ -67,12 +78,16 @@ def evaluate(run: Run | str | os.PathLike[str], overrides: Iterable[str] = ()) -
         if calibration and config.prior.shares:
             calibration = on_devices(config, _at_prior, run, calibration, model, data)
         ood_set, data = find_ood_set(config, data), data.shifted(config.shift)
-        metrics = on_devices(config, measure, model, data.with_draws(), calibration)
+        metrics = on_devices(
+            config, measure_with_failures, model, data.with_draws(), calibration, options
+        )
         metrics["seen_events"] = seen
         if ood_set:
             novelty = novelty_of(config, run)
             metrics["ood"] = on_devices(config, score_ood, model, novelty, data, [ood_set])[0]
-        return metrics
+    if folder:
+        write_failures(folder, metrics)
+    return metrics
 
 
 def _at_prior(
