@@ -55,5 +55,7 @@ def _draw_points(
 ) -> None:
     y, error = np.array([[row[measure], row[f"{measure}_error"]] for row in rows], float).T
     known = np.isfinite(error)
-    axes.errorbar(x[known], y[known], error[known], linewidth=0.9, **style)
+    lowest = -1 if measure.endswith("overconfidence") else 0
+    reach = np.minimum(error, [y - lowest, 1 - y]).clip(min=0)
+    axes.errorbar(x[known], y[known], reach[:, known], linewidth=0.9, **style)
     axes.plot(x[~known], y[~known], markerfacecolor="none", **style)
