@@ -1,5 +1,6 @@
-"""Trains a network without each class in turn, and keeps the features of its layers."""
+"""The features of each layer, for a class that was left out and for rescaled particles."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,16 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
+from lightning_uq.data import Event
 from lightning_uq.datamodule import EventDataModule
+from lightning_uq.experiment import Run, load_run
+from lightning_uq.experiment.evaluation.finished_run import caching, own_data
 from lightning_uq.strategies import Deterministic
 from lightning_uq.tasks import TASKS
+
+# The label of a rescaled particle, and what its deposits are multiplied by.
+RESCALED, _FACTORS = 99, (1 / 1.5, 1.5)
+_EVENTS = 300
 
 
 def left_out_features(config: Any, label: int, folder: Path) -> dict[str, np.ndarray]:
@@ -26,6 +34,34 @@ def left_out_features(config: Any, label: int, folder: Path) -> dict[str, np.nda
             found |= {f"{part}/{n}": torch.cat([each[n] for each in rows]).numpy() for n in rows[0]}
         np.savez(path, **found)
     return dict(np.load(path))
+
+
+def rescaled_features(run: Run) -> dict[str, np.ndarray]:
+    """As `left_out_features`. Held-out events come twice, once with a random particle rescaled."""
+    model, rng = load_run(run), np.random.default_rng(0)
+    with caching(model.config, run), torch.no_grad():
+        data = own_data(model.config, run)
+        parts = {"train": [_layers(model, each) for each in data.in_order(data.split.train)]}
+        parts["val"] = []
+        held_out = np.r_[data.split.val, data.split.calibration][:_EVENTS]
+        for event in held_out[data.dataset.scored[held_out] > 0].tolist():
+            batch = data.dataset.batch([event])
+            item = rng.choice(batch.item[batch.label >= 0].numpy())
+            other = model.collate([_rescaled(data.dataset.read(event), item, rng.choice(_FACTORS))])
+            parts["val"].append(_layers(model, batch))
+            if other is not None:
+                other.label = torch.where(other.item == item, RESCALED, -1)
+                parts["val"].append(_layers(model, other))
+    return {
+        f"{part}/{name}": torch.cat([each[name] for each in rows]).numpy()
+        for part, rows in parts.items()
+        for name in rows[0]
+    }
+
+
+def _rescaled(event: Event, item: int, factor: float) -> Event:
+    is_own = True if event.particle is None else event.particle == item
+    return replace(event, energy=np.where(is_own, factor, 1) * event.energy)
 
 
 def _trained(config: Any, data: EventDataModule, label: int) -> Any:

@@ -72,7 +72,7 @@ def pseudo_experiments(
 def _study(
     configs: dict[Run, Config], selection: Selection, files: list[str], experiments: int, draws: int
 ) -> list[dict[str, Any]]:
-    source = RunSource(configs, find_files(files) if files else [])
+    source = RunSource(configs, find_files(files) if files else [], selection)
     analyses = analyse(source, selection, next(iter(configs.values())), files)
     for analysis in analyses:
         check_enough_signal(analysis.selector.tally(analysis.scored, {}))

@@ -100,7 +100,11 @@ def _open(
         run = Run(path)
         # That a sweep was made without a report says nothing about this folder's.
         config = retest_config(run, {"report.enabled": True} | changes, RUN_KEYS)
-        return RunSource({run: config}, find_files(files) if files else []), config, files
+        return (
+            RunSource({run: config}, find_files(files) if files else [], selection),
+            config,
+            files,
+        )
     if others := [key for key in changes if not key.startswith(_FILE_KEYS)]:
         raise InputError(
             f"{others[0]} is no setting for SPINE's output. Those start with "

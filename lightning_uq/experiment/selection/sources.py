@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from lightning_uq.calibration.novelty import Novelty
 from lightning_uq.calibration.scaling import Scaling
 from lightning_uq.data.event import EVENT_IDS, UNKNOWN, Event, image_digest
 from lightning_uq.data.event_files import Events
@@ -34,6 +35,7 @@ from lightning_uq.experiment.runs import (
     Run,
     data_record,
     load_model,
+    load_novelty,
     load_seen_event_hashes,
     record_of,
 )
@@ -129,7 +131,9 @@ class RunSource:
         nuisances: Those that can be moved in the sample's events, once it has been read.
     """
 
-    def __init__(self, configs: dict[Run, Config], paths: Sequence[Path]) -> None:
+    def __init__(
+        self, configs: dict[Run, Config], paths: Sequence[Path], selection: Selection
+    ) -> None:
         self._runs, (run, config) = list(configs), next(iter(configs.items()))
         if not issubclass(TASKS[config.task], MultiParticle):
             raise InputError(
@@ -141,7 +145,7 @@ class RunSource:
             "The grouping of voxels into particles and interactions, and the primary flags, are "
             "the files' own. In a simulation they are true ones. The budget has no term for them."
         ]
-        self._modules = [_module(each, own) for each, own in configs.items()]
+        self._modules = [_module(each, own, selection) for each, own in configs.items()]
         self.scalings: Sequence[Scaling | None] = [
             found.scalings[own.calibration.scaling]
             if (found := calibration_for(each, own))
@@ -281,13 +285,30 @@ def _measured(event: Event, response: Response | None, apply: bool | None) -> Ev
     return DetectorTransform(response, False if event.is_measured else apply)(event)
 
 
-def _module(run: Run, config: Config) -> Any:
+def _module(run: Run, config: Config, selection: Selection) -> Any:
     """Return the run's module, for events that have been through the detector already."""
     config = deepcopy(config)
     config.detector = DetectorConfig()
     module = build_module(config, load_model(run))
     module.most_kept_values = _MOST_KEPT_VALUES
+    if limits := selection.particle_cuts.get("novelty_p"):
+        module.novelty = _novelty_for_veto(run, config, limits[0])
     return module
+
+
+def _novelty_for_veto(run: Run, config: Config, cut: float) -> Novelty:
+    if not (novelty := load_novelty(run, config.calibration.name)):
+        raise InputError(
+            f"particle_cuts names novelty_p, and {run.path} has no reference set for it. "
+            f"`calibrate {run.path}` adds one, without training."
+        )
+    if 0 < cut <= novelty.smallest_p:
+        raise InputError(
+            f"particle_cuts.novelty_p.min is {cut:g}, which would veto nothing: the "
+            f"{novelty.held_out.events:,} held-out events of {run.path} give no p-value under "
+            f"{novelty.smallest_p:.3g}. Raise the cut, or give `calibrate` more events."
+        )
+    return novelty
 
 
 def _answers(module: Any, batch: Any, seed: int) -> dict[str, Any]:

@@ -97,6 +97,8 @@ def _columns(selector: Selector, scored: ScoredSample) -> Iterator[tuple[str, np
     yield "raw_probability", scored.raw
     yield "selected", selector.selected(scored, probability).astype(np.int8)
     yield "arg_max", (scored.arg_max & ~scored.vetoed).astype(np.int8)
+    if selector.selection.particle_cuts:
+        yield "vetoed", scored.vetoed.astype(np.int8)
     if scored.is_labelled:
         yield "signal", scored.is_signal.astype(np.int8)
     yield "visible_energy" if variable == "probability" else variable, scored.value.astype("f4")

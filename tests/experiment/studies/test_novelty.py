@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import h5py
 import numpy as np
+import pandas
 import pytest
 import torch
 from torch import nn
@@ -9,7 +10,7 @@ from torch import nn
 from lightning_uq import InputError
 from lightning_uq.data import write_events
 from lightning_uq.datamodule import EventDataModule
-from lightning_uq.experiment import calibrate, evaluate, load_config, load_run, ood, predict
+from lightning_uq.experiment import calibrate, evaluate, load_config, load_run, ood, predict, select
 from lightning_uq.experiment.evaluation.ood.novelty import sample_features
 from lightning_uq.results.run_folder import RunResults
 from lightning_uq.strategies import Deterministic, Variational
@@ -121,3 +122,26 @@ def test_the_most_novel_events_are_kept_for_the_report(trained, multi_events, tm
     scored = found.extras["novelty_p"].where(found.label >= 0, 1)
     least = {entry: scored[found.event == n].min() for n, entry in enumerate(tested)}
     assert [least[each["entry"]] for each in displays[3:]] == sorted(least.values())[:3]
+
+
+def test_a_selection_vetoes_interactions_with_a_novel_primary(trained, multi_events, tmp_path):
+    run, events, path = trained(), multi_events[60:70], tmp_path / "veto.yaml"
+    write_events(tmp_path / "new.h5", events)
+
+    def vetoed(cut):
+        path.write_text(
+            f"primaries: {{muon: {{min: 1}}}}\nparticle_cuts: {{novelty_p: {{min: {cut}}}}}"
+        )
+        select(run, path, tmp_path / "new.h5", ["report.enabled=false"], output=tmp_path / "cut")
+        table = pandas.read_csv(tmp_path / "cut" / "interactions.csv").query("vetoed == 1")
+        return set(zip(table["event"], table["interaction"], strict=True))
+
+    found = load_run(run).predict_events(events)
+    novel = torch.column_stack([found.event, found.item])[found.extras["novelty_p"] < 0.2].tolist()
+    tables = [each.particles for each in events]
+    assert vetoed(0.2) == {(e, tables[e].interaction[n]) for e, n in novel if tables[e].primary[n]}
+    with pytest.raises(InputError, match="would veto nothing"):
+        vetoed(0.001)
+    (run.path / "novelty.pt").unlink()
+    with pytest.raises(InputError, match="adds one, without training"):
+        vetoed(0.2)
