@@ -1,6 +1,7 @@
 """The sparse ResNet: a class for each image."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +51,15 @@ class ResNet(SparseNetwork):
         for pool, level in zip(self.pools, levels, strict=True):
             pooled += pool(*level, images.images)
         return self.head(torch.cat(pooled, dim=1))
+
+    def finest_features(self, images: SparseTensor) -> Tensor:
+        """Return the finest level's pooled features as the head normalises them, if it has them."""
+        pools: Any = self.pools
+        finest, *_ = self._encode(self.before_dropout(images), 1).levels
+        pooled = torch.cat(pools[0](*finest, images.images), dim=1)
+        # The norm treats each column alone, so the coarser levels need not be worked out.
+        padded = nn.functional.pad(pooled, (2, sum(pool.width for pool in pools[1:])))
+        return self.head[0](padded)[:, 2 : 2 + pools[0].width]
 
 
 class PlainPool(nn.Module):

@@ -90,6 +90,12 @@ class SingleParticle(_ImageTask):
     def build_network(self) -> nn.Module:
         return ResNet(len(self.classes), self.config.model, self.input_channels)
 
+    def novelty_features(self, network: Any, batch: ImageBatch) -> Tensor:
+        is_ours = type(network) is ResNet and type(self).logits is _ImageTask.logits
+        if not is_ours or self.config.model.pooling == "last_mean":
+            return super().novelty_features(network, batch)
+        return network.finest_features(self._images(batch))
+
 
 class Segmentation(_ImageTask):
     """Gives each voxel of an event its semantic class with a UResNet."""

@@ -14,7 +14,7 @@ from lightning_uq.experiment import calibrate, evaluate, load_config, load_run, 
 from lightning_uq.experiment.evaluation.ood.novelty import sample_features
 from lightning_uq.results.run_folder import RunResults
 from lightning_uq.strategies import Deterministic, Variational
-from lightning_uq.tasks import MultiParticle, Segmentation
+from lightning_uq.tasks import MultiParticle, Segmentation, SingleParticle
 from tests.factories import read_predictions
 
 
@@ -97,6 +97,17 @@ def test_the_features_of_a_users_network(quick, multi_events):
     model.novelty_features = lambda network, batch: torch.zeros(1, 4)
     with pytest.raises(InputError, match=r"`novelty_features` must give \[items, width\]"):
         model.item_features(multi_events[:2])
+
+
+def test_an_images_features_are_those_that_its_head_sees(quick_cnn, multi_events):
+    class Model(Deterministic, SingleParticle): ...
+
+    model, seen = Model(load_config("single", quick_cnn)), []
+    network, batch = model.networks[0], model.collate(multi_events[:1])
+    model.logits(network, batch)
+    with network.head[0].register_forward_hook(lambda _, inputs, out: seen.append(out)):
+        model(batch)
+    torch.testing.assert_close(model.item_features(batch), seen[0][:, 2:98])
 
 
 def test_a_few_voxels_stand_for_their_event(quick_cnn):
