@@ -78,7 +78,8 @@ def _displays(comparison: Comparison, room: int) -> dict[str, Any]:
 
     The first method's most novel events come before the other methods, and theirs come last.
     """
-    methods, left_out, waiting = [], [], []
+    methods: list[dict[str, Any]] = []
+    left_out, waiting = [], []
     for entry in comparison.entries:
         try:
             events, novel = entry.runs[0].displays(), entry.runs[0].novel_displays()

@@ -39,7 +39,7 @@ class InferenceModule(TrainingModule):
         batch = self._on_device(batch)
         prediction = self._uncalibrated(batch)
         if self.novelty:
-            p_values = [] if is_empty(batch) else self.novelty(self.item_features(batch))
+            p_values: Any = [] if is_empty(batch) else self.novelty(self.item_features(batch))
             novelty_p = torch.as_tensor(p_values, dtype=torch.float64).to(prediction.probs.device)
             prediction = replace(prediction, extras=prediction.extras | {"novelty_p": novelty_p})
         if not self.calibration or not len(prediction.probs):
