@@ -62,7 +62,10 @@ def repeat(template: Path, path: Path, copies: int, layout: int) -> None:
                 table[copy * len(rows) : (copy + 1) * len(rows)] = rows
             offsets = np.arange(events + 1) * (len(rows) // EVENTS)
             if layout > 1:
-                file.create_dataset(f"products/{name}/event_offsets", data=offsets, chunks=(1,))
+                place = f"products/{name}/event_offsets"
+                stored = file.create_dataset(place, len(offsets), offsets.dtype, chunks=(1,))
+                for first in range(0, len(offsets), EVENTS):
+                    stored[first : first + EVENTS] = offsets[first : first + EVENTS]
             else:
                 regions[name] = [table.regionref[n : n + offsets[1]] for n in offsets[:-1]]
         file["events"] = np.arange(events) if layout > 1 else regions

@@ -27,7 +27,7 @@ from lightning_uq.selection.interactions import (
     take,
 )
 
-_BLOCK_EVENTS = 4096
+_BLOCK_EVENTS, _OFFSETS_AT_A_TIME = 4096, 512
 _FLAGS = {name: f"is_{name}" for name in ("fiducial", "contained", "flash_matched")}
 # By product, the fields that it must have, and those that are read if it has them.
 _FIELDS = {
@@ -160,7 +160,10 @@ class _SpineFile:
     def _event_offsets(self, name: str) -> np.ndarray:
         """Return each event's first row, and last the row past the end."""
         if self._layout > 1:
-            return self._file[f"products/{name}/event_offsets"][: self._events + 1]
+            # SPINE stores each in a chunk of its own, for which one read takes kilobytes of memory.
+            stored, stop = self._file[f"products/{name}/event_offsets"], self._events + 1
+            starts = range(0, stop, _OFFSETS_AT_A_TIME)
+            return np.concatenate([stored[n : min(n + _OFFSETS_AT_A_TIME, stop)] for n in starts])
         offsets, table = np.zeros(self._events + 1, np.int64), self._file[name].id
         for first in range(0, self._events, _BLOCK_EVENTS):
             regions = self._file["events"].fields(name)[first : first + _BLOCK_EVENTS]

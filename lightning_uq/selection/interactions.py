@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+PARTLY_LABELLED = (
+    "some of these files have truth and others have none. Give the simulated ones as the sample, "
+    "and the data as select.observed."
+)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RecoParticles:

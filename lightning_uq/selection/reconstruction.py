@@ -15,6 +15,7 @@ from lightning_uq.errors import InputError
 from lightning_uq.selection.definition import SelectConfig
 from lightning_uq.selection.energies import TRACK_MASSES, range_energy
 from lightning_uq.selection.interactions import (
+    PARTLY_LABELLED,
     EventBlock,
     RecoInteractions,
     RecoParticles,
@@ -110,8 +111,10 @@ class Geometry:
 def true_interactions(events: Sequence[Event], geometry: Geometry) -> TrueInteractions | None:
     """Return the truth of events as they were simulated, or None if they have no classes."""
     tables = [check_interactions(event) for event in events]
-    if any(table.pid is None for table in tables):
+    if all(table.pid is None for table in tables):
         return None
+    if any(table.pid is None for table in tables):
+        raise InputError(PARTLY_LABELLED)
     if any(table.kinetic_energy is None for table in tables):
         raise InputError(
             "its particles have classes but no true kinetic energies, which define the signal"

@@ -10,7 +10,7 @@ from lightning_uq.calibration.scaling import Scaling
 from lightning_uq.errors import InputError, nearest
 from lightning_uq.selection.definition import Selection
 from lightning_uq.selection.energies import EnergyIntervals, TurnOn
-from lightning_uq.selection.interactions import EventBlock, RecoParticles, take
+from lightning_uq.selection.interactions import PARTLY_LABELLED, EventBlock, RecoParticles, take
 from lightning_uq.selection.topology import has_topology, leading, thresholds, topology_probability
 
 # Above any energy, so that a particle of the right class outranks all others.
@@ -73,10 +73,7 @@ class ScoredSample:
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         if len({part.is_labelled for part in parts}) > 1:
-            raise InputError(
-                "some of these files have truth and others have none. Give the simulated ones as "
-                "the sample, and the data as select.observed."
-            )
+            raise InputError(PARTLY_LABELLED)
         starts = np.cumsum([0, *(len(part.weight) for part in parts)])
         joined: dict[str, Any] = {
             "ids": {name: np.concatenate([p.ids[name] for p in parts]) for name in parts[0].ids},

@@ -55,8 +55,8 @@ def _table(
 
 def _budget(result: Result) -> ReportTable:
     columns = {"source": ("Source", ""), "efficiency": ("Efficiency", ".2%")}
-    columns |= {"purity": ("Purity", ".2%"), "selected": ("Selected", ".4g")}
-    columns |= {title: (title, ".4g") for title in bin_titles(result)}
+    columns |= {"purity": ("Purity", ".2%"), "selected": ("Selected", ".5g")}
+    columns |= {title: (title, ".5g") for title in bin_titles(result)}
     values = {name: result[name] for name in ("efficiency", "purity", "selected")}
     values |= dict(zip(bin_titles(result), result["yields"], strict=True))
     caption = (

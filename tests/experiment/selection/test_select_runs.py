@@ -62,6 +62,8 @@ def test_other_events_with_weights_and_without_truth(trained, multi_events, tmp_
     assert select(run, "1muNp", tmp_path / "data.h5", output=out)["signal"] is None
     assert pandas.read_csv(out / "interactions.csv")["probability"].equals(table["probability"])
 
+    with pytest.raises(InputError, match="some of these files have truth"):
+        select(run, "1muNp", [tmp_path / "new.h5", tmp_path / "data.h5"], output=out)
     write_events(tmp_path / "bare.h5", [replace(events[0], particles=None)])
     with pytest.raises(InputError, match=r"bare\.h5, entry 0: it has no interactions"):
         select(run, "1muNp", tmp_path / "bare.h5", output=out)
