@@ -11,14 +11,15 @@ from pathlib import Path
 from lightning_uq.errors import InputError
 from lightning_uq.report.comparison import Comparison, compare
 from lightning_uq.report.drawing import draw
-from lightning_uq.report.findings import findings
+from lightning_uq.report.findings import answers, findings
+from lightning_uq.report.findings.advice import choice_table
 from lightning_uq.report.page import Section, render
+from lightning_uq.report.quantities import item_noun
 from lightning_uq.report.selection.tables import coverage_tables
 from lightning_uq.report.tables.calibration import calibration_tables
 from lightning_uq.report.tables.failures import failure_tables
 from lightning_uq.report.tables.metrics import metric_tables
 from lightning_uq.report.tables.paired import paired_tables
-from lightning_uq.report.tables.report_table import ReportTable
 from lightning_uq.report.tables.results_table import results_table
 from lightning_uq.report.tables.studies import study_tables
 from lightning_uq.report.tables.usage import usage_tables
@@ -81,10 +82,13 @@ def write_report(
         tables += usage_tables(each, target_accuracy)
         tables += [*paired_tables(each), *failure_tables(each)]
         tables += coverage_tables(each)
-        if missing:
-            for table in tables:
+        if len(each.entries) > 1:
+            tables.append(choice_table(each))
+        for table in tables:
+            table.use_noun(item_noun(each.task))
+            if missing:
                 table.mark_partial(len(missing))
-        sections.append(Section(each, slug, list(findings(each)), tables))
+        sections.append(Section(each, slug, list(findings(each)), tables, answers=answers(each)))
     drawn = [s for s in sections if len(s.comparison.entries) <= _MOST_METHODS_DRAWN][:_MOST_DRAWN]
     for section, figures in zip(drawn, draw([s.comparison for s in drawn]), strict=True):
         section.figures = figures
@@ -99,7 +103,10 @@ def write_report(
 
 
 def write_sections(
-    folder: Path, sections: Sequence[Section], missing: Sequence[str], notes: Sequence[str]
+    folder: Path,
+    sections: Sequence[Section],
+    missing: Sequence[str],
+    notes: Sequence[str],
 ) -> Path:
     _replace_files(folder / _FILES, dict(_files(sections)))
     write_text(folder / PAGE, render(sections[:_MOST_SHOWN], missing, notes))
@@ -108,20 +115,13 @@ def write_sections(
 
 def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
     if sections:
-        main_tables = [(each.tables[0], each.comparison.title) for each in sections]
-        yield from _formats("table1", main_tables)
+        for suffix in ("md", "tex"):
+            yield f"table1.{suffix}", b"\n".join(s.parts[0].files[suffix] for s in sections)
+        yield "table1.csv", as_csv(row for s in sections for row in s.tables[0].records).encode()
     for section in sections:
-        for table in section.tables:
-            yield from _formats(f"{section.slug}/{table.name}", [(table, section.comparison.title)])
-        for figure in section.figures:
-            for suffix, content in figure.files.items():
-                yield f"{section.slug}/{figure.name}.{suffix}", content
-
-
-def _formats(name: str, tables: Sequence[tuple[ReportTable, str]]) -> Iterator[tuple[str, bytes]]:
-    yield f"{name}.md", "\n".join(table.markdown(subject) for table, subject in tables).encode()
-    yield f"{name}.tex", "\n".join(table.latex(subject) for table, subject in tables).encode()
-    yield f"{name}.csv", as_csv(record for table, _ in tables for record in table.records).encode()
+        for part in section.parts:
+            for suffix, content in part.files.items():
+                yield f"{section.slug}/{part.name}.{suffix}", content
 
 
 def _replace_files(folder: Path, files: dict[str, bytes]) -> None:

@@ -52,11 +52,18 @@ class Difference(Estimate):
         error: The standard errors from the test events and from the seeds, in quadrature.
         sign: 1 or −1 if the true difference is shown to have that sign, and otherwise 0.
         has_seeds: Whether both have several runs. Only then can a verdict be about the methods.
+        chance_low: With `chance_high`, the range of values that give a `sign` of 0.
     """
 
     error: float = math.nan
     sign: int = 0
     has_seeds: bool = False
+    chance_low: float = math.nan
+    chance_high: float = math.nan
+
+    @property
+    def is_tested(self) -> bool:
+        return not math.isnan(self.chance_high)
 
     @property
     def is_clear(self) -> bool:
@@ -139,6 +146,8 @@ def difference(entry: Entry, other: Entry, metric: str, comparisons: int = 1) ->
         error=math.hypot(errors.max(), seed_error),
         sign=int((gaps > needed).all()) - int((gaps < -needed).all()),
         has_seeds=min(len(ours), len(theirs)) > 1,
+        chance_low=float((value - gaps - needed).min()),
+        chance_high=float((value - gaps + needed).max()),
     )
 
 

@@ -1,5 +1,6 @@
 """How each metric is shown."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -39,10 +40,30 @@ QUANTITIES = {
 HEADLINE = ("accuracy", "auroc", "w1", "ace")
 CLASS_SCORES = {"recall_": "Recall", "iou_": "IoU"}
 
+_ITEM_NOUNS = {"mpv": "particle", "single": "particle", "segmentation": "voxel"}
+_ITEM = re.compile(r"(?P<article>\b[Aa]n )?(?<![\w/.=-])(?P<word>[Ii]tem)(?=s?(?![\w/=-]|\.\w))")
+
 
 def quantity(metric: str) -> Quantity:
     """The format of a metric. One that is not listed is a class score, such as `iou_track`."""
     return QUANTITIES.get(metric) or Quantity(metric.partition("_")[2], 1)
+
+
+def item_noun(task: str) -> str:
+    """What a task gives a label to."""
+    return _ITEM_NOUNS.get(task, "example")
+
+
+def in_task_words(text: str, noun: str) -> str:
+    """Replace the word "item" by `noun`, except in a path or a name."""
+
+    def replacement(match: re.Match[str]) -> str:
+        article = match["article"] or ""
+        if noun[0] not in "aeiou":
+            article = article.replace("n", "")
+        return article + (noun.capitalize() if match["word"] == "Item" else noun)
+
+    return _ITEM.sub(replacement, text)
 
 
 def counted(number: int, noun: str) -> str:

@@ -38,13 +38,18 @@ def event_figure(
         )
     ]
     hover.append("no prediction")
-    figure = Figure(layout={"scene": {"aspectmode": "data"}, "legend": {"itemsizing": "constant"}})
+    layout = {"scene": {"aspectmode": "data"}, "legend": {"itemsizing": "constant"}}
+    # That button uploads the event to Plotly's server.
+    figure = Figure(layout=layout | {"modebar": {"remove": ["sendChartToCloud"]}})
+    # The last value is for the voxels of no item. Wrong items are drawn larger.
+    sizes = np.where(np.append((label >= 0) & (label != predicted), False), 9, 4)
 
     def add(name: str, shown: np.ndarray, **marker: Any) -> None:
         if shown.any():
             x, y, z = event.coords[shown].T
             text = [hover[row] for row in rows[shown]]
-            points = {"mode": "markers", "marker": {"size": 2, **marker}, "hovertext": text}
+            marker |= {"size": sizes[rows[shown]], "opacity": 1, "line": {"width": 0}}
+            points = {"mode": "markers", "marker": marker, "hovertext": text}
             figure.add_scatter3d(x=x, y=y, z=z, name=name, showlegend=True, **points)
 
     if colour == "entropy":

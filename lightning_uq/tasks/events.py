@@ -128,7 +128,10 @@ class EventTask(Task):
         return BatchPrediction.concat(parts)
 
     def draw_event(self, event: Event, colour: str = "predicted") -> "Figure":
-        """Draw an event in 3D with plotly, coloured by `predicted`, `label` or `entropy`."""
+        """Draw an event in 3D with plotly, coloured by `predicted`, `label` or `entropy`.
+
+        The voxels of wrong answers are larger.
+        """
         detector = DetectorTransform.of(self.config.detector)
         measured = detector(event) if detector else event
         voxel_items = self.build_inputs(self.config)[0].voxel_items(measured)

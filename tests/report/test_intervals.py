@@ -5,7 +5,7 @@ from scipy.special import softmax
 
 from lightning_uq.metrics import standard_metrics
 from lightning_uq.report.comparison import Comparison, Entry
-from lightning_uq.report.findings import findings
+from lightning_uq.report.findings.statements import on_methods
 from lightning_uq.report.intervals import difference, estimate, is_miscalibrated, winner
 from lightning_uq.report.tables.metrics import metric_tables
 from lightning_uq.results import bootstrap
@@ -74,7 +74,7 @@ def test_one_seed_speaks_for_its_network_and_several_for_the_method():
     assert (one.networks_differ, one.is_clear) == (True, False)
     assert difference(entry_of(*runs[2:]), entry_of(*runs[:2]), "nll").is_clear
     pair = Comparison("", "", {}, [entry_of(runs[0]), Entry("other", "Other", [runs[2]])])
-    text = " ".join(findings(pair))
+    text = " ".join(on_methods(pair))
     assert "For these networks only, worse calibrated" in text
     assert "clearly" not in text.lower()
     table = next(each for each in metric_tables(pair) if each.name == "differences")

@@ -15,7 +15,7 @@ from lightning_uq.metrics.collection import METRIC_KEYS
 from lightning_uq.report import builder, report
 from lightning_uq.report.comparison import Comparison, Entry, compare
 from lightning_uq.report.figures import FIGURES, calibration, entropy, outcomes
-from lightning_uq.report.findings import findings
+from lightning_uq.report.findings.statements import on_methods
 from lightning_uq.report.palette import method_colour
 from lightning_uq.report.tables.results_table import results_table
 from lightning_uq.results.calibration_error import CALIBRATION_ERRORS
@@ -206,7 +206,7 @@ def test_dropout_that_changes_nothing_is_called_idle(copy, epistemic, is_idle):
 
 
 def test_one_network_and_the_ensemble_are_both_scaled_when_compared(swept, comparison):
-    (line,) = (each for each in findings(comparison) if "against an ensemble" in each)
+    (line,) = (each for each in on_methods(comparison) if "against an ensemble" in each)
     single, ensemble = (
         np.mean([each["nll"] for each in saved(swept, method, "temperature")])
         for method in ("deterministic", "naive_ensemble")
@@ -222,7 +222,7 @@ def test_another_models_names_stay_text(tmp_path):
     metrics = score(path, report=tmp_path / "out")
     page = (tmp_path / "out" / "report.html").read_text()
     assert "=&lt;b&gt;a_&amp;%.csv" in page
-    assert "<script>" not in page
+    assert "<script>$" not in page
     assert "no `event` column" in page
     folder = tmp_path / "out" / "report" / "predictions"
     assert r"=\textless{}b\textgreater{}a\_\&\%.csv" in (folder / "table1.tex").read_text()

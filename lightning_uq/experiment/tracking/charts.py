@@ -31,7 +31,7 @@ CHARTS = {
     "curves/roc": Chart("ROC of the entropy", "wrong_kept", "right_kept"),
     "curves/rejection": Chart("Rejection by entropy", "rejected", "accuracy"),
 }
-EVENT_KEYS = ("events/confident_error", "events/uncertain")
+EVENTS = {"events/confident_error": "Worst mistakes", "events/uncertain": "Most uncertain"}
 RESULTS_KEY = "results"
 
 
@@ -50,7 +50,7 @@ def test_results(folder: Path) -> dict[str, Any]:
         table = wandb.Table([chart.x, chart.y], points[np.isfinite(points[:, 1])].tolist())
         content[key] = wandb.plot.line(table, chart.x, chart.y, title=chart.title)
     displays = read_json(folder / "displays.json")
-    for key in EVENT_KEYS:
+    for key in EVENTS:
         matching = [each for each in displays if key == f"events/{each['kind']}"]
         if clouds := [
             _point_cloud(each, len(summary["classes"])) for each in matching[:_EVENTS_PER_KEY]

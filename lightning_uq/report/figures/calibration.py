@@ -7,7 +7,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from lightning_uq.report.comparison import Comparison
-from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, line_style, name_classes
+from lightning_uq.report.figures.canvas import (
+    GUIDE,
+    OVERCONFIDENCE,
+    Plot,
+    escape_label,
+    line_style,
+    name_classes,
+)
 from lightning_uq.report.figures.outcomes import draw_estimate
 from lightning_uq.report.intervals import calibration_error
 from lightning_uq.report.palette import method_colour
@@ -19,8 +26,9 @@ _HATCHES = ("", "///", "...", "xxx")
 def reliability(comparison: Comparison) -> Plot:
     caption = (
         "The confidence of the answer against its accuracy, in 15 bins of equal count, as means "
-        "over seeds. Such bins crowd near 1, so the right panel spreads them out. Below the dotted "
-        "line a method is overconfident. A run's ACE is its mean distance from that line."
+        "over seeds. Such bins crowd near 1, so the right panel spreads them out. A method is "
+        "overconfident where its confidence is above its accuracy, which is positive in every "
+        "figure and table. A run's ACE is its mean distance from the dotted line."
     )
     plot = Plot("reliability", "Reliability, max-confidence", caption, 2, height=3.6)
     diagram, gaps = plot.axes
@@ -28,12 +36,13 @@ def reliability(comparison: Comparison) -> Plot:
         stated, observed = (entry.mean("reliability", name) for name in ("stated", "observed"))
         bins = np.arange(len(stated)) + 1
         diagram.plot(stated, observed, **line_style(entry))
-        gaps.plot(bins, 100 * (observed - stated), **line_style(entry))
+        gaps.plot(bins, 100 * (stated - observed), **line_style(entry))
         plot.record(entry, bin=bins, confidence=stated, accuracy=observed)
     diagram.axline((1, 1), slope=1, **GUIDE)
     diagram.set(xlabel="Confidence", ylabel="Accuracy")
+    diagram.text(0.97, 0.04, "Overconfident", transform=diagram.transAxes, ha="right", color="0.4")
     gaps.axhline(0, **GUIDE)
-    gaps.set(xlabel="Bin, by rising confidence", ylabel="Accuracy − confidence (%)")
+    gaps.set(xlabel="Bin, by rising confidence", ylabel=OVERCONFIDENCE)
     gaps.set_xticks(bins[::2])
     plot.method_legend(comparison.entries)
     return plot

@@ -7,7 +7,14 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from lightning_uq.metrics.weights import as_counts
 from lightning_uq.report.comparison import Comparison, Entry
-from lightning_uq.report.figures.canvas import GUIDE, Plot, escape_label, line_style, name_classes
+from lightning_uq.report.figures.canvas import (
+    GUIDE,
+    OVERCONFIDENCE,
+    Plot,
+    escape_label,
+    line_style,
+    name_classes,
+)
 from lightning_uq.report.intervals import estimate
 from lightning_uq.report.quantities import HEADLINE, QUANTITIES
 
@@ -97,7 +104,7 @@ def by_energy(comparison: Comparison) -> Plot | None:
             value, error = scale * columns[name], scale * columns[f"{name}_error"]
             axes.errorbar(x, value, error, elinewidth=0.7, **line_style(entry))
         plot.record(entry, low=low, high=high, items=as_counts(items[shown]), **columns)
-    for axes, label in zip(plot.axes, ("Accuracy", "Confidence − accuracy (%)"), strict=True):
+    for axes, label in zip(plot.axes, ("Accuracy", OVERCONFIDENCE), strict=True):
         axes.set(xscale="log", xlabel="Deposited energy (MeV)", ylabel=label)
         axes.set_xlim(low[0] / 1.1, high[-1] * 1.1)
         # On a short log axis, matplotlib labels its minor ticks so densely that they overlap.

@@ -103,7 +103,8 @@ def _shifts(result: Result) -> ReportTable:
 def _cuts(result: Result) -> ReportTable:
     columns = {"selection": ("Selection", ""), "selected": ("Selected", ",.1f")}
     for name in ("efficiency", "purity"):
-        columns |= {name: (name.capitalize(), ".2%"), f"{name}_error": ("±", ".2%")}
+        title = name.capitalize()
+        columns |= {name: (title, ".2%"), f"{name}_error": (f"{title}'s error", ".2%")}
     rows = [{"selection": "arg max"} | result["arg_max"]]
     rows += [{"selection": f"probability ≥ {row['cut']:g}"} | row for row in result["cuts"] or ()]
     caption = (
@@ -166,7 +167,7 @@ def coverage_tables(comparison: Comparison) -> list[ReportTable]:
         "purity": ("Purity", ".1%"),
         "interval": ("Interval", ""),
         "coverage": ("Coverage", ".1%"),
-        "coverage_error": ("±", ".1%"),
+        "coverage_error": ("Coverage's error", ".1%"),
         "width": ("Mean width", ".3f"),
         "bias": ("Bias", "+.3f"),
     }

@@ -95,7 +95,8 @@ def _tests(comparison: Comparison) -> ReportTable:
         rows.append(cells)
     headings = ["Method", "Scaling"]
     for metric in CALIBRATION_ERRORS:
-        headings += [QUANTITIES[metric].heading, "Floor", "p"]
+        name = QUANTITIES[metric].name
+        headings += [f"{name} (%)", f"{name} floor (%)", f"{name} p-value"]
     caption = (
         "Each measured error, with the 68% interval of the true one. The floor is what a "
         "calibrated model with the same probabilities would show on these events, and p the "
@@ -125,14 +126,14 @@ def _scaling(entries: Sequence[Entry]) -> ReportTable:
             record |= {key: found.value, f"{key}_low": found.low, f"{key}_high": found.high}
         rows.append(cells)
         records.append(record)
-    headings = [
-        *("Method", "Temperature", "ACE (%)", "With temperature", "With vector scaling"),
-        *("NLL (nats)", "With temperature", "With vector scaling", "Accuracy with vector scaling"),
-    ]
+    headings = ["Method", "Temperature"]
+    for name, unit in (("ACE", "%"), ("NLL", "nats")):
+        headings += [f"{name} ({unit})", *(f"{name} after {s} scaling ({unit})" for s in _SCALINGS)]
+    headings.append("Accuracy after vector scaling")
     caption = (
         "Each scaling is fitted on held-out events and applied to the test events. A temperature "
         "above 1 softens an overconfident model, and changes no answer. Intervals and brackets "
-        "are as in the first table, and leave out the error of the fit itself."
+        "are as in the table of accuracy, and leave out the error of the fit itself."
     )
     return ReportTable("scaling", "Before and after scaling", caption, headings, rows, records)
 

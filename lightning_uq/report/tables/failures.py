@@ -77,7 +77,8 @@ def _mistakes_table(comparison: Comparison) -> ReportTable | None:
         "The wrong answers of highest confidence, before scaling, in each method's first run. "
         "The CSV file has the whole list."
     )
-    headings = ["Method", *ids, "True class", "Predicted", "Confidence"]
+    names = ["index" if name == "item" else name for name in ids]
+    headings = ["Method", *names, "True class", "Predicted", "Confidence"]
     return ReportTable("mistakes", "The most confident mistakes", caption, headings, rows, records)
 
 

@@ -15,7 +15,7 @@ from lightning_uq.report.intervals import (
 )
 from lightning_uq.report.quantities import CLASS_SCORES, HEADLINE, QUANTITIES, quantity
 from lightning_uq.report.tables.paper import TABLE_1
-from lightning_uq.report.tables.report_table import Cell, ReportTable, number
+from lightning_uq.report.tables.report_table import Cell, ReportTable, gap_cell, number
 
 _MARKS = (
     "The test allows for the events, the seeds and the number of comparisons: if the methods were "
@@ -53,6 +53,8 @@ def _main_table(comparison: Comparison) -> ReportTable:
                 more = 1 if metric == "accuracy" else 0
                 row.append(Cell(quantity(metric).format(value, "", more) if value else "–"))
                 record[f"paper_{metric}_other_data"] = value
+            # The paper's table calls it an ECE. The column above keeps its released name.
+            record["paper_ece_other_data"] = record["paper_ace_other_data"]
     return table
 
 
@@ -103,27 +105,28 @@ def _differences(comparison: Comparison) -> ReportTable:
     rows, records = [], []
     for entry in columns["accuracy"]:
         found = {metric: column[entry] for metric, column in columns.items()}
-        cells = [_marked(d, m, d.networks_differ, d.has_seeds, "+") for m, d in found.items()]
+        cells = [gap_cell(each, QUANTITIES[metric]) for metric, each in found.items()]
         rows.append([Cell(entry.title), *cells])
         records += [
             entry.names
             | {"metric": metric, "difference": each.value, "low": each.low, "high": each.high}
             | {"error_with_seeds": each.error, "is_clear": each.is_clear}
             | {"networks_differ": each.networks_differ, "sign": each.sign}
+            | {"chance_low": each.chance_low, "chance_high": each.chance_high}
             for metric, each in found.items()
         ]
     caption = (
-        "Each method less the deterministic one, with the 68% interval from the same resamples of "
-        "the events. That of a calibration error, in square brackets, allows for each method's "
-        "bias, and is conservative. Bold marks a real difference, for better or worse. "
+        "Each method less the deterministic one, ± the standard error from the test events and the "
+        "seeds. A difference is real, and bold, if it lies outside the range that chance gives. "
+        "For a calibration error that range need not be centred on 0, as the two floors differ. "
     ) + _MARKS
     headings = ["Method", *(each.heading for each in QUANTITIES.values())]
     return ReportTable("differences", "Is the difference real?", caption, headings, rows, records)
 
 
-def _marked(found: Estimate, metric: str, is_real: bool, has_seeds: bool, sign: str = "") -> Cell:
+def _marked(found: Estimate, metric: str, is_real: bool, has_seeds: bool) -> Cell:
     mark = "†" if is_real and not has_seeds else ""
-    return number(found, quantity(metric), is_bold=is_real and has_seeds, sign=sign, mark=mark)
+    return number(found, quantity(metric), is_bold=is_real and has_seeds, mark=mark)
 
 
 def _runs(entry: Entry) -> str:

@@ -7,12 +7,12 @@ import numpy as np
 from lightning_uq.report.comparison import Comparison, Entry
 from lightning_uq.report.intervals import FALSE_ALARMS, difference
 from lightning_uq.report.quantities import QUANTITIES
-from lightning_uq.report.tables.report_table import Cell, ReportTable, number
+from lightning_uq.report.tables.report_table import Cell, ReportTable, gap_cell
 
 _CAPTION = (
-    "The 68% interval is from the same resamples of the same test events. That of a calibration "
-    "error, in square brackets, allows for each side's bias. Bold marks a real difference, given "
-    f"the events and the seeds: with none, the chance of any mark is under {FALSE_ALARMS:.0%}. "
+    "± is the standard error from the seeds, and from the same resamples of the same test events. "
+    "A difference is real, and bold, if it lies outside the range that chance gives. With no real "
+    f"one, the chance of any mark is under {FALSE_ALARMS:.0%}. "
     "A † in its place means that a side has one run, so these networks differ, as two seeds may."
 )
 
@@ -59,14 +59,14 @@ def _table(
         row = [Cell(entry.title), Cell(other.title)]
         for metric, shown in QUANTITIES.items():
             gap = difference(entry, other, metric, len(pairs) * len(QUANTITIES))
-            mark = "†" if gap.networks_differ and not gap.has_seeds else ""
-            row.append(number(gap, shown, is_bold=gap.is_clear, sign="+", mark=mark))
+            row.append(gap_cell(gap, shown))
             records.append(
                 entry.names
                 | {"less": other.title, **sweeps}
                 | {"metric": metric, "difference": gap.value, "low": gap.low, "high": gap.high}
                 | {"error_with_seeds": gap.error, "is_clear": gap.is_clear}
                 | {"networks_differ": gap.networks_differ, "sign": gap.sign}
+                | {"chance_low": gap.chance_low, "chance_high": gap.chance_high}
             )
         rows.append(row)
     headings = ["Method", "Less", *(each.heading for each in QUANTITIES.values())]

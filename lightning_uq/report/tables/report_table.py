@@ -10,23 +10,11 @@ import numpy as np
 from tabulate import tabulate
 
 from lightning_uq.report.comparison import Entry
-from lightning_uq.report.intervals import Estimate
-from lightning_uq.report.quantities import Quantity, partial_note
+from lightning_uq.report.intervals import Difference, Estimate
+from lightning_uq.report.quantities import Quantity, in_task_words, partial_note
+from lightning_uq.report.tables import latex
+from lightning_uq.runtime.spreadsheet import as_csv
 
-_LATEX = {
-    **{char: f"\\{char}" for char in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
-    **{
-        "±": r"$\pm$",
-        "†": r"\dag{}",
-        "×": r"$\times$",
-        "−": "$-$",
-        "–": "--",
-        "\n": " ",
-        "\r": " ",
-    },
-}
 _MOST_MORE_DECIMALS = 3
 
 
@@ -35,6 +23,7 @@ class Cell:
     """Text, or a number with its upper and lower errors and its spread over seeds.
 
     An `interval`, such as "[0.1, 0.3]", stands in place of errors if it may not hold the number.
+    A `note` follows in small print.
     """
 
     text: str
@@ -43,6 +32,7 @@ class Cell:
     spread: str = ""
     is_bold: bool = False
     interval: str = ""
+    note: str = ""
 
     def markdown(self) -> str:
         text = f"**{markdown(self.text)}**" if self.is_bold else markdown(self.text)
@@ -50,15 +40,21 @@ class Cell:
             text += f" +{self.above} −{self.below}"
         if self.interval:
             text += f" {markdown(self.interval)}"
-        return f"{text} (± {self.spread})" if self.spread else text
+        if self.spread:
+            text += f" (± {self.spread})"
+        return f"{text} ({markdown(self.note)})" if self.note else text
 
-    def latex(self) -> str:
-        text = rf"\textbf{{{latex(self.text)}}}" if self.is_bold else latex(self.text)
+    def latex(self) -> list[latex.Piece]:
+        pieces = latex.words(self.text, bold=self.is_bold)
         if self.above:
-            text += f"$^{{+{self.above}}}_{{-{self.below}}}$"
-        if self.interval:
-            text += f" {latex(self.interval)}"
-        return rf"{text} ($\pm${self.spread})" if self.spread else text
+            last, errors = pieces.pop(), f"$^{{+{self.above}}}_{{-{self.below}}}$"
+            width = last.width + 0.85 * latex.width_of(f"+{self.above}")
+            pieces.append(latex.Piece(last.code + errors, width))
+        for part in (self.interval, f"(±{self.spread})" if self.spread else ""):
+            if part:
+                code = latex.escape(part).replace(" ", "~")
+                pieces.append(latex.Piece(code, latex.width_of(part)))
+        return pieces + latex.words(self.note)
 
 
 def number(
@@ -80,6 +76,22 @@ def number(
         interval = f"[{written(estimate.low, sign)}, {written(estimate.high, sign)}]"
         return Cell(text, spread=spread, is_bold=is_bold, interval=interval)
     return Cell(text, written(reach[0]), written(reach[1]), spread, is_bold)
+
+
+def gap_cell(gap: Difference, shown: Quantity) -> Cell:
+    """A difference with its whole error, and the range that it must leave to count."""
+    if not gap.is_tested:
+        return number(gap, shown, sign="+")
+    enough = (n for n in range(_MOST_MORE_DECIMALS) if float(shown.format(gap.error, "", n)))
+    more = next(enough, _MOST_MORE_DECIMALS)
+    value, low, high = (
+        shown.format(each, "+", more).replace("-", "−")
+        for each in (gap.value, gap.chance_low, gap.chance_high)
+    )
+    mark = "†" if gap.networks_differ and not gap.has_seeds else ""
+    chance = f"±{high[1:]}" if low == f"−{high[1:]}" else f"{low} to {high}"
+    error = f"± {shown.format(gap.error, '', more)}"
+    return Cell(value + mark, is_bold=gap.is_clear, interval=error, note=f"chance: {chance}")
 
 
 def with_error(value: float, error: float) -> Estimate:
@@ -113,21 +125,20 @@ class ReportTable:
         return f"## {heading}\n\n{table}\n\n{markdown(self.caption)}\n"
 
     def latex(self, subject: str) -> str:
+        rows = [[latex.words(heading) for heading in self.headings]]
+        rows += [[cell.latex() for cell in row] for row in self.rows]
         own = len(self.headings) - self.paper_columns
-        columns = ("l" * own + "|" + "l" * self.paper_columns).rstrip("|")
-        lines = [
-            r"% Needs \usepackage{adjustbox}",
-            r"\begin{table}",
-            rf"\caption{{{latex(f'{self.title} ({subject}). {self.caption}')}}}",
-            rf"\begin{{adjustbox}}{{max width=\linewidth,center}}\begin{{tabular}}{{{columns}}}",
-            r"\hline",
-            " & ".join(map(latex, self.headings)) + r" \\ \hline",
-            *(" & ".join(cell.latex() for cell in row) + r" \\[2pt]" for row in self.rows),
-            r"\hline",
-            r"\end{tabular}\end{adjustbox}",
-            r"\end{table}",
-        ]
-        return "\n".join(lines) + "\n"
+        return latex.table(f"{self.title} ({subject})", self.caption, rows, break_before=own)
+
+    def files(self, subject: str) -> dict[str, bytes]:
+        """Its content for each suffix."""
+        texts = {"csv": as_csv(self.records), "md": self.markdown(subject)}
+        return {k: text.encode() for k, text in (texts | {"tex": self.latex(subject)}).items()}
+
+    def use_noun(self, noun: str) -> None:
+        """Say `noun` for "item", except in the CSV file, whose columns every task shares."""
+        self.title, self.caption = (in_task_words(x, noun) for x in (self.title, self.caption))
+        self.headings = [in_task_words(heading, noun) for heading in self.headings]
 
 
 def simple_table(
@@ -158,10 +169,6 @@ def means(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         if not isinstance(first, str):
             found[key] = float(np.array([each[key] for each in records], float).mean())
     return found
-
-
-def latex(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX))
 
 
 def markdown(text: str) -> str:

@@ -16,6 +16,7 @@ from lightning_uq.report.quantities import (
     QUANTITIES,
     Quantity,
     counted,
+    item_noun,
     partial_note,
     quantity,
     weights_note,
@@ -88,8 +89,9 @@ class ResultsTable:
         if rows := [row for row in self.rows if row.summary("temperature_value")[0]]:
             tables.append(_tabulate("After calibration", rows, _CALIBRATED, worst_class=True))
         items = " or ".join(sorted({f"{run['items']:,}" for row in self.rows for run in row.runs}))
+        nouns = " or ".join(sorted({f"{item_noun(row.task)}s" for row in self.rows}))
         notes = [
-            f"Mean ± standard deviation over seeds, on {items or 0} test items.",
+            f"Mean ± standard deviation over seeds, on {items or 0} test {nouns}.",
             *dict.fromkeys(filter(None, (weights_note(r) for row in self.rows for r in row.runs))),
             *dict.fromkeys(row.idle_note for row in self.rows if row.idle_note),
             *(f"Data: {data}." for data in self.data),

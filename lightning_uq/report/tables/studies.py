@@ -179,8 +179,8 @@ def _closure(comparison: Comparison) -> ReportTable:
         "undecided_width": ("Their width", ".2%"),
         "accuracy": ("Accuracy", ".2%"),
         "ace": ("ACE", ".2%"),
-        "ace_low": ("True ACE (68%): from", ".2%"),
-        "ace_high": ("To", ".2%"),
+        "ace_low": ("True ACE: from (68%)", ".2%"),
+        "ace_high": ("True ACE: to (68%)", ".2%"),
     }
     caption = (
         "Dong's closure test, for each method's first run that `duq` was given. On an undecided "
@@ -208,7 +208,7 @@ def _working_points(comparison: Comparison) -> ReportTable:
         "test_items": ("Items tested", ",d"),
         "efficiency": ("Efficiency", ".1%"),
         "correlated_low": ("Band: low", ".1%"),
-        "correlated_high": ("High", ".1%"),
+        "correlated_high": ("Band: high", ".1%"),
         "background_efficiency": ("Background kept", ".2%"),
         "residual_width_median": ("Width, median", ".2%"),
         "residual_width_mean": ("Width, mean", ".2%"),

@@ -8,6 +8,7 @@ import pytest
 from lightning_uq import InputError
 from lightning_uq.experiment import sync, workspace
 from lightning_uq.experiment.tracking.charts import CHARTS
+from lightning_uq.report.page.questions import QUESTIONS
 from tests.commands import output_of, run, started, wait_for
 
 ONE_RUN = ["method=deterministic", "seed=0"]
@@ -64,7 +65,9 @@ def test_the_workspace_groups_by_method_and_shows_what_runs_log(server):
     filters = json.dumps(section["runSets"][0]["filters"])
     assert '"task' in filters
     assert "group" not in filters.lower()
-    for key in (*CHARTS, "test/auroc", "val/accuracy", "events/uncertain"):
+    names = [each["name"] for each in section["panelBankConfig"]["sections"]]
+    assert names[:6] == [*(question.title for question in QUESTIONS), "Training"]
+    for key in (*CHARTS, "gain/accuracy", "test/auroc", "val/accuracy", "events/uncertain"):
         assert key in view["spec"]
 
 
