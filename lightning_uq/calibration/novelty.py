@@ -14,6 +14,7 @@ import torch
 from lightning_uq.calibration.inputs import checked_events
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.weights import checked_weights
+from lightning_uq.runtime.precision import without_autocast
 
 NEIGHBOURS = 5
 # Few enough pairs of items for their distances to stay in the processor's cache.
@@ -46,7 +47,7 @@ class ReferenceSet:
         squares = reference.square().sum(dim=1)
         pairs = _PAIRS_AT_A_TIME if features.is_cpu else _PAIRS_ON_A_GPU
         found = []
-        with torch.autocast(features.device.type, enabled=False):
+        with without_autocast(features.device):
             for block in features.split(max(1, pairs // len(reference))):
                 # This orders the neighbours quickly, but has too few digits to be their distance.
                 rough = torch.addmm(squares, block, reference.T, alpha=-2)

@@ -16,6 +16,7 @@ from lightning_uq.errors import InputError
 from lightning_uq.networks.modes import evaluation_mode
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.runtime import ranks
+from lightning_uq.runtime.precision import without_autocast
 from lightning_uq.runtime.seeding import derive_seed, seeded
 from lightning_uq.tasks.module.detector_draws import predict_over_draws
 from lightning_uq.tasks.module.test_metrics import TestMetrics, logged_values
@@ -67,7 +68,7 @@ class InferenceModule(TrainingModule):
         with (
             evaluation_mode(self),
             seeded(0, self.device),
-            torch.autocast(self.device.type, enabled=False),
+            without_autocast(self.device),
         ):
             features = self.novelty_features(self.networks[0], batch)
         if features.ndim != 2 or len(features) != len(batch.event) or not features.shape[1]:
