@@ -6,6 +6,7 @@ from lightning_uq import experiment
 from lightning_uq.cli.parser import files_and_settings, split_arguments
 from lightning_uq.cli.printing import format_metrics, listing, table
 from lightning_uq.experiment.config.loader import fine_tuning_config
+from lightning_uq.report.check import check_text
 from lightning_uq.report.selection.page import selection_text
 
 
@@ -98,6 +99,12 @@ def ood(arguments: Namespace) -> str:
     aurocs = [name for name in rows[0] if name.startswith("auroc") and "error" not in name]
     passing = ["fpr95_entropy", "fpr95_novelty"]
     return table(rows, ["set", "run", "unknown_items", *aurocs, *passing], arguments.json)
+
+
+def check(arguments: Namespace) -> str:
+    files, settings = files_and_settings(arguments.words)
+    result = experiment.check(arguments.run, files, settings, output=arguments.output)
+    return listing(result, as_json=True) if arguments.json else check_text(result)
 
 
 def combine(arguments: Namespace) -> str:

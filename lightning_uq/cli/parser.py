@@ -119,6 +119,12 @@ def build_parser() -> ArgumentParser:
     ood.add_argument("words", nargs="*", default=[], metavar="FILE", help=help)
     ood.add_argument("--seeds", type=int, help="runs of each method (default: all)")
 
+    check = add("check", "Test whether unlabelled events look like a run's held-out ones.")
+    check.add_argument("run", metavar="RUN", help="a run's folder")
+    add_files(check)
+    check.add_argument("--output", metavar="DIR", help="also write plots and report.html there")
+    add_json(check)
+
     combine = add("combine", "Ensemble runs, and split their spread by architecture and seed.")
     help = "runs or folders of runs, and any key=value"
     combine.add_argument("words", nargs="+", metavar="RUN", help=help)

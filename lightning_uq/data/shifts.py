@@ -20,7 +20,7 @@ from lightning_uq.runtime.settings import (
 )
 
 # Electrons in liquid argon at 500 V/cm.
-_DRIFT_MM_PER_MS = 1600.0
+DRIFT_MM_PER_MS = 1600.0
 _MIP_MEV_PER_CM = 2.1
 _WIRES_A_BOARD = 8
 # The simulation's own threshold. Without one, any diffusion would light every neighbour.
@@ -108,7 +108,7 @@ def _recombine(event: Event, shift: Shift, _: np.random.Generator) -> Event:
 
 
 def _attenuate(event: Event, shift: Shift, _: np.random.Generator) -> Event:
-    time = _drift_voxels(event) * shift.pitch_mm / _DRIFT_MM_PER_MS
+    time = _drift_voxels(event) * shift.pitch_mm / DRIFT_MM_PER_MS
     return _with_energy(event, event.energy * np.exp(-time / shift.lifetime_ms))
 
 

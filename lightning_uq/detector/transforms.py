@@ -63,7 +63,7 @@ class DetectorTransform:
                 "it has been through a detector already, so the response cannot be applied. "
                 "To move only its calibration, set detector.apply=false."
             )
-        if self.apply is None and not (event.is_measured or _has_truth(event) or not len(event)):
+        if self.apply is None and not (event.is_measured or has_truth(event) or not len(event)):
             raise InputError(
                 "it has no truth, so it may be real data, but this run simulates a detector "
                 "(detector.preset). Set detector.apply=false if a detector has measured these "
@@ -115,7 +115,7 @@ def _as_measured(event: Event) -> Event:
     return replace(event, is_measured=True)
 
 
-def _has_truth(event: Event) -> bool:
+def has_truth(event: Event) -> bool:
     """A reconstruction gives real data semantic classes and groups, but none of these."""
     has_classes = event.particles is not None and event.particles.pid is not None
     has_only_semantic = event.semantic is not None and event.particle is None

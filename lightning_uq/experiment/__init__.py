@@ -1,5 +1,6 @@
 """Train, test and compare methods: what the commands do, from Python."""
 
+from lightning_uq.experiment.checking.check import check
 from lightning_uq.experiment.config.loader import load_config
 from lightning_uq.experiment.evaluation.models import load_run
 from lightning_uq.experiment.predicting.predict import predict
@@ -22,6 +23,7 @@ __all__ = [
     "Run",
     "SweepError",
     "calibrate",
+    "check",
     "combine",
     "dry_run",
     "duq",

@@ -1,0 +1,1 @@
+"""`check`: tests unlabelled events against the held-out events of a run."""

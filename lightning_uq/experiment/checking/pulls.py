@@ -1,0 +1,98 @@
+"""Fits the detector's pulls to the differences in the quantities of tracks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from lightning_uq.experiment.checking.comparison import Comparison, whitening
+from lightning_uq.experiment.checking.quantities import DETECTOR, estimate, matching_peak
+from lightning_uq.experiment.checking.sums import Sums
+
+# A pull loses its constraint of ±1σ if that lowers χ² by this much.
+_RELEASE = 4.0
+_FREE_WIDTH = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class Templates:
+    """How the `DETECTOR` quantities of the same events change with each nuisance, a row a point.
+
+    Attributes:
+        nuisance: The name of the one that is moved.
+        pull: How far it is moved. The rows of a nuisance rise, and include 0.
+        change: `[points, quantities]`.
+        error: Its statistical error.
+    """
+
+    nuisance: np.ndarray
+    pull: np.ndarray
+    change: np.ndarray
+    error: np.ndarray
+
+    @classmethod
+    def of(cls, nominal: Sums, points: Iterable[tuple[str, float, Sums]]) -> Self:
+        base, rows = estimate(nominal), {}
+        places, nothing = base.among(DETECTOR), np.zeros(len(DETECTOR))
+        for name, pull, sums in points:
+            start = matching_peak(sums.total("tracks"), nominal.total("tracks"), base.peak)
+            moved = estimate(sums, start=start)
+            error = np.linalg.norm((moved.moves - base.moves).sum(axis=1), axis=0)
+            rows[name, 0.0] = nothing, nothing
+            rows[name, pull] = np.nan_to_num(moved.values - base.values)[places], error[places]
+        order = list(dict.fromkeys(name for name, _ in rows))
+        keys = sorted(rows, key=lambda key: (order.index(key[0]), key[1]))
+        tables = np.reshape([rows[key] for key in keys], (len(keys), 2, len(DETECTOR)))
+        names, pulls = np.array([key[0] for key in keys], str), np.array([key[1] for key in keys])
+        return cls(names, pulls, tables[:, 0], tables[:, 1])
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self.nuisance.tolist()))
+
+    def at(self, pulls: Sequence[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the summed change, its slope in each pull, and its variance.
+
+        A change is linear between the points, and beyond them.
+        """
+        change, variance, slopes = np.zeros(len(DETECTOR)), np.zeros(len(DETECTOR)), []
+        for name, pull in zip(self.names, pulls, strict=True):
+            rows = np.flatnonzero(self.nuisance == name)
+            low = rows[self.pull[rows[1:-1]].searchsorted(pull)]
+            width = self.pull[low + 1] - self.pull[low]
+            share = (pull - self.pull[low]) / width
+            shares = np.array([1 - share, share])
+            change += shares @ self.change[low : low + 2]
+            variance += np.square(np.abs(shares) @ self.error[low : low + 2])
+            slopes.append((self.change[low + 1] - self.change[low]) / width)
+        return change, np.reshape(slopes, (-1, len(DETECTOR))).T, variance
+
+
+def fit_pulls(comparison: Comparison, templates: Templates) -> dict[str, tuple[float, float]]:
+    """Return each nuisance's pull and error, by least squares.
+
+    Each starts with a Gaussian constraint of ±1σ, which is all that is known of one that the events
+    do not measure. Where they demand more, the constraints are lifted one by one.
+    """
+    places = comparison.data.among(DETECTOR)
+    difference = comparison.difference[places]
+    covariance = comparison.covariance[np.ix_(places, places)]
+    pulls, widths = np.zeros(len(templates.names)), np.ones(len(templates.names))
+    while len(pulls):
+        for turn in range(8):
+            change, slopes, variance = templates.at(pulls.tolist())
+            matrix = whitening(difference, covariance + np.diag(variance))
+            design, target = matrix @ slopes, np.nan_to_num(difference) - change + slopes @ pulls
+            inverse = np.linalg.inv(design.T @ design + np.diag(widths**-2))
+            step = inverse @ design.T @ matrix @ target - pulls
+            # Shorter steps settle a pull that lies at a bend of its template.
+            pulls = pulls + (step if turn < 4 else step / 2)
+            if np.abs(step).max() < 0.01:
+                break
+        gains = np.where(widths == 1, pulls**2 / (1 - inverse.diagonal()).clip(min=1e-9), 0)
+        if gains.max() < _RELEASE:
+            pairs = zip(pulls.tolist(), np.sqrt(inverse.diagonal()).tolist(), strict=True)
+            return dict(zip(templates.names, pairs, strict=True))
+        widths[gains.argmax()] = _FREE_WIDTH
+    return {}
