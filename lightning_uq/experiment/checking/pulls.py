@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from lightning_uq.experiment.checking.comparison import Comparison, whitening
 from lightning_uq.experiment.checking.quantities import DETECTOR, estimate, matching_peak
@@ -51,21 +53,25 @@ class Templates:
     def names(self) -> list[str]:
         return list(dict.fromkeys(self.nuisance.tolist()))
 
+    @cached_property
+    def _splines(self) -> list[tuple[np.ndarray, CubicSpline]]:
+        """For each nuisance its rows, and the share that each row has in a change."""
+        own = (np.flatnonzero(self.nuisance == name) for name in self.names)
+        return [(rows, CubicSpline(self.pull[rows], np.eye(len(rows)))) for rows in own]
+
     def at(self, pulls: Sequence[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the summed change, its slope in each pull, and its variance.
 
-        A change is linear between the points, and beyond them.
+        A change follows a spline between the points, and a line beyond them.
         """
         change, variance, slopes = np.zeros(len(DETECTOR)), np.zeros(len(DETECTOR)), []
-        for name, pull in zip(self.names, pulls, strict=True):
-            rows = np.flatnonzero(self.nuisance == name)
-            low = rows[self.pull[rows[1:-1]].searchsorted(pull)]
-            width = self.pull[low + 1] - self.pull[low]
-            share = (pull - self.pull[low]) / width
-            shares = np.array([1 - share, share])
-            change += shares @ self.change[low : low + 2]
-            variance += np.square(np.abs(shares) @ self.error[low : low + 2])
-            slopes.append((self.change[low + 1] - self.change[low]) / width)
+        for (rows, spline), pull in zip(self._splines, pulls, strict=True):
+            inside = min(max(pull, spline.x[0]), spline.x[-1])
+            tangent = spline(inside, 1)
+            shares = spline(inside) + (pull - inside) * tangent
+            change += shares @ self.change[rows]
+            variance += np.square(shares) @ np.square(self.error[rows])
+            slopes.append(tangent @ self.change[rows])
         return change, np.reshape(slopes, (-1, len(DETECTOR))).T, variance
 
 
@@ -86,7 +92,7 @@ def fit_pulls(comparison: Comparison, templates: Templates) -> dict[str, tuple[f
             design, target = matrix @ slopes, np.nan_to_num(difference) - change + slopes @ pulls
             inverse = np.linalg.inv(design.T @ design + np.diag(widths**-2))
             step = inverse @ design.T @ matrix @ target - pulls
-            # Shorter steps settle a pull that lies at a bend of its template.
+            # Shorter steps settle a pull that would swing to and fro.
             pulls = pulls + (step if turn < 4 else step / 2)
             if np.abs(step).max() < 0.01:
                 break

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
-from scipy.special import expit
 
 from lightning_uq.experiment.checking.sums import DEDX_EDGES, DRIFT_BINS, Sums
 
@@ -72,7 +71,7 @@ def estimate(sums: Sums, weights: np.ndarray | None = None, start: Any = None) -
         start = np.array([LOG_DEDX[smooth.argmax()], 0])
     peak = _fit_peak(total, start)
     residual, window = _around(peak)
-    heavy = expit((residual - _HEAVY) / 0.1)
+    heavy = (0.5 + (residual - _HEAVY) / 0.4).clip(0, 1)
     tables = [window, window * residual, window * residual * DRIFT[:, None]]
     tables += [window * residual**2, heavy, heavy * residual]
     inner = tracks.reshape(-1, total.size) @ np.reshape(tables, (len(tables), -1)).T
