@@ -14,9 +14,9 @@ import numpy as np
 from scipy.stats import binomtest
 from tabulate import tabulate
 
-from lightning_uq.data import Shift
 from lightning_uq.experiment import Run
 from lightning_uq.experiment.checking.comparison import compare
+from lightning_uq.experiment.checking.findings import expectation
 from lightning_uq.experiment.checking.pulls import Templates, fit_pulls
 from lightning_uq.experiment.checking.reducer import Reducer
 from lightning_uq.experiment.checking.reference import HeldOutEvents
@@ -33,7 +33,8 @@ SCANNED = [("gain", -8.0), ("lifetime", -15.0)]
 class Study:
     def __init__(self, run: Run, folder: Path, events: int, moved: int, draws: int) -> None:
         self.config = retest_config(run, {"trainer.accelerator": "cpu", "data.cache_workers": 1})
-        self.held_out = HeldOutEvents(self.config, run, Reducer(self.config, run))
+        self.reducer = Reducer(self.config, run)
+        self.held_out = HeldOutEvents(self.config, run, self.reducer)
         self.events = self.held_out.events((events, 10**12))
         self.variations = Variations(self.config.detector, self.events[0].grid[0], False)
         self.folder, self.moved, self.count = folder, moved, draws
@@ -94,7 +95,7 @@ def mixes(study: Study) -> None:
     """Choose events by their true classes, and change nothing else."""
     items, rows = study.nominal["items"][:, :-1], []
     share = items / items.sum(axis=1, keepdims=True).clip(min=1)
-    for number, name in enumerate(study.held_out._reducer.module.classes):
+    for number, name in enumerate(study.reducer.module.classes):
         chance = np.where(share[:, number] > np.quantile(share[:, number], 0.7), 1, 0.15)
         found = list(study.draws(study.nominal, chance=chance, count=study.count // 4))
         verdicts = np.array([each.verdict for _, each in found])
@@ -111,7 +112,9 @@ def power_and_pulls(study: Study) -> None:
     conditions = study.conditions(PLANTED)
     response = study.config.detector.response()
     uncorrected = replace(response, uncorrected_lifetime_ms=10) if response else None
-    conditions[1] = ("uncorrected 10 ms", "lifetime", -3.0, uncorrected or Shift(lifetime_ms=10))
+    if uncorrected:
+        # It is no pull: more charge passes the threshold than at −3σ, which loses as much energy.
+        conditions.append(("uncorrected 10 ms", "lifetime", -3.0, uncorrected))
     for title, name, pull, transform in conditions:
         found = [each for _, each in study.draws(study.reduced(title, transform, study.moved))]
         values, errors = np.transpose([fit_pulls(each, study.templates)[name] for each in found])
@@ -126,8 +129,6 @@ def power_and_pulls(study: Study) -> None:
 
 def accuracies(study: Study) -> None:
     """Fit one draw, simulate other events at its pulls, and compare with the labels."""
-    from lightning_uq.experiment.checking.findings import expectation
-
     for title, _, _, transform in study.conditions([PLANTED[0], *SCANNED]):
         pool = study.reduced(title, transform, study.moved)
         ((rows, found),) = study.draws(pool, count=1)

@@ -12,8 +12,8 @@ from lightning_uq.experiment.checking.comparison import Comparison, whitening
 from lightning_uq.experiment.checking.quantities import DETECTOR, estimate, matching_peak
 from lightning_uq.experiment.checking.sums import Sums
 
-# A pull loses its constraint of ±1σ if that lowers χ² by this much.
-_RELEASE = 4.0
+# A pull loses its constraint of ±1σ if it is this many errors from 0, or strains it as much.
+_RELEASE = 2.5
 _FREE_WIDTH = 100.0
 
 
@@ -62,7 +62,8 @@ class Templates:
     def at(self, pulls: Sequence[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the summed change, its slope in each pull, and its variance.
 
-        A change follows a spline between the points, and a line beyond them.
+        A change follows a spline between the points, and a line beyond them. Half its gap
+        from straight lines through the points counts as an error.
         """
         change, variance, slopes = np.zeros(len(DETECTOR)), np.zeros(len(DETECTOR)), []
         for (rows, spline), pull in zip(self._splines, pulls, strict=True):
@@ -71,6 +72,10 @@ class Templates:
             shares = spline(inside) + (pull - inside) * tangent
             change += shares @ self.change[rows]
             variance += np.square(shares) @ np.square(self.error[rows])
+            low = spline.x[1:-1].searchsorted(pull)
+            part = (pull - spline.x[low]) / (spline.x[low + 1] - spline.x[low])
+            shares[low : low + 2] -= (1 - part, part)
+            variance += np.square(shares @ self.change[rows] / 2)
             slopes.append(tangent @ self.change[rows])
         return change, np.reshape(slopes, (-1, len(DETECTOR))).T, variance
 
@@ -96,9 +101,10 @@ def fit_pulls(comparison: Comparison, templates: Templates) -> dict[str, tuple[f
             pulls = pulls + (step if turn < 4 else step / 2)
             if np.abs(step).max() < 0.01:
                 break
-        gains = np.where(widths == 1, pulls**2 / (1 - inverse.diagonal()).clip(min=1e-9), 0)
-        if gains.max() < _RELEASE:
+        variances = np.minimum(inverse.diagonal(), 1 - inverse.diagonal()).clip(min=1e-6)
+        strains = np.where(widths == 1, np.abs(pulls) / np.sqrt(variances), 0)
+        if strains.max() < _RELEASE:
             pairs = zip(pulls.tolist(), np.sqrt(inverse.diagonal()).tolist(), strict=True)
             return dict(zip(templates.names, pairs, strict=True))
-        widths[gains.argmax()] = _FREE_WIDTH
+        widths[strains.argmax()] = _FREE_WIDTH
     return {}

@@ -91,7 +91,8 @@ class Reducer:
         if self.is_graph and len(own["item"]):
             is_counted = _tracks_and_showers(event)[own["item"]]
             own = {name: each[is_counted] for name, each in own.items()}
-        label = own["label"] if parts > 1 else np.full(len(own["label"]), -1)
+        is_hidden = np.isin(own["label"], self.source.left_out) | (parts == 1)
+        label = np.where(is_hidden, -1, own["label"])
         own |= {"scored": label >= 0, "correct": own["predicted"] == label}
         if "prediction_set" in own:
             own["covered"] = own["prediction_set"][np.arange(len(label)), label] & (label >= 0)

@@ -8,7 +8,7 @@ import pytest
 
 from lightning_uq import InputError
 from lightning_uq.cli import main
-from lightning_uq.data import Shift, write_events
+from lightning_uq.data import Shift, open_events, sample_path, write_events
 from lightning_uq.detector import Response, load_preset
 from lightning_uq.experiment import Run, check, fit, load_config
 from lightning_uq.experiment.checking import reference
@@ -106,9 +106,7 @@ def test_the_page_has_the_plots_and_the_lifetime(trained, write, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["single", "segmentation"])
-def test_bare_voxels_in_an_npz_are_checked_for_the_image_tasks(task, quick_cnn, write, tmp_path):
-    from lightning_uq.data import open_events, sample_path
-
+def test_bare_voxels_in_an_npz_are_checked_for_the_image_tasks(task, quick_cnn, tmp_path):
     events = open_events(sample_path("single"))[:100]
     write_events(tmp_path / "own.h5", events[:60])
     run = fit(load_config(task, [*quick_cnn, f"data.path={tmp_path / 'own.h5'}", HALF]))
