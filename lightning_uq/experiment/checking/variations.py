@@ -16,6 +16,7 @@ from lightning_uq.experiment.checking.sums import Geometry
 IDEAL_SIGMAS = {"gain": 0.02, "lifetime": 1 / 30, "recombination": 0.004}
 _POINTS = {"gain": (-12.0, -3.0, 3.0, 12.0), "lifetime": (-12.0, -3.0, 3.0)}
 _USUAL_POINTS = (-3.0, 3.0)
+_LEAST_MEV, _MOST_UNDONE = 1e-30, 100
 
 
 class Variations:
@@ -66,14 +67,7 @@ class Variations:
     def at(self, pulls: Mapping[str, float]) -> Callable[[Event], Event]:
         """Return what the detector does to the run's events, at these pulls."""
         if not self._response:
-            moved = {name: sigma * pulls.get(name, 0) for name, sigma in IDEAL_SIGMAS.items()}
-            shift = Shift(
-                energy_scale=1 + moved["gain"],
-                lifetime_ms=-1 / moved["lifetime"] if moved["lifetime"] else None,
-                recombination_cm_per_mev=moved["recombination"],
-            )
-            shift.check()
-            return shift
+            return _shifted(*(sigma * pulls.get(name, 0) for name, sigma in IDEAL_SIGMAS.items()))
         response = self._response.pulled(**pulls)
         if self._is_measured:
             return lambda event: response(replace(event, is_measured=True))
@@ -94,3 +88,23 @@ class Variations:
             return f"{pull * sigma:+.1%}" if name == "gain" else f"k = {pull * sigma:.2g} cm/MeV"
         value = self._response.preset.value_at(name, 0)
         return f"{pull * sigma / value:+.1%}" if value else f"{pull * sigma:+.3g}"
+
+
+def _shifted(gain: float, less_attachment: float, birks: float) -> Callable[[Event], Event]:
+    """Return the ideal detector's shifts. A pull of the sign that `Shift` lacks undoes one."""
+
+    def loss(sign: int) -> Shift:
+        rate, constant = max(-sign * less_attachment, 0), max(sign * birks, 0)
+        return Shift(lifetime_ms=1 / rate if rate else None, recombination_cm_per_mev=constant)
+
+    applied, undone = replace(loss(1), energy_scale=1 + gain), loss(-1)
+    applied.check()
+
+    def shifted(event: Event) -> Event:
+        moved = applied(event)
+        if not undone.strengths():
+            return moved
+        factor = event.energy / undone(event).energy.clip(min=_LEAST_MEV)
+        return replace(moved, energy=moved.energy * factor.clip(max=_MOST_UNDONE))
+
+    return shifted

@@ -82,8 +82,8 @@ def _over_simulation(above: Axes, below: Axes, key: str, samples: Mapping[str, A
     if key in ("dedx", "entropy"):
         above.set_yscale("log")
         above.set_ylim(bottom=3e-4)
-    low, high = below.get_ylim()
-    below.set_ylim(max(low, 0), min(high, 3))
+    bottom, top = below.get_ylim()
+    below.set_ylim(max(bottom, 0), min(top, 3))
     below.axhline(1, **GUIDE)
     above.tick_params(labelbottom=False)
     above.set_ylabel(_AXES[key][1])
