@@ -1,6 +1,8 @@
 # make sweep TASK=mpv|single|segmentation [DATA=path] [ARGS="key=value ..."]
 # make study [SIZE=cpu|paper] [ARGS="key=value ..."]
 # make test
+# make install
+# make docs
 # make torch [TORCH=requirement-or-wheel] [TORCH_INDEX=url]
 
 PYTHON ?= python3
@@ -40,13 +42,20 @@ $(error TORCH and TORCH_INDEX belong to `make torch`. Run that once, and later c
 endif
 endif
 
-.PHONY: torch sweep study test test-slow test-install test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
+.PHONY: install docs torch sweep study test test-slow test-install test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
 
 # The path travels in the environment, so the shell never reads it as code or as a glob.
 sweep: export SWEEP_DATA := $(value DATA)
 sweep: $(VENV)/.installed
 	@set -f; $(BIN)/python -m lightning_uq sweep sweeps/$(TASK).yaml \
 		$${SWEEP_DATA:+"data.path=$$SWEEP_DATA"} $(ARGS)
+
+install: $(VENV)/.installed
+
+# Every page is read again, since Sphinx warns of a broken link only in a page that it builds.
+docs: $(VENV)/.installed-docs
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --write-all --quiet docs docs/_build
+	@echo "Open docs/_build/index.html"
 
 study: geant4
 	@set -f; $(BIN)/python -m scripts.study --size $(SIZE) $(ARGS)

@@ -1,24 +1,38 @@
 """The argument parser, with the help text of every command."""
 
-from argparse import ArgumentParser
-from collections.abc import Sequence
+import textwrap
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lightning_uq import __version__
 from lightning_uq.errors import InputError
+
+# `--help` lists the commands under these headings.
+COMMAND_GROUPS = {
+    "Train and compare methods": ("sweep", "fit", "report"),
+    "Apply a trained run": ("predict", "calibrate", "select", "check"),
+    "Find where a model fails": ("evaluate", "score", "scan", "ood"),
+    "Study its uncertainty": ("duq", "combine", "pseudo-experiments"),
+    "Prepare events": ("describe", "prepare", "simulate", "fetch-geant4-data"),
+    "Weights & Biases": ("workspace", "sync"),
+}
 
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="lightning-uq",
         description="How far to trust a neural network's answer on liquid-argon TPC data.",
+        formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=__version__)
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(
+        required=True, metavar="COMMAND", help="one of those below; COMMAND --help says more"
+    )
 
     def add(name: str, help: str) -> ArgumentParser:
         # An abbreviation that works today would clash with an option added later.
-        sub = subparsers.add_parser(name, help=help, description=help, allow_abbrev=False)
+        sub = subparsers.add_parser(name, description=help, allow_abbrev=False)
         sub.set_defaults(command=name.replace("-", "_"))
         return sub
 
@@ -115,7 +129,7 @@ def build_parser() -> ArgumentParser:
 
     ood = add("ood", "Say how well each method of a sweep flags out-of-distribution particles.")
     add_runs(ood)
-    help = "sets of OOD particles, and any key=value such as ood.items=all"
+    help = "files of OOD particles, and any key=value such as ood.items=all"
     ood.add_argument("words", nargs="*", default=[], metavar="FILE", help=help)
     ood.add_argument("--seeds", type=int, help="runs of each method (default: all)")
 
@@ -194,7 +208,22 @@ def build_parser() -> ArgumentParser:
     sync.add_argument("folder", metavar="DIR", help="a sweep's output, or a folder of several")
 
     add("fetch-geant4-data", "Download Geant4's physics data (326 MB) from conda-forge.")
+    parser.epilog = _grouped_commands(subparsers.choices)
     return parser
+
+
+def _grouped_commands(commands: Mapping[str, ArgumentParser]) -> str:
+    """The list of commands for `--help`, since argparse cannot put its own under headings."""
+    indent = " " * (4 + max(map(len, commands)))
+    lines = []
+    for heading, names in COMMAND_GROUPS.items():
+        lines.append(f"{heading}:")
+        for name in filter(commands.__contains__, names):
+            start = f"  {name}".ljust(len(indent))
+            text = commands[name].description or ""
+            lines += textwrap.wrap(text, 79, initial_indent=start, subsequent_indent=indent)
+        lines.append("")
+    return "\n".join([*lines, "To start, run: lightning-uq sweep mpv"])
 
 
 def files_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:

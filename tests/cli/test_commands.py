@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -71,6 +72,16 @@ def test_a_mistake_exits_with_2_and_one_line(command, message, tmp_path, monkeyp
     assert (out, len(err.splitlines())) == ("", 1)
     assert message in err
     assert [path.name for path in tmp_path.iterdir()] == ["taken"]
+
+
+def test_help_lists_every_command_once_under_a_heading(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["no-such-command"])
+    commands = re.findall(r"[\w-]+", capsys.readouterr().err.split("choose from")[1])
+    with pytest.raises(SystemExit, match="0"):
+        main(["--help"])
+    grouped = capsys.readouterr().out.split("Train and compare methods:")[1]
+    assert sorted(re.findall(r"^  (\S+)", grouped, re.MULTILINE)) == sorted(commands)
 
 
 @pytest.mark.parametrize("module", ["lightning_uq", "lightning_uq.fit"])
