@@ -3,7 +3,8 @@
     python examples/digits.py fit --config digits method=mc_dropout
     python examples/digits.py duq runs/digits/digits-mc_dropout-seed0-*
 
-`--config weak_digits` is the talk's weakened network, which leaves most images in doubt.
+`--config weak_digits` is the weakened network of Dong's seminar on dropout (2021), which leaves
+most images in doubt.
 It uses scikit-learn's 8 × 8 digits, unless `data.path` names a folder of MNIST's four IDX files.
 """
 
@@ -89,7 +90,7 @@ class WeakCNNConfig(CNNConfig):
 
 @register_task
 class WeakDigits(Digits):
-    """As in the talk: 2 × 2 kernels, and training that stops at a validation accuracy of 70%."""
+    """A network with 2 × 2 kernels, whose training stops at a validation accuracy of 70%."""
 
     task = "weak_digits"
     sections: ClassVar = {"model": WeakCNNConfig}

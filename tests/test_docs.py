@@ -9,7 +9,7 @@ import pytest
 
 from lightning_uq import experiment
 from lightning_uq.cli import main
-from lightning_uq.cli.parser import build_parser
+from lightning_uq.cli.parser import COMMAND_GROUPS, build_parser
 from lightning_uq.data import write_events
 from lightning_uq.experiment import fit, load_config
 from lightning_uq.experiment.config.loader import build_config, flat_settings
@@ -19,9 +19,9 @@ from tests.commands import run
 from tests.extras import needs
 
 ROOT = Path(__file__).parents[1]
-PAGES = {
-    p.name: p.read_text("utf-8") for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-}
+TOP_PAGES = ["README.md", "CONTRIBUTING.md"]
+PAGES = {name: (ROOT / name).read_text("utf-8") for name in TOP_PAGES}
+PAGES |= {path.name: path.read_text("utf-8") for path in sorted(ROOT.glob("docs/*.md"))}
 TRAINING = [
     "trainer.max_steps=2",
     "mc_dropout.passes=2",
@@ -70,7 +70,7 @@ def test_every_setting_is_listed_with_its_default():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_to_pages_and_headings_that_exist(page):
-    home = ROOT if page == "README.md" else ROOT / "docs"
+    home = ROOT if page in TOP_PAGES else ROOT / "docs"
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page]):
         assert (home / file).exists()
         if anchor:
@@ -105,16 +105,28 @@ def test_commands_for_a_cluster_or_a_server_have_real_flags_and_keys():
         build_config(parse_overrides(settings))
 
 
+def test_every_command_is_listed_under_its_purpose():
+    listed = {}
+    for purpose, name in re.findall(r"^\|([^|]*)\| \[`(.+?)`\]", PAGES["commands.md"], re.MULTILINE):
+        if purpose.strip():
+            group = listed[purpose.strip()] = []
+        group.append(name)
+    assert listed == {purpose: list(names) for purpose, names in COMMAND_GROUPS.items()}
+
+
+# `make test-install` runs the first tutorial, through a shell.
 @pytest.mark.slow
 @needs("geant4_pybind")
-@pytest.mark.parametrize("page", [page for page in PAGES if list(commands(page, "sh"))])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if list(commands(page, "sh")) and page != "tutorial.md"]
+)
 def test_commands_run_at_a_small_size(page, examples, multi_events, monkeypatch, capsys):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     for folder in ("conf", "sweeps"):
         shutil.copytree(ROOT / folder, folder)
     write_events("events.h5", multi_events[:40])
     write_events("other.h5", multi_events[40:50])
-    Path("predictions.csv").write_text(blocks("predictions.md", "text")[0])
+    Path("predictions.csv").write_text(blocks("score.md", "text")[0])
     first = fit(load_config("mpv", [*TRAINING, "method=mc_dropout", "data.path=events.h5"]))
     for words in commands(page, "sh"):
         words = [re.sub(r"\bRUN\b", os.fspath(first.path), word) for word in words]

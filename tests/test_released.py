@@ -91,7 +91,7 @@ def test_the_documented_settings_go_on_with_an_older_sweep(task, own, tmp_path, 
     shutil.unpack_archive(RELEASED / "stored-b0ff436.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(networks, "train", None)
-    page = (RELEASED.parents[1] / "docs/formats.md").read_text(encoding="utf-8")
+    page = (RELEASED.parents[1] / "docs/upgrading.md").read_text(encoding="utf-8")
     (added,) = re.findall(rf"0\.2\.0 \| `{task}` \| `(.*)`", page)
     stored_with = (
         f"{own} data.path={DATA[task]} output=runs data.test_fraction=0.08 data.batch_size=4 "
