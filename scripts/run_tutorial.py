@@ -20,7 +20,7 @@ PICTURES = {
     "tutorial_event.png": "event.png",
     "tutorial_reliability.png": "runs/tutorial/report/mpv/reliability.png",
     "tutorial_energy.png": "failures/by_kinetic_energy.png",
-    "tutorial_selection.png": "selected/report/selection/yields.png",
+    "tutorial_selection.png": "selected/report/selection/yields_and_budget.png",
 }
 WIDTH = 900
 

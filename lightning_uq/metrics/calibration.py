@@ -15,7 +15,7 @@ _MAX_BINS = 10_000
 
 
 class AdaptiveCalibrationError(RankMetric):
-    """The mean of |accuracy − confidence| over bins of equal count (Koh et al., eq. 3.1).
+    """The mean of `|accuracy − confidence|` over bins of equal count (Koh et al., eq. 3.1).
 
     Each bin holds exactly items / bins items. An item on a boundary, or a run of tied items, is
     shared between the bins in proportion, so the order of the rows never matters. With weights,
@@ -61,7 +61,7 @@ class AdaptiveCalibrationError(RankMetric):
 
 
 class ExpectedCalibrationError(ProbabilityMetric):
-    """|accuracy − confidence| in bins of equal width, weighted by their counts (Guo et al.).
+    """`|accuracy − confidence|` in bins of equal width, weighted by their counts (Guo et al.).
 
     A bin includes its lower edge, and the last one includes 1 as well.
 
