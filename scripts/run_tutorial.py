@@ -1,7 +1,7 @@
 """Runs docs/tutorial.md as it is written, in the working folder, with this Python's lightning-uq.
 
-    python scripts/run_tutorial.py trainer.max_epochs=1   # settings are added to its sweep
-    python scripts/run_tutorial.py --pictures             # also renew its pictures in docs/figures
+python scripts/run_tutorial.py trainer.max_epochs=1   # settings are added to its sweep
+python scripts/run_tutorial.py --pictures             # also renew its pictures in docs/figures
 """
 
 import argparse

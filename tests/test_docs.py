@@ -107,7 +107,9 @@ def test_commands_for_a_cluster_or_a_server_have_real_flags_and_keys():
 
 def test_every_command_is_listed_under_its_purpose():
     listed = {}
-    for purpose, name in re.findall(r"^\|([^|]*)\| \[`(.+?)`\]", PAGES["commands.md"], re.MULTILINE):
+    for purpose, name in re.findall(
+        r"^\|([^|]*)\| \[`(.+?)`\]", PAGES["commands.md"], re.MULTILINE
+    ):
         if purpose.strip():
             group = listed[purpose.strip()] = []
         group.append(name)

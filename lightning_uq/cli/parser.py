@@ -218,7 +218,7 @@ def _grouped_commands(commands: Mapping[str, ArgumentParser]) -> str:
     lines = []
     for heading, names in COMMAND_GROUPS.items():
         lines.append(f"{heading}:")
-        for name in filter(commands.__contains__, names):
+        for name in names:
             start = f"  {name}".ljust(len(indent))
             text = commands[name].description or ""
             lines += textwrap.wrap(text, 79, initial_indent=start, subsequent_indent=indent)
