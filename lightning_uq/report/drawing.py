@@ -80,13 +80,22 @@ def _crops(plot: Any) -> list[list[float]]:
     figure = plot.figure
     if not all(axes.get_xlabel() and axes.get_ylabel() for axes in plot.axes):
         return []
-    boxes = [axes.get_tightbbox(bbox_extra_artists=[]).padded(0.03 * DPI) for axes in figure.axes]
+    boxes = [_extent(axes) for axes in figure.axes]
     if max(box.width for box in boxes) > _WIDEST_CROP * DPI:
         return []
     for legend in figure.legends:
         for text in legend.get_texts():
             box, em = text.get_window_extent().padded(0.02 * DPI), text.get_size() / 72 * DPI
             box.x0 -= (legend.handlelength + legend.handletextpad) * em
+            box.x1 += em
             boxes.append(box)
     top = figure.bbox.height
     return [[round(x / DPI, 3) for x in (b.x0, top - b.y1, b.width, b.height)] for b in boxes]
+
+
+def _extent(axes: Any) -> Any:
+    """A drawn panel's box. Its labels lie outside its ticks, which are slow to measure."""
+    texts = (axes.title, axes.xaxis.label, axes.yaxis.label, axes.yaxis.offsetText)
+    boxes = [text.get_window_extent().padded(0.03 * DPI) for text in texts if text.get_text()]
+    # The labels of the outermost ticks overhang the frame.
+    return axes.bbox.union([axes.bbox.padded(0.1 * DPI, 0.06 * DPI), *boxes])

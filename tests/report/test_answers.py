@@ -21,6 +21,7 @@ from lightning_uq.report.quantities import QUANTITIES, in_task_words
 from lightning_uq.report.tables.report_table import Cell, ReportTable
 from lightning_uq.results.displays import _shown_voxels, answers_for
 from lightning_uq.results.run_folder import find_runs
+from lightning_uq.runtime.files import write_json
 from tests.extras import needs_program
 from tests.report.synthetic import draw, records, run_of
 
@@ -49,7 +50,7 @@ def test_methods_that_cannot_be_told_apart_are_chosen_by_cost(runs):
     assert advise(Comparison("single", "", {}, [dear, cheap])).best is dear
     advice = answered(dear, cheap)["method"]
     assert advice.headline == "Use Cheap."
-    assert "do not separate Cheap and Dear" in advice.points["How sure"]
+    assert "cannot tell Cheap from Dear" in advice.points["How sure"]
     assert "1 pass for each answer" in advice.points["Cost"]
 
 
@@ -78,7 +79,22 @@ def test_trust_and_failures_follow_the_model(runs):
     logits[label == 2, 0] += 3
     failures = answered(entry("A", [run_of(logits, label, event)]))["failures"]
     assert failures.headline == "Most often on the class c, taken for a."
-    assert f"finds {100 * np.mean(logits[label == 2].argmax(axis=1) == 2):.1f}" in failures.reason
+    assert f"finds about {np.mean(logits[label == 2].argmax(axis=1) == 2):.0%}" in failures.reason
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        ("bad", "good", "Only after temperature scaling"),
+        ("bad", "bad", "Not fully"),
+        ("good", "bad", "No miscalibration shows, if they are left unscaled"),
+    ],
+)
+def test_trust_says_whether_to_scale(runs, tmp_path, before, after, said):
+    raw, scaled = runs[before][0], runs[after][0]
+    write_json(tmp_path / "calibration.json", {"temperature": scaled.summary})
+    run = replace(raw, metrics=raw.metrics | {"temperature": scaled.metrics}, folder=tmp_path)
+    assert answered(entry("A", [run]))["trust"].headline.startswith(said)
 
 
 @pytest.mark.parametrize("metric", QUANTITIES)

@@ -61,7 +61,7 @@ def _method(comparison: Comparison, advice: Advice) -> Answer:
     if not any(gap.is_tested for gap in advice.gaps.values()):
         points["How sure"] = "Not at all: there are too few test events or mistakes to compare."
         return Answer(f"Use {chosen.title}, on cost alone.", points=points)
-    rivals = [entry for entry in advice.tied if entry is not chosen]
+    rivals = [entry for entry in advice.tied if entry is not best]
     measure = f"{advice.measure}, which rewards right answers and honest probabilities"
     if chosen is best:
         points["Why"] = f"It has the lowest {measure}."
@@ -76,7 +76,8 @@ def _method(comparison: Comparison, advice: Advice) -> Answer:
     sure = []
     if rivals:
         sure.append(
-            f"These data do not separate {_few([chosen, *rivals])}, and none of them is cheaper."
+            f"These data cannot tell {_few(rivals)} from {best.title}. More seeds or test events "
+            "might."
         )
     if firm := [entry for entry in advice.worse if advice.gaps[entry].has_seeds]:
         sure.append(f"Clearly worse, at {1 - FALSE_ALARMS:.0%} confidence: {_few(firm)}.")
@@ -117,6 +118,9 @@ def _trust(comparison: Comparison, chosen: Entry) -> Answer:
         f"{tested.interval[0]:.1%} to {tested.interval[1]:.1%}, at 68%."
     )
     names = failed[chosen, "none" if tested is before else "temperature"]
+    if not fails and failed.get((chosen, "temperature")):
+        headline = "No miscalibration shows, if they are left unscaled."
+        reason += " After temperature scaling they fail the test."
     if names and "ace" not in names:
         reason += f" It is the {' and the '.join(QUANTITIES[n].name for n in names)} that fails."
     return Answer(headline, reason)
@@ -134,7 +138,7 @@ def _failures(comparison: Comparison, chosen: Entry) -> Answer:
     if key in chosen.runs[0].metrics and key in chosen.runs[0].summary["deviations"]:
         recall = _share(chosen, key)
     else:
-        recall = f"{counts[worst, worst] / totals[worst]:.1%}"
+        recall = f"about {counts[worst, worst] / totals[worst]:.0%}"
     confident = chosen.mean("categories", "confident_wrong") / wrong.sum()
     size = "" if weights_note(chosen.runs[0].metrics) else f"the {totals[worst]:,.0f} "
     reason = (

@@ -102,7 +102,7 @@ def _tabular(head: _Row, body: Sequence[_Row]) -> list[str]:
     return [
         rf"\par\medskip\begin{{tabular}}{{{columns}}}",
         r"\hline",
-        rf"{line(head)} \tabularnewline \hline",
+        rf"{line(head)} \tabularnewline \hline\noalign{{\smallskip}}",
         *(rf"{line(row)} \tabularnewline[2pt]" for row in body),
         r"\hline",
         r"\end{tabular}",

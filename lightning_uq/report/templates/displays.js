@@ -193,7 +193,7 @@ function setUp(display) {
   // True to scale, and as large as the view allows.
   function boxOf(event) {
     const sides = event.coords.map((axis) => Math.max(...axis) - Math.min(...axis) + 1);
-    const fit = 1.1 * Math.min(1, scene.clientWidth / scene.clientHeight / 1.05) / Math.max(...sides);
+    const fit = 1.1 * Math.min(1, scene.clientWidth / scene.clientHeight / 1.2) / Math.max(...sides);
     const [x, y, z] = sides.map((side) => side * fit);
     return { x, y, z };
   }
