@@ -8,47 +8,54 @@ import numpy as np
 
 from benchmarks.known_truth import Row
 from benchmarks.known_truth._models import Events, Model, entry
-from benchmarks.known_truth.report_verdicts import OWN_NOISE, trainings
+from benchmarks.known_truth.report_verdicts import OWN_NOISE
 from lightning_uq.report.comparison import Comparison
 from lightning_uq.report.findings.advice import Advice, advise
 from lightning_uq.report.intervals import FALSE_ALARMS
+from lightning_uq.results.run_folder import RunResults
+
+# As in the test split of `make sweep`.
+EVENTS, RESAMPLES = 108, 300
 
 
 def rows(draws: int) -> Iterator[Row]:
     found = defaultdict(list)
-    for seed in range(max(draws // 4, 2)):
-        for key, outcome in _outcomes(Events(20_000 + seed, 100), np.random.default_rng(seed)):
-            found[key].append(np.mean(outcome))
+    for seed in range(draws):
+        for key, outcome in _outcomes(Events(20_000 + seed, EVENTS), np.random.default_rng(seed)):
+            found[key].append(outcome)
     for (name, kind), outcomes in found.items():
         yield Row.of(name, kind, None if kind == "power" else FALSE_ALARMS, outcomes)
 
 
 def _outcomes(events: Events, rng: np.random.Generator) -> Iterator[tuple]:
-    """Equal methods are dealt the same trainings in several ways, each of which is a fair trial."""
-    equal = trainings(events, rng, Model(), range(10))
+    place = np.unique(events.event, return_inverse=True)[1]
+    counts = rng.poisson(size=(RESAMPLES, EVENTS)).astype(float)
+
+    def run(method: Model, seed: int, scatter: float = 1) -> RunResults:
+        """A training with only its NLL resampled, since the other metrics are slow to resample."""
+        shift, stretch = scatter * rng.normal(size=2) * [0.08, 0.15]
+        items = events.items(Model(method.separation + shift, np.exp(stretch)), OWN_NOISE)
+        nll = -np.log(items.probs[np.arange(len(items)), items.label])
+        resampled = counts @ np.bincount(place, nll) / (counts @ np.bincount(place))
+        summary = {"deviations": {"nll": resampled - nll.mean()}, "independent_groups": EVENTS}
+        return RunResults({"nll": nll.mean(), "seed": seed}, summary)
+
+    equal = [run(Model(), seed) for seed in range(10)]
     for methods, seeds in ((2, 5), (3, 3), (5, 2)):
-        found = [_advice(rng.permutation(equal)[: methods * seeds], seeds) for _ in range(5)]
+        advice = _advice(equal[: methods * seeds], seeds)
         case = f"{methods} equal methods, {seeds} seeds each"
-        yield (f"A dearer one is advised: {case}", "false alarm"), [_is_dearer(x) for x in found]
-        yield (f"Any is called worse: {case}", "false alarm"), [bool(x.worse) for x in found]
-    twins = [events.run(Model(), OWN_NOISE) for _ in range(3)]
-    yield (
-        ("A dearer one is advised: 3 equal networks", "false alarm"),
-        _is_dearer(_advice(twins, 1)),
-    )
-    better = trainings(events, rng, Model(2), range(10, 15))
-    is_found = _is_dearer(_advice([*equal[:5], *better], 5))
-    yield ("It is advised: 87% against 77% accurate, 5 seeds", "power"), is_found
+        yield (f"A dearer one is advised: {case}", "false alarm"), bool(advice.passed_over)
+        yield (f"Any is called worse: {case}", "false alarm"), bool(advice.worse)
+    twins = _advice([run(Model(), 0, scatter=0) for _ in range(3)], 1)
+    yield ("A dearer one is advised: 3 equal networks", "false alarm"), bool(twins.passed_over)
+    better = _advice([*equal[:5], *(run(Model(2), seed) for seed in range(10, 15))], 5)
+    yield ("It is advised: 87% against 77% accurate, 5 seeds", "power"), bool(better.passed_over)
 
 
-def _advice(runs: list, seeds: int) -> Advice:
+def _advice(runs: list[RunResults], seeds: int) -> Advice:
     """Each method has `seeds` of the runs, and takes one more pass than the last."""
     entries = [
         entry(*(replace(run, record={"samples": n + 1}) for run in runs[n * seeds :][:seeds]))
         for n in range(len(runs) // seeds)
     ]
     return advise(Comparison("", "", {}, entries))
-
-
-def _is_dearer(advice: Advice) -> bool:
-    return bool(advice.passed_over)

@@ -69,7 +69,7 @@ def _networks(events: Events, seed: int) -> Iterator[tuple]:
 
 def _methods(events: Events, seed: int) -> Iterator[tuple]:
     """Six trainings of one method, shared out among methods of different names."""
-    runs = trainings(events, np.random.default_rng(seed), Model(1.5, 1.5), range(6))
+    runs = _trainings(events, np.random.default_rng(seed), Model(1.5, 1.5), range(6))
     for seeds, methods in ((1, 2), (2, 3), (3, 2)):
         names = ["deterministic", *(f"other{n}" for n in range(1, methods))]
         entries = [entry(*runs[n * seeds :][:seeds], method=x) for n, x in enumerate(names)]
@@ -83,8 +83,8 @@ def _methods(events: Events, seed: int) -> Iterator[tuple]:
 
 def _power(events: Events, seed: int) -> Iterator[tuple]:
     rng = np.random.default_rng(seed)
-    worse = trainings(events, rng, Model(1.5, 2), range(5))
-    better = trainings(events, rng, Model(2, 1), range(5, 10))
+    worse = _trainings(events, rng, Model(1.5, 2), range(5))
+    better = _trainings(events, rng, Model(2, 1), range(5, 10))
     entries = [entry(*worse), entry(*better, method="other")]
     singles = [entry(worse[0]), entry(better[0], method="other")]
     for metric, gap in (
@@ -100,7 +100,7 @@ def _power(events: Events, seed: int) -> Iterator[tuple]:
         yield (f"{gap}: winner, 5 seeds", "power"), is_found
 
 
-def trainings(events: Events, rng: np.random.Generator, method: Model, seeds: range) -> list:
+def _trainings(events: Events, rng: np.random.Generator, method: Model, seeds: range) -> list:
     """Networks that truly differ from seed to seed, by more than the test set's error."""
     shifts = rng.normal(size=(len(seeds), 2)) * [0.08, 0.15]
     models = (Model(method.separation + a, method.scale * np.exp(b)) for a, b in shifts)

@@ -156,13 +156,15 @@ def _detector(comparison: Comparison, chosen: Entry) -> Answer:
         entry, rows = _preferring(scans, chosen)
         row = rows[0]
         change, error = 100 * row["accuracy_change"], row.get("accuracy_change_error")
-        size = f"{change:+.1f}" + ("" if error is None else f" ± {100 * error:.1f}")
-        where = f"{row['shift'].replace('_', ' ')} at {row['strength']:+g}σ"
+        size = f"{change:+.2f}" + ("" if error is None else f" ± {100 * error:.2f}")
+        where = f"{row['shift'].replace('_', ' ')} at {row['strength']:+g}σ".replace("-", "−")
         reason = (
             f"That is for {entry.title}, with the {where}: the largest change among the nuisances "
             "that were scanned within ±3σ. As the largest of several, it may be partly chance."
         )
-        return Answer(f"The accuracy moves by up to {size} points.".replace("-", "−"), reason)
+        return Answer(
+            f"The accuracy moves by up to {size} percentage points.".replace("-", "−"), reason
+        )
     folders = [run.folder for entry in comparison.entries for run in entry.runs if run.folder]
     if any(any(folder.glob("studies/shift_*.json")) for folder in folders):
         reason = "Its figures show the accuracy and calibration against each shift."

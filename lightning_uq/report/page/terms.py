@@ -220,6 +220,11 @@ _OF_A_CLASS = {
     ),
     "conformal": Term("The coverage of this true class."),
 }
+# For tables whose other headings are a user's own variable, or its bins.
+_OF_A_BIN = {
+    "budget": Term("The yield in this bin, and its errors."),
+    "yields": Term("The bin's range."),
+}
 
 
 def terms_of(table: ReportTable, task: str, classes: list[str]) -> list[Term | None]:
@@ -228,7 +233,7 @@ def terms_of(table: ReportTable, task: str, classes: list[str]) -> list[Term | N
     known = {in_task_words(name, noun): term for name, term in _TERMS.items()}
     for heading in table.headings:
         name = re.sub(r" \([^()]*\)$", "", heading)
-        term = known.get(f"{table.name}:{name}") or known.get(name)
+        term = known.get(f"{table.name}:{name}") or known.get(name) or _OF_A_BIN.get(table.name)
         if heading in classes:
             term = _OF_A_CLASS.get(table.name, term)
         found.append(term and Term(in_task_words(term.meaning, noun), term.better))
