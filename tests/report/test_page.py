@@ -60,6 +60,7 @@ def scene_of(page):
     return scene
 
 
+@pytest.mark.slow
 def test_it_advises_explains_and_gives_its_files_alone(browser, swept, alone):
     assert (swept / "report.html").stat().st_size < 20e6
     with opened(browser, alone) as page:
@@ -158,6 +159,7 @@ def test_the_browser_refuses_to_send_anything(browser, alone):
     page.close()
 
 
+@pytest.mark.slow
 def test_it_can_be_read_on_a_phone(browser, alone):
     with opened(browser, alone, PHONE) as page:
         expect(page.locator("[data-question=method]")).to_be_in_viewport(ratio=1)
