@@ -4,6 +4,7 @@ Pools from libraries hide which process runs a call and how it died. A rank need
 report on a failed trial needs the second.
 """
 
+import atexit
 import gc
 import os
 import pickle
@@ -90,6 +91,8 @@ def _serve(connection: Connection) -> None:
         if is_first:
             is_first = False
             gc.freeze()
+            # Triton reports objects that are still there at exit as leaks.
+            atexit.register(gc.unfreeze)
             gc.enable()
         answer: tuple[Any, Exception | None]
         try:
