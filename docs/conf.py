@@ -1,5 +1,9 @@
 """Sphinx's settings for `make docs`. Neither the build nor the site uses the network."""
 
+import re
+
+from sphinx.application import Sphinx
+
 from lightning_uq import __version__
 
 project = "lightning_uq"
@@ -26,3 +30,17 @@ napoleon_use_ivar = True
 maximum_signature_line_length = 88
 add_module_names = False
 toc_object_entries_show_parents = "hide"
+
+
+def allow_plurals(
+    app: Sphinx, what: str, name: str, obj: object, options: object, lines: list[str]
+) -> None:
+    """reStructuredText ends code only before a space, so give "`Event`s" an invisible one."""
+    text = re.sub(
+        r"(`[^`]+`)(\w*)", lambda m: f"{m[1]}\\ {m[2]}" if m[2] else m[1], "\n".join(lines)
+    )
+    lines[:] = text.split("\n")
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("autodoc-process-docstring", allow_plurals)
