@@ -1,6 +1,7 @@
 """The `Event` class: one sparse 3D image with its labels, from any reader or the simulator."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
@@ -202,6 +203,10 @@ def checked_weights(values: Any) -> np.ndarray:
 def is_variable_name(name: Any) -> bool:
     is_word = isinstance(name, str) and name.isidentifier() and name.isascii()
     return is_word and name.lower() not in RESERVED_NAMES
+
+
+def is_named_like_a_weight(name: str) -> bool:
+    return bool(re.search(r"weight|wgt|wght|^wt?$", name.lower()))
 
 
 def _checked_variables(variables: Any, shape: tuple[int, ...]) -> dict[str, np.ndarray]:

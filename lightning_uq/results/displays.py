@@ -13,6 +13,7 @@ import numpy as np
 from lightning_uq.data.loading.dataset import EventDisplay
 from lightning_uq.results.item_arrays import ItemArrays
 from lightning_uq.runtime.files import to_jsonable
+from lightning_uq.runtime.files.hdf5 import open_for_reading
 
 # The keys of a display that depend on the method.
 ANSWER_KEYS = ("predicted", "entropy", "probs", "novelty_p")
@@ -117,7 +118,7 @@ def answers_for(path: Path, displays: Sequence[dict[str, Any]]) -> list[dict[str
     Returns:
         The `ANSWER_KEYS` for each display, or nothing for an event that the file does not have.
     """
-    with h5py.File(path, "r") as file:
+    with open_for_reading(path) as file:
         names, entries = [Path(each).name for each in file["files"].asstr()], file["event"]
         wanted = [each["entry"] for each in displays]
         rows, of_entry = [np.zeros(0, int)], [np.zeros(0, int)]

@@ -12,6 +12,7 @@ import numpy as np
 
 from lightning_uq.results.prediction_file import FORMAT, PredictionWriter, write_predictions
 from lightning_uq.runtime.files import atomic, read_json, write_json
+from lightning_uq.runtime.files.hdf5 import open_for_reading
 
 FORMAT_OF_SUFFIX = {
     ".h5": "h5",
@@ -44,7 +45,7 @@ def write_as(
         whole = draft.with_name(f"{draft.name}.h5")
         with write_predictions(whole, classes=classes, files=files) as writer:
             yield writer
-        with h5py.File(whole, locking=False) as file, draft.open("w+b") as output:
+        with open_for_reading(whole) as file, draft.open("w+b") as output:
             attributes = _hdf5_attributes(file)
             _WRITERS[format](output, _flat_blocks(file), attributes)
         if format == "csv":
@@ -125,7 +126,7 @@ def _hdf5_attributes(file: h5py.File) -> dict[str, Any]:
 
 
 def _read_hdf5(path: Path) -> dict[str, Any]:
-    with h5py.File(path, locking=False) as file:
+    with open_for_reading(path) as file:
         return _hdf5_attributes(file)
 
 

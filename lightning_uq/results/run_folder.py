@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import h5py
 import numpy as np
 
 from lightning_uq.errors import InputError
 from lightning_uq.runtime.files import read_json, write_json
+from lightning_uq.runtime.files.hdf5 import open_for_reading
 from lightning_uq.runtime.progress import progress
 
 RUN_FORMAT = "lightning_uq.run"
@@ -98,7 +98,7 @@ class RunResults:
         """The file and entry of each test event, `[2, events]`. None if they were not recorded."""
         with suppress(OSError, KeyError):
             if self.folder:
-                with h5py.File(self.folder / SPLITS, locking=False) as file:
+                with open_for_reading(self.folder / SPLITS) as file:
                     return np.array([file["test"][name][()] for name in ("file", "event")])
         return None
 

@@ -19,17 +19,17 @@ from lightning_uq.results.prediction_file import check_version
 from lightning_uq.scoring.blocks import BLOCK_VALUES, Block, PredictionFile, check_class_count
 from lightning_uq.scoring.columns import IDS, WEIGHTS, event_columns, warn_of_unused_weights
 
-_NAMES = {"probs": "probs", "label": "label", "labels": "label", "event": "event"}
-_NAMES |= dict.fromkeys(WEIGHTS, "weight")
-# These arrays are read only from this package's files. Another program may mean anything by them.
-_OUR_NAMES = ("predicted", "file", "aleatoric", "epistemic", "energy")
+_USUAL = ("probs", "label", "event", "weight")
+_NAMES = {name: name for name in _USUAL} | {"labels": "label"} | dict.fromkeys(WEIGHTS, "weight")
+# Another program may mean anything by the last five. In our files, any other name is a variable.
+_OUR_NAMES = (*_USUAL, "predicted", "file", "aleatoric", "epistemic", "energy")
 # An odd number that spreads ids over all 64 bits, so that no two events get the same number.
 _MIXER = 0x5851F42D4C957F2D
 
 
 def from_hdf5(file: h5py.File) -> PredictionFile:
     is_ours = check_version(file)
-    names = _NAMES | {name: name for name in _OUR_NAMES if is_ours}
+    names = {name: name for name in _OUR_NAMES} if is_ours else _NAMES
     found = {}
     for name in file:
         # Damage to a dataset that the metrics do not need only leaves it out.

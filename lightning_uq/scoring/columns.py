@@ -1,11 +1,11 @@
 """Tells apart the columns of a table: the weight, the ids, the classes and other variables."""
 
 import logging
-import re
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
+from lightning_uq.data.event import is_named_like_a_weight
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.base import SUM_TOLERANCE
 
@@ -14,7 +14,6 @@ WEIGHTS = ("weight", "weights", "event_weight", "sample_weight")
 EVENT_IDS = ("file", "run", "subrun", "spill", "event", "event_id")
 IDS = (*EVENT_IDS, "entry", "item", "particle", "particle_id")
 
-_LIKE_A_WEIGHT = re.compile(r"weight|wgt|wght|^wt?$")
 # Up to this many columns, every choice of them is tried.
 _MOST_SEARCHED = 13
 _ROUNDING = 1e-9
@@ -29,7 +28,7 @@ def event_columns(names: Collection[str]) -> list[str]:
 
 
 def warn_of_unused_weights(variables: Iterable[str]) -> None:
-    if unused := [name for name in variables if _LIKE_A_WEIGHT.search(name.lower())]:
+    if unused := list(filter(is_named_like_a_weight, variables)):
         _log.warning(f"'{unused[0]}' is not used as the weight. For that, name it 'weight'.")
 
 

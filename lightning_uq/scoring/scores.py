@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
+import h5py
 import torch
 
 from lightning_uq.data.event import SEMANTIC_CLASSES
@@ -116,6 +117,11 @@ def open_predictions(path: Path) -> Iterator[PredictionFile]:
     """Open a file of predictions. Any error in the `with` block is given the file's name."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a file, such as a run's predictions.h5.")
+    if path.suffix.lower() in (".root", ".parquet") and not h5py.is_hdf5(path):
+        raise InputError(
+            f"{path}: `score` reads HDF5, .npz and CSV, and not ROOT or Parquet. Save the table as "
+            "CSV, or have `predict` write HDF5."
+        )
     container = container_of(path)
     with wrap_read_errors(path), ExitStack() as stack:
         if container == "hdf5":

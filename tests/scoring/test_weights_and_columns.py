@@ -104,3 +104,10 @@ def test_columns_beside_the_classes_are_variables(tmp_path, text, variables):
 def test_doubtful_columns_are_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(("suffix", "start"), [("root", b"root\0"), ("parquet", b"PAR1")])
+def test_the_formats_that_only_predict_has_are_refused_with_the_cure(tmp_path, suffix, start):
+    (path := tmp_path / f"answers.{suffix}").write_bytes(start + bytes(100))
+    with pytest.raises(InputError, match="Save the table as CSV"):
+        score(path)

@@ -71,6 +71,10 @@ class ItemDataset(ABC):
         """Return these events' `run`, `subrun` and `event_id`, where their files have them."""
         return {}
 
+    def metadata_names(self, event: int) -> list[str]:
+        """Return the names of the ids, weight and variables that an event's items have."""
+        return []
+
     def event_display(self, event: int) -> EventDisplay | None:
         """Return the event's voxels for the report, or None if the data has no voxels."""
         return None

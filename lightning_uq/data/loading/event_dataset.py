@@ -21,6 +21,7 @@ from lightning_uq.data.inputs.converter import (
     profile,
 )
 from lightning_uq.data.inputs.graphs.converter import GraphConverter
+from lightning_uq.data.inputs.metadata import ItemMetadata
 from lightning_uq.data.inputs.relabelling import LeaveOutClasses, OodLabels
 from lightning_uq.data.loading.cache import CachedEvents
 from lightning_uq.data.loading.dataset import Collate, EventDisplay, ItemDataset
@@ -130,6 +131,9 @@ class EventDataset(ItemDataset):
     def event_ids(self, events: np.ndarray) -> dict[str, np.ndarray]:
         present = [name for name in EVENT_IDS if (self._stats[name] != UNKNOWN).any()]
         return {name: self._stats[name][events] for name in present}
+
+    def metadata_names(self, event: int) -> list[str]:
+        return list(ItemMetadata([self.arrays(event)]).columns)
 
     def differences(self, trained: Mapping[str, Any], events: np.ndarray) -> list[str]:
         parts = np.split(self._stats[events], events.searchsorted(self._starts[1:-1]))

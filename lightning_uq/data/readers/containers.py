@@ -12,6 +12,7 @@ import hdf5plugin  # noqa: F401 (importing it registers zstd, blosc and other fi
 import numpy as np
 
 from lightning_uq.errors import InputError
+from lightning_uq.runtime.files.hdf5 import open_for_reading
 
 _HDF5, _ROOT = b"\x89HDF", b"root\0"
 _CONTAINERS = {_HDF5: "hdf5", _ROOT: "root", b"PK": "zip"}
@@ -96,8 +97,7 @@ def _place(path: Path, entry: int | None) -> str:
 
 def open_hdf5(path: Path) -> h5py.File:
     with wrap_read_errors(path):
-        # Locks fail on many cluster file systems, and a reader needs none.
-        return h5py.File(path, "r", locking=False)
+        return open_for_reading(path)
 
 
 def npy_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

@@ -16,6 +16,7 @@ import h5py
 from h5py import h5d, h5s
 
 from lightning_uq.errors import InputError
+from lightning_uq.runtime.files.hdf5 import open_for_reading
 
 # HDF5's own limit.
 _MAX_LINKS = 16
@@ -108,7 +109,7 @@ class _Walk:
             raise InputError(f"{subject}, which is missing. {_CURE}")
         if (key := path.resolve()) not in self._files:
             try:
-                self._files[key] = self._stack.enter_context(h5py.File(path, "r", locking=False))
+                self._files[key] = self._stack.enter_context(open_for_reading(path))
             except OSError as error:
                 raise InputError(f"{subject}, which cannot be opened: {error}") from error
             self.paths[key] = path

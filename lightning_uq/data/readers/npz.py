@@ -20,6 +20,7 @@ from lightning_uq.data.event import (
     checked_weights,
     classes_of_pdg,
     exact_integers,
+    is_named_like_a_weight,
     is_variable_name,
     majority_class,
 )
@@ -124,6 +125,9 @@ class NpzFile(EventFile):
     def _read(self, handle: _Arrays, entry: int, notes: Notes) -> Event:
         if handle.unread and not entry:
             notes[f"arrays were not read ({', '.join(handle.unread)})"] += len(handle.unread)
+        if "weight" not in handle.of_events:
+            for name in filter(is_named_like_a_weight, [*handle.of_events, *handle.of_particles]):
+                notes[f"events are not weighted by '{name}'. For that, name it 'weight'"] += 1
         voxels = handle.events[entry]
         columns = {name: values[voxels] for name, values in handle.columns.items()}
         more = {name: values[voxels] for name, values in handle.of_particles.items()}

@@ -1,11 +1,12 @@
 """Applies `prior.shares`: corrects a run's calibration to the class shares of a sample."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from lightning import LightningModule
 
 from lightning_uq.calibration.fitted import ESTIMATE, PRIOR, Calibration, Prior
 from lightning_uq.calibration.priors import checked_shares, estimate_shares, fit_prior_scaling
@@ -16,8 +17,7 @@ from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import held_out_collector, sample_of
 from lightning_uq.experiment.evaluation.inference import predict_batches
-from lightning_uq.experiment.evaluation.models import build_module
-from lightning_uq.experiment.runs import Model, Run, record_of
+from lightning_uq.experiment.runs import Run, record_of
 from lightning_uq.prediction import BatchPrediction
 from lightning_uq.runtime import ranks
 from lightning_uq.tasks import TASKS
@@ -46,14 +46,15 @@ def prepare_prior(config: Config, run: Run, calibration: Calibration | None) -> 
 
 
 def at_prior(
-    config: Config, run: Run, calibration: Calibration, model: Model, batches: Iterable[Any]
+    config: Config, run: Run, calibration: Calibration, read_sample: Callable[[], Iterable[Sample]]
 ) -> Calibration:
     """Return the calibration with a scaling for `prior.shares`. Call it on every rank.
 
-    `batches` are this rank's part of the sample. They are read only to estimate the shares.
+    `read_sample` gives the `unlabelled_items` of each part of the sample. It is called only to
+    estimate the shares.
     """
     classes = TASKS[config.task].classes
-    new = _new_items(config, model, batches) if config.prior.shares == ESTIMATE else None
+    new = _pooled(read_sample(), len(classes)) if config.prior.shares == ESTIMATE else None
     held_out = calibration.held_out or _test_split(run, len(classes))
     scaling = fit_vector_scaling(held_out.probs, held_out.label, weight=held_out.weight)
     source, errors = held_out.shares, None
@@ -81,8 +82,8 @@ def prior_attributes(calibration: Calibration) -> dict[str, Any]:
     return {f"prior_{name}": each for name, each in values.items() if each is not None}
 
 
-def _new_items(config: Config, model: Model, batches: Iterable[Any]) -> Sample:
-    """Predict the sample without its labels, leaving out the kinds of item that are not scored."""
+def unlabelled_items(config: Config, module: LightningModule, batches: Iterable[Any]) -> Sample:
+    """Predict each rank's batches, without labels and the kinds of item that are not scored."""
     collector = SampleCollector(len(TASKS[config.task].classes), _MOST_NEW_ITEMS)
 
     def add(batch: BatchPrediction) -> None:
@@ -90,8 +91,16 @@ def _new_items(config: Config, model: Model, batches: Iterable[Any]) -> Sample:
         valid = batch.metadata.get("valid")
         collector.add(sample if valid is None else sample.where(valid.numpy()))
 
-    predict_batches(config, build_module(config, model), batches, add)
+    predict_batches(config, module, batches, add)
     return ranks.broadcast(collector.result())
+
+
+def _pooled(parts: Iterable[Sample], classes: int) -> Sample:
+    collector = SampleCollector(classes, _MOST_NEW_ITEMS)
+    for number, part in enumerate(parts):
+        # Each part counts its events from 0.
+        collector.add(replace(part, event=part.event + (number << 32)))
+    return collector.result()
 
 
 def _test_split(run: Run, classes: int) -> Sample:
@@ -111,6 +120,8 @@ def _describe(prior: Prior, classes: Iterable[str]) -> None:
         return
     found = list(zip(classes, prior.shares, prior.errors, strict=True))
     _log.info("Estimated shares: " + ", ".join(f"{n} {s:.4f} ± {e:.4f}" for n, s, e in found))
+    listed = ",".join(f"{share:.6f}" for share in prior.shares)
+    _log.info(f"To use them again, give 'prior.shares=[{listed}]'")
     if vague := [name for name, share, error in found if share < 2 * error]:
         _log.warning(
             f"The estimated share of {' and '.join(vague)} is within two errors of 0, so those "

@@ -21,9 +21,13 @@ def named_inputs(record: str) -> list[Path]:
     return [Path(file["path"]) for file in json.loads(record) if file["named"]]
 
 
+def hashes_of(record: str) -> list[str]:
+    return [file["sha256"] for file in json.loads(record)]
+
+
 def seed_of(record: str) -> int:
     """Return a number that depends only on the content of a record's first file."""
-    return int(json.loads(record)[0]["sha256"][:12], 16)
+    return int(hashes_of(record)[0][:12], 16)
 
 
 def are_unchanged(record: str, named: Sequence[Path]) -> bool:

@@ -4,13 +4,17 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from lightning_uq.calibration.fitted import ESTIMATE
+from lightning_uq.calibration.sample import Sample
 from lightning_uq.data.inputs.converter import format_notes
 from lightning_uq.data.loading.dataset import DataSource
 from lightning_uq.data.loading.event_dataset import EventSource
+from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.data.readers import group_files
 from lightning_uq.data.readers.base import Notes
 from lightning_uq.errors import DivergedError, InputError
@@ -18,11 +22,17 @@ from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.streams import open_stream
 from lightning_uq.experiment.predicting.inputs import (
     are_unchanged,
+    hashes_of,
     named_inputs,
     record_inputs,
     seed_of,
 )
-from lightning_uq.experiment.predicting.predictor import Predictor, Written, log_findings
+from lightning_uq.experiment.predicting.predictor import (
+    Predictor,
+    PriorError,
+    Written,
+    log_findings,
+)
 from lightning_uq.experiment.runs import Run
 from lightning_uq.results.prediction_formats import read_attributes
 from lightning_uq.runtime import ranks
@@ -66,14 +76,23 @@ class Outcome:
         self.warnings.update(written.warnings)
         self.notes.update(written.notes)
 
-    def conclude(self) -> int:
-        """Log a summary, and return the number of rows written, or raise if any input failed."""
+    def conclude(self, others: Sequence[Job]) -> int:
+        """Log a summary, and return the number of rows written, or raise if any input failed.
+
+        `others` are the jobs of the other shards.
+        """
         common = self.warnings.most_common(_MOST_LISTED)
         warnings = [f"In {count:,} of the outputs: {warning}" for warning, count in common]
         if len(self.warnings) > len(common):
             warnings.append("There are more. Each output has its own as the attribute `warnings`.")
         log_findings(warnings, format_notes(self.notes))
         _log.info(f"Outputs: {self.written:,} written, and {self.skipped:,} finished already.")
+        if left := [job for job in others if not job.output.exists()]:
+            _log.info(
+                f"Other shards have {len(others):,} more inputs, of which {len(left):,} have no "
+                f"output yet, such as {left[0].inputs[0]}. When all have ended, the same command "
+                "without --shard does any that are left."
+            )
         if self.failures:
             total = self.written + self.skipped + len(self.failures)
             listed = "".join(f"\n  {each}" for each in self.failures[:_MOST_LISTED])
@@ -101,8 +120,8 @@ def plan_jobs(
     format: str,
     shard: tuple[int, int],
     outcome: Outcome,
-) -> list[Job]:
-    """Return the jobs of one shard. Locations that hold no file are added to `outcome`."""
+) -> tuple[list[Job], list[Job]]:
+    """Return the jobs of one shard, and the others. Locations with no file go in `outcome`."""
     names: dict[Path, Path] = {}
     resolved, home = set(), folder.resolve()
     for location in locations:
@@ -126,11 +145,12 @@ def plan_jobs(
     groups = [[path] for path in paths]
     if isinstance(source, EventSource):
         groups = group_files(paths, source.products)
-    return [
+    jobs = [
         Job(group, _earlier_output(group[0], folder / f"{stems[group[0]]}.{format}", folder))
         for group in groups
-        if group[0] in own
     ]
+    others = [job for job in jobs if job.inputs[0] not in own]
+    return [job for job in jobs if job.inputs[0] in own], others
 
 
 def _stems(names: dict[Path, Path]) -> dict[Path, Path]:
@@ -170,8 +190,10 @@ def run_jobs(
     config: Config, run: Run, jobs: Sequence[Job], format: str, outcome: Outcome
 ) -> Outcome:
     """Write each output that is not finished. Call it on every rank."""
-    predictor = Predictor(config, run)
-    source = TASKS[config.task].source(config, cache_folder(config))
+    source, digest = TASKS[config.task].source(config, cache_folder(config)), ""
+    if config.prior.shares == ESTIMATE:
+        digest = ranks.broadcast(_sample_digest(source, jobs) if ranks.is_global_zero() else None)
+    predictor = Predictor(config, run, digest)
     for job in progress(jobs, label="inputs", unit="file"):
         try:
             with ExitStack() as lock:
@@ -186,7 +208,10 @@ def run_jobs(
                     inputs = record_inputs(job.inputs, stream.linked)
                     # Each file counts its events from 0, and must not repeat another's draws.
                     seed = seed_of(inputs)
+                predictor.fit_prior(partial(_read_sample, predictor, source, jobs))
                 outcome.add(predictor.write(stream, job.output, format, inputs, seed))
+        except PriorError:
+            raise
         except InputError as error:
             outcome.fail(error)
         except (DivergedError, PermissionError) as error:
@@ -195,6 +220,23 @@ def run_jobs(
                 raise
             outcome.fail(InputError(f"{job.inputs[0]}: {error}"))
     return outcome
+
+
+def _sample_digest(source: DataSource, jobs: Sequence[Job]) -> str:
+    """Hash the content of all the inputs, since each moves the estimated shares of all."""
+    hashes = []
+    for job in progress(jobs, label="hashing", unit="file"):
+        with suppress(InputError, PermissionError):
+            hashes += hashes_of(record_inputs(job.inputs, open_stream(source, job.inputs).linked))
+    return digest_of(sorted(hashes))
+
+
+def _read_sample(predictor: Predictor, source: DataSource, jobs: Sequence[Job]) -> Iterator[Sample]:
+    """Yield the items of each good input. A bad one is reported when its own turn comes."""
+    of_one_rank = () if ranks.current().world_size > 1 else (DivergedError, PermissionError)
+    for job in progress(jobs, label="estimating", unit="file"):
+        with suppress(InputError, *of_one_rank):
+            yield predictor.unlabelled_items(open_stream(source, job.inputs))
 
 
 def _claim(job: Job, predictor: Predictor, lock: ExitStack) -> bool | InputError:

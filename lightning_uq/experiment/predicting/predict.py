@@ -79,14 +79,15 @@ def predict(
     config = _config(run, overrides)
     source = TASKS[config.task].source(config, cache_folder(config))
     if is_folder:
-        if config.prior.shares == ESTIMATE:
+        if config.prior.shares == ESTIMATE and part[1] > 1:
             raise InputError(
-                "prior.shares=estimate needs the whole sample in one output file. Estimate the "
-                "shares that way once, and give them here as prior.shares=[…]."
+                "prior.shares=estimate reads all the inputs, which no shard does. Run it once "
+                "without --shard, on all of them or on a random part with another output. It "
+                "prints the prior.shares=[…] to give to every shard."
             )
         outcome = Outcome()
-        jobs = plan_jobs(source, locations_of(path), output, format, part, outcome)
-        return on_devices(config, run_jobs, run, jobs, format, outcome).conclude()
+        jobs, others = plan_jobs(source, locations_of(path), output, format, part, outcome)
+        return on_devices(config, run_jobs, run, jobs, format, outcome).conclude(others)
     paths = source.find(locations_of(path))
     _check_replaceable(output, paths)
     stream = open_stream(source, paths)
@@ -117,7 +118,9 @@ def _config(run: Run, overrides: Iterable[str]) -> Config:
 
 def _write_one(config: Config, run: Run, stream: Stream, output: Path, format: str) -> Written:
     inputs = record_inputs(stream.paths, stream.linked) if ranks.is_global_zero() else ""
-    return Predictor(config, run).write(stream, output, format, inputs)
+    predictor = Predictor(config, run)
+    predictor.fit_prior(lambda: [predictor.unlabelled_items(stream)])
+    return predictor.write(stream, output, format, inputs)
 
 
 def _format_of(output: Path, asked: str | None, *, is_folder: bool) -> str:

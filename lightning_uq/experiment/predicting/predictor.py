@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -14,8 +14,10 @@ import numpy as np
 import torch
 
 from lightning_uq import __version__
+from lightning_uq.calibration.sample import Sample
 from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.data.readers.base import Notes
+from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.loader import flat_settings
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import warnings_of
@@ -32,7 +34,7 @@ from lightning_uq.experiment.evaluation.inference import (
     without_samples,
 )
 from lightning_uq.experiment.evaluation.models import build_module
-from lightning_uq.experiment.evaluation.prior import at_prior, prior_attributes
+from lightning_uq.experiment.evaluation.prior import at_prior, prior_attributes, unlabelled_items
 from lightning_uq.experiment.evaluation.streams import Stream
 from lightning_uq.experiment.runs import (
     Run,
@@ -70,15 +72,21 @@ class Written:
     notes: Notes = field(default_factory=Counter)
 
 
-class Predictor:
-    """A run with its calibration, loaded once for any number of outputs. Each rank has one."""
+class PriorError(InputError):
+    """`prior.shares` cannot be applied, which is the fault of no single input."""
 
-    def __init__(self, config: Config, run: Run) -> None:
-        self._config, self._run = config, run
+
+class Predictor:
+    """A run with its calibration, loaded once for any number of outputs. Each rank has one.
+
+    `sample_digest` is a hash of all the inputs, where the class shares are estimated from them.
+    """
+
+    def __init__(self, config: Config, run: Run, sample_digest: str = "") -> None:
+        self._config, self._run, self._sample_digest = config, run, sample_digest
         self._calibration = calibration_for(run, config)
         self._about = calibration_about(run, config.calibration.name)
         self._novelty = load_novelty(run, config.calibration.name)
-        self._has_prior = False
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
@@ -95,6 +103,8 @@ class Predictor:
             "calibration_digest": self._about.get("digest", ""),
             "settings": json.dumps(settings, sort_keys=True),
         }
+        if self._sample_digest:
+            deciding["prior_sample_digest"] = self._sample_digest
         if self._novelty:
             deciding["novelty_digest"] = digest_of(self._novelty.held_out.record())
         code = (
@@ -108,10 +118,24 @@ class Predictor:
             "calibration": self._about.get("name", ""),
         }
 
+    def fit_prior(self, read_sample: Callable[[], Iterable[Sample]]) -> None:
+        """Correct the calibration to any `prior.shares`, unless that is done. See `at_prior`."""
+        if self._calibration and self._config.prior.shares and not self._calibration.prior:
+            try:
+                self._calibration = at_prior(
+                    self._config, self._run, self._calibration, read_sample
+                )
+            except InputError as error:
+                raise PriorError(str(error)) from error
+
+    def unlabelled_items(self, stream: Stream) -> Sample:
+        batches = stream.batches(self._config, data_record(self._run))
+        return unlabelled_items(self._config, self._module, batches)
+
     def write(
         self, stream: Stream, output: Path, format: str, inputs: str, seed: int = 0
     ) -> Written:
-        """Write the stream's predictions. Call it on every rank.
+        """Write the stream's predictions. Call it on every rank, after `fit_prior`.
 
         Args:
             stream: The events.
@@ -121,10 +145,6 @@ class Predictor:
             seed: Added to each event's number, which seeds the random part of its APS sets.
         """
         config, trained = self._config, data_record(self._run)
-        if self._calibration and config.prior.shares and not self._has_prior:
-            batches, model = stream.batches(config, trained), load_model(self._run)
-            self._calibration = at_prior(config, self._run, self._calibration, model, batches)
-            self._has_prior = True
         unknown: list[int] = []
 
         def append(batch: BatchPrediction) -> None:

@@ -1,5 +1,6 @@
 """`evaluate`: a finished run, tested again."""
 
+import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,10 +9,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from lightning_uq.calibration.fitted import Calibration
+from lightning_uq.calibration.sample import Sample
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.calibration import fit_calibration, warn_of
-from lightning_uq.experiment.evaluation.failures import measure_with_failures
+from lightning_uq.experiment.evaluation.failures import check_by_names, measure_with_failures
 from lightning_uq.experiment.evaluation.finished_run import (
     CONFORMAL_KEYS,
     DETECTOR_KEYS,
@@ -27,14 +29,17 @@ from lightning_uq.experiment.evaluation.finished_run import (
     retest_config,
     with_own_detector,
 )
+from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.evaluation.ood.detection import find_ood_set, novelty_of, score_ood
-from lightning_uq.experiment.evaluation.prior import at_prior, prepare_prior
+from lightning_uq.experiment.evaluation.prior import at_prior, prepare_prior, unlabelled_items
 from lightning_uq.experiment.launch.rank_group import on_devices
-from lightning_uq.experiment.runs import Model, Run, calibration_about, load_model
+from lightning_uq.experiment.runs import Model, Run, calibration_about, data_record, load_model
 from lightning_uq.report.failure_files import output_folder, write_failures
 from lightning_uq.results.failures.bins import By
 from lightning_uq.results.failures.collector import FailureOptions
 from lightning_uq.runtime.progress import progress
+
+_log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -68,6 +73,7 @@ def evaluate(
     with caching(config, run):
         data = data_to_test(config, run, is_saved="data.path" not in changes)
         seen = check_test_data(data, run)
+        check_by_names(config, data, options)
         if calibration:
             events = data.split.test[data.dataset.scored[data.split.test] > 0]
             profile = calibration_about(run, config.calibration.name)["profile"]
@@ -99,6 +105,17 @@ def _at_prior(
         with TemporaryDirectory() as scratch:
             held_out = fit_calibration(config, model, own, Path(scratch)).held_out
         calibration = replace(calibration, held_out=held_out)
-    tested = data.shifted(config.shift)
-    batches = progress(tested.in_order(tested.split.test), label="estimating", unit="batch")
-    return at_prior(config, run, calibration, model, batches)
+    own_files = {file["sha256"] for file in data_record(run)["files"]}
+    if not calibration.held_out and any(file.sha256 in own_files for file in data.files):
+        _log.warning(
+            f"{run.path} kept no held-out items, so the prior is fitted on its test predictions. "
+            "These files may hold the same events, and `prior` is then too good. Run `calibrate` "
+            "on it first."
+        )
+
+    def read_sample() -> list[Sample]:
+        tested = data.shifted(config.shift)
+        batches = progress(tested.in_order(tested.split.test), label="estimating", unit="batch")
+        return [unlabelled_items(config, build_module(config, model), batches)]
+
+    return at_prior(config, run, calibration, read_sample)

@@ -64,6 +64,14 @@ def find_column(name: str, names: Collection[str]) -> str | None:
     return lowered.get(name.lower()) or lowered.get(_OTHER_NAMES.get(name.lower(), name))
 
 
+def check_columns(wanted: Iterable[str], names: Collection[str]) -> None:
+    """Refuse a name of `--by` that is no column's."""
+    for name in wanted:
+        if not find_column(name, names):
+            held = ", ".join(sorted(names)) or "none, beside the classes and the label"
+            raise InputError(f"--by {name}: there is no such column. The columns are: {held}.")
+
+
 @dataclass(frozen=True)
 class Bin:
     """A bin's name and any edges. One that `is_optional` is shown only if it holds items."""

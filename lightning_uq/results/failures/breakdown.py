@@ -13,7 +13,7 @@ import numpy as np
 from lightning_uq.errors import InputError
 from lightning_uq.metrics.event_errors import mean_error, share_error
 from lightning_uq.metrics.weights import SampleSize, effective_events
-from lightning_uq.results.failures.bins import ALL, Bin, Binning, Edges, find_column
+from lightning_uq.results.failures.bins import ALL, Bin, Binning, Edges, check_columns, find_column
 from lightning_uq.results.item_arrays import ItemArrays
 
 EXPLANATION = (
@@ -79,10 +79,7 @@ class Breakdown:
 
     def check_names(self) -> None:
         """Refuse a name that none of the items so far has had."""
-        for name in self._binnings:
-            if not find_column(name, self._names):
-                held = ", ".join(sorted(self._names)) or "none, beside the classes and the label"
-                raise InputError(f"--by {name}: there is no such column. The columns are: {held}.")
+        check_columns(self._binnings, self._names)
 
     def result(self) -> dict[str, list[dict[str, Any]]]:
         """For each name, a row for each bin and class. `ALL` stands for all bins or classes."""

@@ -1,4 +1,4 @@
-"""Writes HDF5 files atomically, and survives a full disk.
+"""Opens HDF5 files, and writes them atomically in a way that survives a full disk.
 
 The HDF5 library cannot recover from a failed write: it crashes when the file is closed. So it
 writes through a Python file that never fails, and the error is raised once it has returned.
@@ -17,6 +17,18 @@ from lightning_uq.runtime.columns import missing_value
 from lightning_uq.runtime.files import atomic
 from lightning_uq.runtime.files.failed_writes import WriteError
 from lightning_uq.runtime.processes.signals import postponed_signals
+
+
+def open_for_reading(path: Path) -> h5py.File:
+    """Open a file to read. It takes no lock, as locks fail on many cluster file systems."""
+    # HDF5 shares a file that this process has open already, but only under the same locking.
+    for locking in (False, None, True):
+        try:
+            return h5py.File(path, "r", locking=locking)
+        except OSError as error:
+            if "locking" not in str(error) or "don't match" not in str(error):
+                raise
+    return h5py.File(path, "r", locking="best-effort")
 
 
 class _UnfailingFile(io.FileIO):

@@ -1,4 +1,5 @@
 import zipfile
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -74,3 +75,11 @@ def test_arrays_that_differ_only_in_case_are_ambiguous(tmp_path):
     np.savez(tmp_path / "odd.npz", coords=np.eye(3), energy=np.ones(3), Energy=np.zeros(3))
     with pytest.raises(InputError, match="differ only in case"):
         open_events(tmp_path / "odd.npz")
+
+
+@pytest.mark.parametrize(("more", "notes"), [({}, 1), ({"weight": 3}, 0)])
+def test_an_array_that_is_only_named_like_a_weight_is_noted(tmp_path, more, notes):
+    read(tmp_path, event_weight=2.0, **more)
+    found = Counter()
+    open_events(tmp_path / "mine.npz").read(0, found)
+    assert found["events are not weighted by 'event_weight'. For that, name it 'weight'"] == notes

@@ -102,3 +102,11 @@ def test_the_bundled_sample_is_whole_and_small():
 
 def test_an_event_can_be_made_of_lists():
     assert Event(coords=[[1, 2, 3]], energy=[0.5], grid=(9, 9, 9)).coords.sum() == 6
+
+
+@pytest.mark.parametrize("locking", [None, True, "best-effort", False])
+def test_a_store_that_the_user_has_open_too_is_read(multi_events, tmp_path, locking):
+    write_events(tmp_path / "events.h5", multi_events[:1])
+    with h5py.File(tmp_path / "events.h5", locking=locking) as theirs:
+        assert_same_event(open_events(tmp_path / "events.h5")[0], multi_events[0])
+        assert len(theirs["events"]) == 1

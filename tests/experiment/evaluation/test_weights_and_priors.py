@@ -43,6 +43,23 @@ def test_whole_weights_give_the_figures_of_repeated_events(trained, multi_events
     assert weighted["ood.auroc_entropy_error"] > 1.2 * repeated["ood.auroc_entropy_error"]
 
 
+@pytest.mark.parametrize("weight", [None, 2.0])
+def test_score_takes_no_variable_of_our_own_file_for_a_weight(
+    trained, multi_events, tmp_path, weight
+):
+    run, path = trained(), tmp_path / "events.h5"
+    events = [
+        replace(event, weight=weight, variables={"event_weight": n**2, "labels": n})
+        for n, event in enumerate(multi_events[100:104])
+    ]
+    write_events(path, events)
+    predict(run, path, tmp_path / "answers.h5")
+    rows = columns(tmp_path / "answers.h5")
+    label, probs = (rows[name][rows["label"] >= 0] for name in ("label", "probs"))
+    expected = log_loss(label, probs, labels=range(5))
+    assert score(tmp_path / "answers.h5")["nll"] == pytest.approx(expected)
+
+
 @pytest.fixture
 def weighted_run(quick, multi_events, tmp_path):
     weights = np.random.default_rng(0).exponential(1e-6, 100)
@@ -74,13 +91,27 @@ def test_the_report_and_duq_use_the_weights(weighted_run):
     assert f"count as {weighted_run.metrics['effective_events']:.0f} unweighted" in page
 
 
+def forget_held_out(run):
+    saved = json.loads((run.path / "calibration.json").read_text())
+    del saved["fit"]["held_out"], saved["fit"]["events_by_weight"]
+    (run.path / "calibration.json").write_text(json.dumps(saved))
+
+
+def test_a_prior_that_is_fitted_on_the_tested_events_says_so(
+    trained, small_store, multi_events, tmp_path, capsys
+):
+    forget_held_out(run := trained())
+    write_events(tmp_path / "new.h5", multi_events[100:102])
+    where = f"data.path=[{small_store},{tmp_path / 'new.h5'}]"
+    assert main(["evaluate", str(run.path), where, f"prior.shares={SHARES}"]) == 0
+    assert "the prior is fitted on its test predictions" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("is_from_0_3", [False, True])
 def test_probabilities_and_sets_follow_the_prior(trained, multi_events, tmp_path, is_from_0_3):
     run = trained()
     if is_from_0_3:
-        saved = json.loads((run.path / "calibration.json").read_text())
-        del saved["fit"]["held_out"], saved["fit"]["events_by_weight"]
-        (run.path / "calibration.json").write_text(json.dumps(saved))
+        forget_held_out(run)
     new, prior = tmp_path / "new.h5", f"prior.shares={SHARES}"
     write_events(new, multi_events[100:140])
     predict(run, new, tmp_path / "plain.h5", ["conformal.per_class=true"])

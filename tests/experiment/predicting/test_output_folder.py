@@ -1,6 +1,8 @@
+import itertools
 import os
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -83,8 +85,53 @@ def test_an_output_is_stale_if_anything_that_decides_it_has_changed(trained, inp
         {name: 0 * each for name, each in weights.items()}, run.path / "members/0/weights.pt"
     )
     assert predict(run, folder, out)
-    with pytest.raises(InputError, match="Estimate the shares that way once"):
-        predict(run, folder, out, ["prior.shares=estimate"])
+
+
+@pytest.mark.slow
+def test_shares_are_estimated_once_over_all_the_good_inputs(trained, inputs, tmp_path):
+    run, folder, out = trained(), inputs("a.h5", "b.h5"), tmp_path / "answers"
+    words = ["prior.shares=estimate"]
+    predict(run, folder, tmp_path / "all.h5", words)
+    np.savez(folder / "c.npz", coords=np.eye(3), energy=[1, np.nan, 1], event=[0, 1, 2], particle=0)
+    with pytest.raises(InputError, match="1 of the 3 inputs"):
+        predict(run, folder, f"{out}/", words)
+    whole, before = read_attributes(tmp_path / "all.h5"), stamps(out)
+    for name, key in itertools.product(before, ("prior_shares", "prior_errors")):
+        assert read_attributes(out / name)[key] == pytest.approx(whole[key], abs=1e-4)
+    (folder / "c.npz").unlink()
+    predict(run, folder, out, words)
+    assert not predict(run, folder, out, words)
+    # A new input moves the estimate, and with it the answers for the others.
+    predict(run, inputs("d.h5"), out, words)
+    first, *others = (read_attributes(out / name)["prior_shares"] for name in stamps(out))
+    assert others == [first, first]
+    assert first != pytest.approx(whole["prior_shares"], abs=1e-4)
+    with pytest.raises(InputError, match="once without --shard"):
+        predict(run, folder, out, words, shard="0/2")
+
+
+def test_a_prior_that_cannot_be_applied_is_blamed_on_no_input(trained, inputs, tmp_path):
+    run, words = trained("data.leave_out=[proton]"), ["prior.shares=[.2,.2,.2,.2,.2]"]
+    with pytest.raises(InputError, match=r"^prior\.shares gives proton a share"):
+        predict(run, inputs("a.h5", "b.h5"), f"{tmp_path}/answers/", words)
+
+
+def test_a_shard_says_what_the_others_have_left(trained, inputs, tmp_path, capsys):
+    run, folder = trained(), inputs("a.h5", "c.h5")
+    command = ["predict", str(run.path), str(folder), "--output", f"{tmp_path}/answers/"]
+    assert main([*command, "--shard", "0/2"]) == 0
+    capsys.readouterr()
+    # The new file shifts the list, so that c.h5 is now the first shard's, which has ended.
+    inputs("b.h5")
+    assert main([*command, "--shard", "1/2"]) == 0
+    assert f"1 have no output yet, such as {folder / 'c.h5'}" in capsys.readouterr().err
+
+
+def test_an_output_that_the_user_has_open_counts_as_finished(trained, inputs, tmp_path):
+    run, folder, out = trained(), inputs("a.h5"), f"{tmp_path}/answers/"
+    assert predict(run, folder, out)
+    with h5py.File(f"{out}a.h5"):
+        assert not predict(run, folder, out)
 
 
 @pytest.mark.slow

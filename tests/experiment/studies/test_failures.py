@@ -45,8 +45,20 @@ def test_evaluate_agrees_with_the_scored_file_of_predict(trained, weighted, tmp_
     for ours, theirs in zip(found["mistakes"], scored["mistakes"], strict=True):
         assert theirs == pytest.approx(ours | {"place": theirs["place"]})
         assert (ours["run"], ours["subrun"], ours["event_id"]) == (9000, 7, 1234 + ours["event"])
-    with pytest.raises(InputError, match=r"no such column.*cos_theta.*kinetic_energy"):
-        evaluate(run, by="momentum")
+
+
+def test_only_a_name_that_no_event_has_is_refused_and_before_any_prediction(
+    trained, multi_events, tmp_path, monkeypatch
+):
+    run, last = trained(), replace(multi_events[102], variables={"nu_e": 1.5})
+    write_events(tmp_path / "a.h5", multi_events[100:102])
+    write_events(tmp_path / "b.h5", [last])
+    where = f"data.path={tmp_path}/?.h5"
+    bins = {row["bin"] for row in evaluate(run, [where], by="nu_e")["by"]["nu_e"]}
+    assert bins == {"1.5", "(missing)", "(all)"}
+    monkeypatch.setattr("lightning.Trainer.predict", None)
+    with pytest.raises(InputError, match=r"no such column.*cos_theta.*kinetic_energy, nu_e"):
+        evaluate(run, [where, "prior.shares=estimate"], by="momentum")
 
 
 def test_a_run_keeps_its_mistakes_for_the_report(trained):

@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+from dataclasses import replace
 from unittest.mock import Mock
 
 import h5py
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from lightning_uq import datamodule
+from lightning_uq.data import write_events
 from lightning_uq.experiment import fit, load_config
 from lightning_uq.experiment.config.builders import build_data
 from lightning_uq.experiment.launch.rank_group import on_devices
@@ -30,6 +32,18 @@ AVERAGING = (
 
 class KilledError(Exception):
     pass
+
+
+@pytest.fixture
+def partly_weighted(multi_events, tmp_path):
+    """A setting for two files, of which only the second has weights, ids and a variable."""
+    own = [
+        replace(event, run=9000, event_id=2**60 + n, weight=n % 4 / 3, variables={"nu_e": n / 2})
+        for n, event in enumerate(multi_events[25:60])
+    ]
+    write_events(tmp_path / "events" / "a.h5", multi_events[:25])
+    write_events(tmp_path / "events" / "b.h5", own)
+    return f"data.path={tmp_path / 'events'}"
 
 
 def fit_in_short_jobs(config, monkeypatch, owner, name, calls, fit=fit):
@@ -59,7 +73,7 @@ def assert_same_run(first, second):
         torch.testing.assert_close(load_tensors(file), load_tensors(other), rtol=0, atol=0)
     one, other = (read_json(each / "members/0/network.json") for each in (first, second))
     assert (one["history"], one["best_epoch"]) == (other["history"], other["best_epoch"])
-    for name in ("metrics.json", "summary.json", "displays.json"):
+    for name in ("metrics.json", "summary.json", "displays.json", "novel_events.json"):
         assert (first / name).read_text() == (second / name).read_text()
     # Apart from when and where it was made.
     assert read_json(first / "calibration.json") | unknown == (
@@ -121,15 +135,18 @@ def test_resuming_reads_no_batch_that_is_done(quick, monkeypatch):
     [["method=laplace"], slow("method=swag", "swag.epochs=2", "trainer.limit_train_batches=4")],
     ids=["laplace", "swag"],
 )
-def test_jobs_shorter_than_any_phase_write_the_same_run(quick, tmp_path, monkeypatch, settings):
+def test_jobs_shorter_than_any_phase_write_the_same_run(
+    quick, partly_weighted, tmp_path, monkeypatch, settings
+):
     """Each job reads 6 batches, of those for the fit after training, calibration and testing."""
     settings = [*quick, "trainer.max_epochs=1", "data.batch_size=6", *settings]
-    settings += ["data.test_batch_size=2"]
+    settings += ["data.test_batch_size=2", partly_weighted]
     whole = fit(load_config("mpv", settings)).path.rename(tmp_path / "whole")
     config = load_config("mpv", [*settings, ALWAYS])
     resumed, jobs = fit_in_short_jobs(config, monkeypatch, datamodule, "_batch", calls=6)
     assert jobs >= 4
     assert_same_run(resumed.path, whole)
+    assert "effective_events" in resumed.metrics
     assert not list(tmp_path.glob("out/**/.partial-*"))
 
 
@@ -164,10 +181,10 @@ def whole_and_in_short_jobs(config, other_output):
 
 
 @pytest.mark.slow
-def test_two_ranks_in_jobs_shorter_than_an_epoch(quick, tmp_path):
+def test_two_ranks_in_jobs_shorter_than_an_epoch(quick, partly_weighted, tmp_path):
     settings = [*quick, "trainer.devices=2", "trainer.max_epochs=1", "method=mc_dropout"]
     settings += ["data.batch_size=6", "trainer.accumulate_grad_batches=2", "mc_dropout.passes=2"]
-    settings += ["data.test_batch_size=2", "trainer.limit_val_batches=1"]
+    settings += ["data.test_batch_size=2", "trainer.limit_val_batches=1", partly_weighted]
     config, other = load_config("mpv", settings), str(tmp_path / "other")
     whole, resumed, jobs = on_devices(config, whole_and_in_short_jobs, other)
     assert jobs >= 3
