@@ -150,7 +150,7 @@ class Trial:
             fitted = fit_after_training(config, weights, data, folder / RESUME)
             weights[0] |= {FITTED + name: value for name, value in fitted.items()}
             cost = save_results(folder, config, weights, data)
-            add_novelty(folder, config, weights, data)
+            add_novelty(folder, config, weights, data, folder / RESUME)
             if not is_zero:
                 return
             save_run(folder, config, data, self.networks, cost)

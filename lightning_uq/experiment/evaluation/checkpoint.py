@@ -1,7 +1,7 @@
 """Saves the state of a run's calibration and test, so that they go on when started again."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, TypeVar
@@ -147,3 +147,38 @@ class TestCheckpoint:
     def _part(self, name: str, end: int) -> Path:
         assert self._folder
         return self._folder / f"{name}-{end}.pt"
+
+
+class LoopCheckpoint:
+    """Saves the loops that one rank runs alone. They must come in the same order each time."""
+
+    def __init__(self, config: Config, path: Path) -> None:
+        self._path, self._timer = path, SaveTimer(config.checkpoint.every_seconds)
+        self._conditions = [__version__, config.data.test_batch_size or config.data.batch_size]
+        # For each loop so far, its number of finished batches and its state.
+        self._loops: list[list[Any]] = []
+        self._saved = self._load()
+
+    def batches(self, loader: Any, state: dict[str, Any]) -> Iterator[Any]:
+        """Fill `state`, which must hold all that the loop changes, and yield the batches left."""
+        loop: list[Any] = [0, state]
+        if self._saved:
+            loop[0], saved = self._saved.pop(0)
+            restored(saved, state)
+        self._loops.append(loop)
+        loader.sampler.skip(loop[0])
+        for batch in loader:
+            yield batch
+            loop[0] += 1
+            if self._timer.is_due():
+                loops = [(done, state_of(each)) for done, each in self._loops]
+                save_tensors({"conditions": self._conditions, "loops": loops}, self._path)
+                self._timer.restart()
+
+    def _load(self) -> list[Any]:
+        try:
+            saved = load_tensors(self._path) if self._path.exists() else {}
+        except InputError as error:
+            _log.warning(f"{error}, so that its work starts again.")
+            return []
+        return saved["loops"] if saved.get("conditions") == self._conditions else []

@@ -48,12 +48,13 @@ def partly_weighted(multi_events, tmp_path):
 
 def fit_in_short_jobs(config, monkeypatch, owner, name, calls, fit=fit):
     """Fit again and again, killing each attempt at call number `calls` of a function."""
-    function = getattr(owner, name)
+    function, world_size = getattr(owner, name), ranks.current().world_size
     for attempt in range(1, 30):
         count = itertools.count(1)
 
         def mortal(*arguments, count=count, **options):
-            if next(count) == calls:
+            # An exception while one rank works alone would leave the others waiting.
+            if ranks.current().world_size == world_size and next(count) == calls:
                 raise KilledError
             return function(*arguments, **options)
 
@@ -68,7 +69,7 @@ def fit_in_short_jobs(config, monkeypatch, owner, name, calls, fit=fit):
 
 def assert_same_run(first, second):
     unknown = dict.fromkeys(provenance())
-    for file in first.glob("members/*/*.pt"):
+    for file in [*first.glob("members/*/*.pt"), first / "novelty.pt"]:
         other = second / file.relative_to(first)
         torch.testing.assert_close(load_tensors(file), load_tensors(other), rtol=0, atol=0)
     one, other = (read_json(each / "members/0/network.json") for each in (first, second))
@@ -138,7 +139,7 @@ def test_resuming_reads_no_batch_that_is_done(quick, monkeypatch):
 def test_jobs_shorter_than_any_phase_write_the_same_run(
     quick, partly_weighted, tmp_path, monkeypatch, settings
 ):
-    """Each job reads 6 batches, of those for the fit after training, calibration and testing."""
+    """Each job reads 6 batches, of those for the fit after training, and each later phase."""
     settings = [*quick, "trainer.max_epochs=1", "data.batch_size=6", *settings]
     settings += ["data.test_batch_size=2", partly_weighted]
     whole = fit(load_config("mpv", settings)).path.rename(tmp_path / "whole")

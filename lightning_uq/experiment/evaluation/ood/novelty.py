@@ -14,6 +14,7 @@ from lightning_uq.calibration.novelty import HeldOutDistances, Novelty, Referenc
 from lightning_uq.datamodule import EventDataModule
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
+from lightning_uq.experiment.evaluation.checkpoint import LoopCheckpoint
 from lightning_uq.experiment.evaluation.inference import item_arrays
 from lightning_uq.experiment.evaluation.models import build_module
 from lightning_uq.experiment.launch.devices import this_device
@@ -48,18 +49,25 @@ class FeatureSample:
 
 
 def add_novelty(
-    folder: Path, config: Config, model: Model, data: EventDataModule
+    folder: Path, config: Config, model: Model, data: EventDataModule, resume: Path | None = None
 ) -> Novelty | None:
-    """Save a run's novelty and most novel test events in its folder. Call it on every rank."""
+    """Save a run's novelty and most novel test events in its folder. Call it on every rank.
+
+    If it is killed, the next call goes on from its last checkpoint in the folder `resume`.
+    """
+    is_zero = ranks.is_global_zero()
+    checkpoint = LoopCheckpoint(config, resume / "novelty.pt") if resume and is_zero else None
     tested = data.shifted(config.shift)
-    if (novelty := fit_run_novelty(config, model, data)) and ranks.is_global_zero():
+    if (novelty := fit_run_novelty(config, model, data, checkpoint)) and is_zero:
         save_novelty(novelty, folder)
-        displays = most_novel_events(config, model, novelty, tested)
+        displays = most_novel_events(config, model, novelty, tested, checkpoint=checkpoint)
         write_json(folder / NOVEL_EVENTS, {"displays": displays}, indent=None)
     return novelty
 
 
-def fit_run_novelty(config: Config, model: Model, data: EventDataModule) -> Novelty | None:
+def fit_run_novelty(
+    config: Config, model: Model, data: EventDataModule, checkpoint: LoopCheckpoint | None = None
+) -> Novelty | None:
     """Return the novelty on every rank, or None with a warning if the features cannot be had.
 
     Rank 0 works alone, so that the number of ranks changes nothing.
@@ -68,9 +76,10 @@ def fit_run_novelty(config: Config, model: Model, data: EventDataModule) -> Nove
     if ranks.is_global_zero():
         try:
             with module_alone(config, model) as module:
-                reference = _reference_set(module, data)
+                reference = _reference_set(module, data, checkpoint)
                 parts = data.split.calibration, data.split.val
-                novelty = Novelty(reference, held_out_distances(module, reference, data, *parts))
+                found = held_out_distances(module, reference, data, *parts, checkpoint=checkpoint)
+                novelty = Novelty(reference, found)
         except InputError as error:
             _log.warning(f"This run has no novelty_p, since {error}")
     return ranks.broadcast(novelty)
@@ -84,13 +93,18 @@ def module_alone(config: Config, model: Model) -> Iterator[Any]:
 
 
 def held_out_distances(
-    module: Any, reference: ReferenceSet, data: EventDataModule, *parts: np.ndarray
+    module: Any,
+    reference: ReferenceSet,
+    data: EventDataModule,
+    *parts: np.ndarray,
+    checkpoint: LoopCheckpoint | None = None,
 ) -> HeldOutDistances:
     """Measure random events of the first part of a split, and of the next while they are few."""
     samples, room = [], _HELD_OUT_EVENTS
     for part in parts:
         if len(events := random_events(data, part, room)):
-            samples.append(sample_features(module, data.held_out(part, only=events)))
+            loader = data.held_out(part, only=events)
+            samples.append(sample_features(module, loader, checkpoint=checkpoint))
             room -= len(events)
     sample = _joined(samples)
     distances = reference.distances(sample.features)
@@ -98,7 +112,12 @@ def held_out_distances(
 
 
 def most_novel_events(
-    config: Config, model: Model, novelty: Novelty, data: EventDataModule, min_label: int = 0
+    config: Config,
+    model: Model,
+    novelty: Novelty,
+    data: EventDataModule,
+    min_label: int = 0,
+    checkpoint: LoopCheckpoint | None = None,
 ) -> list[dict[str, Any]]:
     """Return displays of the test events whose items with at least this label lie furthest out.
 
@@ -111,7 +130,7 @@ def most_novel_events(
     displays = []
     with module_alone(config, model) as module:
         module.novelty = novelty
-        sample = sample_features(module, data.in_order(events), min_label)
+        sample = sample_features(module, data.in_order(events), min_label, checkpoint)
         ranked = sample.event[np.argsort(-novelty.reference.distances(sample.features))]
         for event in list(dict.fromkeys(ranked.tolist()))[:_DRAWN_EVENTS]:
             found = module.predict_step(data.dataset.batch([event])).cpu()
@@ -129,9 +148,16 @@ def random_events(data: EventDataModule, events: np.ndarray, most: int) -> np.nd
     return np.sort(np.random.default_rng(0).permutation(scored)[:most])
 
 
-def sample_features(module: Any, batches: Iterable[Any], min_label: int = 0) -> FeatureSample:
+def sample_features(
+    module: Any,
+    batches: Iterable[Any],
+    min_label: int = 0,
+    checkpoint: LoopCheckpoint | None = None,
+) -> FeatureSample:
     """Return the features of up to 32 random labelled items of each event."""
-    parts, rng = [], np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    state: dict[str, Any] = {"parts": [], "rng": rng}
+    batches = checkpoint.batches(batches, state) if checkpoint else batches
     for batch in progress(batches, label="novelty", unit="batch"):
         event, rows = batch.event.numpy(), np.flatnonzero(batch.label.numpy() >= min_label)
         weight = checked_weights(getattr(batch, "weight", None), len(event))
@@ -140,17 +166,20 @@ def sample_features(module: Any, batches: Iterable[Any], min_label: int = 0) -> 
         kept = np.arange(len(rows)) - first.repeat(sizes) < _ITEMS_OF_AN_EVENT
         rows, stands_for = rows[kept], (sizes / _ITEMS_OF_AN_EVENT).clip(min=1).repeat(sizes)[kept]
         features = module.item_features(batch).cpu()[torch.from_numpy(rows)].numpy()
-        parts.append(FeatureSample(features, event[rows], weight[rows], stands_for))
-    return _joined(parts)
+        state["parts"].append(FeatureSample(features, event[rows], weight[rows], stands_for))
+    return _joined(state["parts"])
 
 
-def _reference_set(module: Any, data: EventDataModule) -> ReferenceSet:
+def _reference_set(
+    module: Any, data: EventDataModule, checkpoint: LoopCheckpoint | None
+) -> ReferenceSet:
     train = data.split.train
     items = data.dataset.scored[train]
     is_dense = items[items > 0].mean() > 10 * _ITEMS_OF_AN_EVENT
     most = _REFERENCE_VOXELS if is_dense else _REFERENCE_ITEMS
     events = int(np.ceil(most / items[items > 0].clip(max=_ITEMS_OF_AN_EVENT).mean()))
-    features = sample_features(module, data.in_order(random_events(data, train, events))).features
+    loader = data.in_order(random_events(data, train, events))
+    features = sample_features(module, loader, checkpoint=checkpoint).features
     most = max(1, min(most, _REFERENCE_VALUES // features.shape[1]))
     return ReferenceSet(np.random.default_rng(0).permutation(features)[:most])
 
