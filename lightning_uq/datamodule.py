@@ -186,9 +186,7 @@ class EventDataModule(LightningDataModule):
 
     def notes(self) -> list[str]:
         """Return what was left out of the inputs, and why."""
-        idle = {
-            "events have nothing to score, and are skipped": int((self.dataset.scored == 0).sum())
-        }
+        idle = {"events have nothing to score, and are skipped": self.dataset.count_unscored()}
         return format_notes({**self.dataset.notes, **idle})
 
     def split_digest(self) -> str:

@@ -36,6 +36,14 @@ def test_a_run_of_the_ideal_detector_is_tested_under_a_preset(trained, multi_eve
     }
 
 
+def test_another_detector_is_named_and_skips_no_event(trained, capsys):
+    run = trained()
+    assert main(["evaluate", str(run.path), "detector.preset=icarus", "detector.pull.gain=2"]) == 0
+    said = "".join(capsys.readouterr())
+    assert "these events have detector.preset=icarus, detector.pull.gain=2" in said
+    assert "nothing to score" not in said
+
+
 def test_real_data_must_say_that_it_needs_no_response(trained, multi_events, tmp_path):
     run, events = trained(*ROBUST), multi_events[60:64]
     assert evaluate(run)["nll"] == run.metrics["nll"]

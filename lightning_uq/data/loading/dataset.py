@@ -52,6 +52,10 @@ class ItemDataset(ABC):
         files = np.searchsorted(self._starts, events, side="right") - 1
         return files, events - self._starts[files]
 
+    def count_unscored(self) -> int:
+        """Return how many of the events that it holds have no labelled item."""
+        return int((self.scored == 0).sum())
+
     @abstractmethod
     def batch(self, events: Sequence[int], augment_seeds: Sequence[int] | None = None) -> Any: ...
 

@@ -152,6 +152,9 @@ class EventDataset(ItemDataset):
         both = _Chain(self.transform, shift) if self.transform else shift
         return self.transformed(both, events, cache)
 
+    def count_unscored(self) -> int:
+        return int((self._cached.stats["scored"] == 0).sum())
+
     def transformed(
         self, transform: Transform | None, events: np.ndarray, cache: Path | None = None
     ) -> Self:

@@ -195,8 +195,14 @@ def _other_detector(trained: DetectorConfig, tested: DetectorConfig) -> str:
     then, now = (replace(each, seed=0).response() for each in (trained, tested))
     if (then and then.identity) == (now and now.identity) and trained.vary == tested.vary:
         return ""
-    words = ", ".join(f"{key}={value}" for key, value in trained.conditions().items())
-    return f"they were fitted with {words or 'detector.preset=ideal'}"
+    fitted, given = (
+        ", ".join(f"{key}={value}" for key, value in each.conditions().items())
+        or "detector.preset=ideal"
+        for each in (trained, tested)
+    )
+    if fitted == given and trained.vary:
+        return f"they were fitted on the mixture of detector.vary={trained.vary:g}"
+    return f"they were fitted with {fitted}, and these events have {given}"
 
 
 def check_test_data(data: EventDataModule, run: Run) -> int:
