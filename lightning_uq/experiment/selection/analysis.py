@@ -109,9 +109,11 @@ def vary_detector(
     return results
 
 
-def score_files(source: Source, selector: Selector, locations: Sequence[str]) -> ScoredSample:
+def score_files(
+    source: Source, selector: Selector, locations: Sequence[str], *, is_observed: bool = False
+) -> ScoredSample:
     """Score other files than the sample's, for a source with one model."""
-    blocks = (each for (each,) in source.read(find_files(locations)))
+    blocks = (each for (each,) in source.read(find_files(locations), is_observed=is_observed))
     if not (parts := [selector.scorer.score(block, members=False) for block in blocks]):
         raise InputError(f"there are no events in {', '.join(locations)}")
     return ScoredSample.concat(parts)

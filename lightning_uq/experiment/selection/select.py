@@ -76,12 +76,12 @@ def select(
         find_files(named)
     with sole_writer(folder / _RESULTS, before):
         (analysis,) = analyse(reader, chosen, config, locations)
+        observed = _observed(reader, analysis, config.select.observed)
         if isinstance(reader, RunSource) and analysis.scored.is_labelled:
             vary_detector(reader, [analysis])
         for name, sides in variations.items():
             _add_variation(reader, analysis, name, sides)
-        observed = _observed(reader, analysis, config.select.observed)
-        analysis.notes += _left_out(reader, analysis)
+        analysis.notes += [*reader.notes, *_left_out(reader, analysis)]
         result = _write(folder, analysis, observed, reader.paths)
         if config.report.enabled:
             _log.info(f"Wrote {write_selection_report(folder, result, analysis.classes)}")
@@ -100,11 +100,11 @@ def _open(
         run = Run(path)
         # That a sweep was made without a report says nothing about this folder's.
         config = retest_config(run, {"report.enabled": True} | changes, RUN_KEYS)
-        return (
-            RunSource({run: config}, find_files(files) if files else [], selection),
-            config,
-            files,
-        )
+        # To name a preset also sets `detector.apply`, which is then meant for the simulation only.
+        is_asked = "detector.apply" in changes and bool(config.detector.apply)
+        paths = find_files(files) if files else []
+        reader = RunSource({run: config}, paths, selection, simulates_observed=is_asked)
+        return reader, config, files
     if others := [key for key in changes if not key.startswith(_FILE_KEYS)]:
         raise InputError(
             f"{others[0]} is no setting for SPINE's output. Those start with "
@@ -175,7 +175,7 @@ def _add_variation(source: Source, analysis: Analysis, name: str, sides: list[li
 def _observed(source: Source, analysis: Analysis, files: list[str] | None) -> np.ndarray | None:
     if not files:
         return None
-    data = score_files(source, analysis.selector, files)
+    data = score_files(source, analysis.selector, files, is_observed=True)
     return (data.weight @ analysis.selector.counts(data)).reshape(2, -1).sum(axis=0)
 
 
@@ -191,7 +191,7 @@ def _left_out(source: Source, analysis: Analysis) -> Iterator[str]:
         yield "These events have no truth, so there is no efficiency, purity or workspace."
     elif not analysis.variations:
         cure = "Give varied files as variation.NAME=FILE."
-        if isinstance(source, RunSource):
+        if isinstance(source, RunSource) and not source.response:
             cure = "An ideal detector has no nuisances: train with detector.preset=icarus."
         yield f"The budget has no detector term. {cure}"
     if is_labelled and isinstance(source, RunSource) and source.response:

@@ -16,12 +16,12 @@ from lightning_uq.calibration.novelty import Novelty
 from lightning_uq.calibration.scaling import Scaling
 from lightning_uq.data.event import EVENT_IDS, UNKNOWN, Event, image_digest
 from lightning_uq.data.event_files import Events
-from lightning_uq.data.inputs.converter import concat_stats, format_notes, warn_if_unlike
+from lightning_uq.data.inputs.converter import concat_stats, differences, format_notes, profile
 from lightning_uq.data.readers.containers import add_file_to_errors
 from lightning_uq.detector import Response
 from lightning_uq.detector.config import DetectorConfig
 from lightning_uq.detector.response import CALIBRATION_NUISANCES
-from lightning_uq.detector.transforms import DetectorTransform
+from lightning_uq.detector.transforms import DetectorTransform, has_truth
 from lightning_uq.errors import InputError
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.finished_run import (
@@ -90,8 +90,8 @@ class Source(Protocol):
     def held_out(self, paths: Sequence[Path] | None) -> Iterator[Blocks]:
         """Yield labelled events that trained no model: those of `paths`, or the source's own."""
 
-    def read(self, paths: Sequence[Path]) -> Iterator[Blocks]:
-        """Yield the events of other files, such as data or a variation."""
+    def read(self, paths: Sequence[Path], *, is_observed: bool = False) -> Iterator[Blocks]:
+        """Yield the events of other files: a variation, or the observed data."""
 
 
 class SpineSource:
@@ -108,7 +108,7 @@ class SpineSource:
     def held_out(self, paths: Sequence[Path] | None) -> Iterator[Blocks]:
         return self.read(paths or ())
 
-    def read(self, paths: Sequence[Path]) -> Iterator[Blocks]:
+    def read(self, paths: Sequence[Path], *, is_observed: bool = False) -> Iterator[Blocks]:
         for block in read_interactions(paths, self._columns, only_neutrinos=self.only_neutrinos):
             yield [block]
 
@@ -125,6 +125,7 @@ class RunSource:
     """Puts events through a detector once, and then through the network of each run.
 
     The runs must agree in `sharing_key`. With no `paths`, the sample is their test split.
+    `simulates_observed` sends observed events through the detector, even if they have no truth.
 
     Attributes:
         response: The sample's detector, or None for an ideal one.
@@ -132,7 +133,12 @@ class RunSource:
     """
 
     def __init__(
-        self, configs: dict[Run, Config], paths: Sequence[Path], selection: Selection
+        self,
+        configs: dict[Run, Config],
+        paths: Sequence[Path],
+        selection: Selection,
+        *,
+        simulates_observed: bool = False,
     ) -> None:
         self._runs, (run, config) = list(configs), next(iter(configs.items()))
         if not issubclass(TASKS[config.task], MultiParticle):
@@ -145,6 +151,11 @@ class RunSource:
             "The grouping of voxels into particles and interactions, and the primary flags, are "
             "the files' own. In a simulation they are true ones. The budget has no term for them."
         ]
+        if unknown := [name for name in config.data.leave_out or () if name in selection.primaries]:
+            self.notes.append(
+                f"The selection counts the class {', '.join(unknown)}, which the run was trained "
+                "without (data.leave_out), and so takes for others."
+            )
         self._modules = [_module(each, own, selection) for each, own in configs.items()]
         self.scalings: Sequence[Scaling | None] = [
             found.scalings[own.calibration.scaling]
@@ -152,11 +163,20 @@ class RunSource:
             else None
             for each, own in configs.items()
         ]
+        named = self._whole(paths) if paths else None
         self._own = self._own_split(run, is_needed=not paths)
-        self._sample = self._whole(paths) if paths else self._own["test"]
+        self._sample = named or self._own["test"]
         self.paths: Sequence[Path] = [file.path for file in self._sample.events.files]
         self._held_out_hashes: list[int] = []
         self.nuisances = self.response.nuisances if self.response else ()
+        self._simulates_observed = simulates_observed
+        self._properties = self._modules[0].build_inputs(config)[0].input_properties
+        self._traits: dict[str, str] = {}
+        # `detector.apply` is about the files that are named. A run knows what its own events are.
+        trained = with_own_detector(config, run).detector
+        is_known = bool(paths) or not trained.is_ideal
+        self._held_out_apply = trained.apply if is_known else config.detector.apply
+        self._apply = config.detector.apply if paths else self._held_out_apply
 
     @staticmethod
     def sharing_key(run: Run, config: Config) -> str:
@@ -177,15 +197,15 @@ class RunSource:
     def sample(self) -> Iterator[Blocks]:
         hashes: list[int] = []
         stats: list[np.ndarray] = []
-        notes, apply = Counter[str](), self._config.detector.apply
+        notes, apply = Counter[str](), self._apply
         for chunk, ids in self._chunks(self._sample, notes, "selecting"):
             hashes += map(image_digest, chunk)
             if apply is False or any(event.is_measured for event in chunk):
                 self.nuisances = tuple(n for n in self.nuisances if n in CALIBRATION_NUISANCES)
             yield from self._predict(chunk, ids, [self.response], apply, stats)
-        run, module = self._runs[0], self._modules[0]
-        properties = module.build_inputs(self._config)[0].input_properties
-        warn_if_unlike(data_record(run), {self.paths[0]: concat_stats(stats)}, properties)
+        run, found = self._runs[0], concat_stats(stats)
+        self._traits = profile(found, self._properties)["traits"]
+        self.notes += differences(data_record(run), {self.paths[0]: found}, self._properties)
         for line in format_notes(notes):
             _log.info(f"Note: {line}.")
         used = np.setdiff1d(np.r_[load_seen_event_hashes(run), self._held_out_hashes], [0])
@@ -198,29 +218,53 @@ class RunSource:
     def held_out(self, paths: Sequence[Path] | None) -> Iterator[Blocks]:
         # A pull is what the analysis does not know of, so nothing is fitted under one.
         nominal = Response(self.response.preset, seed=self.response.seed) if self.response else None
-        # That the sample is real data says nothing about these events.
-        apply = with_own_detector(self._config, self._runs[0]).detector.apply
+        apply, simulated = self._held_out_apply, 0
         if part := self._whole(paths) if paths else self._own.get("held_out"):
             for chunk, ids in self._chunks(part, Counter(), "calibrating"):
                 self._held_out_hashes += map(image_digest, chunk)
+                simulated += sum(not event.is_measured for event in chunk)
                 yield from self._predict(chunk, ids, [nominal], apply, [])
+        if paths and nominal and simulated and apply is not False and self._apply is False:
+            self.notes.append(
+                f"{simulated:,} events of select.held_out were taken as deposits, and went through "
+                "the detector. If they are measured already, mark them with "
+                "`prepare FILE --output MARKED detector.apply=false`."
+            )
 
-    def read(self, paths: Sequence[Path]) -> Iterator[Blocks]:
+    def read(self, paths: Sequence[Path], *, is_observed: bool = False) -> Iterator[Blocks]:
+        stats: list[np.ndarray] = []
+        apply = self._config.detector.apply
         for chunk, ids in self._chunks(self._whole(paths), Counter(), "selecting"):
-            # Events with no truth are data, unless detector.apply says that they are simulated.
-            apply = self._config.detector.apply
-            is_data = not apply and reconstruction.check_interactions(chunk[0]).pid is None
-            yield from self._predict(chunk, ids, [None if is_data else self.response], apply, [])
+            is_data = is_observed and not (self._simulates_observed or has_truth(chunk[0]))
+            yield from self._predict(chunk, ids, [None if is_data else self.response], apply, stats)
+        if stats:
+            self._compare_with_sample(paths[0], concat_stats(stats))
+
+    def _compare_with_sample(self, path: Path, stats: np.ndarray) -> None:
+        """Inputs of another kind change the yields, which would pass for a signal or a shift."""
+        traits = profile(stats, self._properties)["traits"]
+        for each in self._properties:
+            ours, theirs = self._traits.get(each.name), traits[each.name]
+            if ours and theirs and ours != theirs:
+                raise InputError(
+                    f"the sample has {ours} {each.name}, but {path} has {theirs} ones, so their "
+                    f"yields cannot be compared. {each.advice}"
+                )
+        self.notes += differences(data_record(self._runs[0]), {path: stats}, ())
 
     def varied(self, responses: Sequence[Response]) -> Iterator[tuple[int, Blocks]]:
         """Yield the sample's blocks under each response, with the response's number."""
         for chunk, ids in self._chunks(self._sample, Counter(), "varying the detector"):
-            yield from enumerate(
-                self._predict(chunk, ids, responses, self._config.detector.apply, [])
-            )
+            yield from enumerate(self._predict(chunk, ids, responses, self._apply, []))
 
     def _whole(self, paths: Sequence[Path]) -> _Part:
         events = Events(paths, self._config.data.products)
+        # A file of the wrong kind should be found before the long work.
+        files, entries = events.locate(np.arange(len(events)))
+        for index in np.flatnonzero(entries == 0).tolist():
+            event = events.read(index, Counter())
+            with add_file_to_errors(events.files[files[index]].path, 0):
+                reconstruction.check_interactions(event)
         return _Part(events, np.arange(len(events)))
 
     def _own_split(self, run: Run, *, is_needed: bool) -> dict[str, _Part]:

@@ -11,7 +11,9 @@ from pyhf.cli import cli
 from lightning_uq import InputError, experiment
 from lightning_uq.cli import main
 from lightning_uq.data import open_events, write_events
+from lightning_uq.detector import NUISANCES
 from lightning_uq.experiment import load_run, pseudo_experiments
+from lightning_uq.experiment.selection.sources import RunSource
 from lightning_uq.report import figures
 from lightning_uq.report.figures.selection import coverage
 
@@ -122,3 +124,65 @@ def test_a_detector_to_the_fit_the_report_and_wandb(
     assert [row["detector_draws"] for row in rows] == [2] * 3
     assert rows[0]["width"] < rows[1]["width"]
     assert "Does the error bar hold?" in (run.path.parent / "report.html").read_text()
+
+
+def without_truth(events, **more):
+    hidden = {"pid": None, "pdg": None, "kinetic_energy": None} | more
+    return [replace(e, particles=replace(e.particles, **hidden)) for e in events]
+
+
+@pytest.fixture
+def observe(trained, multi_events, tmp_path):
+    """Select by charge, with four events as the sample, the held-out events and the data."""
+    events, mine = multi_events[60:64], tmp_path / "mine.yaml"
+    mine.write_text(BY_CHARGE)
+    write_events(tmp_path / "new.h5", events)
+
+    def found(*words, **hidden):
+        write_events(tmp_path / "data.h5", without_truth(events, **hidden))
+        named = [f"select.held_out={tmp_path}/new.h5", f"select.observed={tmp_path}/data.h5"]
+        return select(trained(), mine, tmp_path / "new.h5", [*named, *words], output=tmp_path / "s")
+
+    return found
+
+
+def test_to_name_a_preset_sends_no_observed_data_through_it(observe):
+    # Its threshold leaves far less charge, so that the yields show who went through it.
+    words = ["detector.preset=dune_nd", *(f"detector.sigma.{name}=0" for name in NUISANCES)]
+    ideal, found = observe(), observe(*words)
+    assert ideal["observed"] == ideal["yields"] != found["yields"]
+    assert found["observed"] == ideal["observed"]
+    assert observe(*words, "detector.apply=true")["observed"] == found["yields"]
+
+
+def test_data_that_the_network_reads_otherwise_than_the_sample_are_refused(observe):
+    with pytest.raises(InputError, match=r"true end points, but .*data\.h5 has geometric ones"):
+        observe(start=None, end=None)
+    found = observe("graph.end_points=geometric", start=None, end=None)
+    assert found["observed"] == found["yields"]
+
+
+@pytest.mark.slow
+def test_to_call_the_data_measured_leaves_the_runs_own_events_their_detector(trained, tmp_path):
+    words = ["detector.preset=dune_nd", *(f"detector.sigma.{name}=0" for name in NUISANCES)]
+    run, mine = trained(*words), tmp_path / "mine.yaml"
+    mine.write_text(BY_CHARGE)
+    usual = select(run, mine, output=tmp_path / "a")
+    found = select(run, mine, overrides=["detector.apply=false"], output=tmp_path / "b")
+    assert (found["yields"], found["raw_expected"]) == (usual["yields"], usual["raw_expected"])
+
+
+@pytest.mark.slow
+def test_a_class_that_the_run_never_learned_gets_a_note(trained, tmp_path):
+    found = select(trained("data.leave_out=[proton]"), "1muNp", output=tmp_path / "selected")
+    assert "the class proton, which the run was trained without" in " ".join(found["notes"])
+
+
+def test_a_file_without_interactions_is_refused_before_any_prediction(
+    trained, multi_events, tmp_path, monkeypatch
+):
+    run = trained()
+    write_events(tmp_path / "bare.h5", [replace(multi_events[0], particles=None)])
+    monkeypatch.delattr(RunSource, "_predict")
+    with pytest.raises(InputError, match=r"bare\.h5, entry 0: it has no interactions"):
+        select(run, "1muNp", tmp_path / "bare.h5", output=tmp_path / "selected")
