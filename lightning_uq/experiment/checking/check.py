@@ -21,6 +21,7 @@ from lightning_uq.experiment.checking.pulls import fit_pulls
 from lightning_uq.experiment.checking.reducer import Reducer
 from lightning_uq.experiment.checking.reference import HeldOutEvents, Reference, missing_truth
 from lightning_uq.experiment.checking.sums import Sums
+from lightning_uq.experiment.checking.variations import Variations
 from lightning_uq.experiment.config.schema import Config
 from lightning_uq.experiment.evaluation.finished_run import (
     CONFORMAL_KEYS,
@@ -115,6 +116,7 @@ def _check(
     result |= _verdict(found, reference, result["classes"])
     samples = {"simulation": (reference.sums, found)}
     if found.verdict == "detector":
+        result["notes"] += _impossible(result["pulls"], reference.variations)
         try:
             moved = held_out.at_pulls(reference.variations, result["pulls"])
         except InputError as error:
@@ -139,6 +141,16 @@ def _check(
     if sets := reducer.module.calibration:
         result["set_level"] = sets.level
     return result, _plots(data, samples, reference)
+
+
+def _impossible(pulls: dict[str, float], variations: Variations) -> list[str]:
+    possible = {name: variations.nearest_possible(name, pull) for name, pull in pulls.items()}
+    return [
+        f"No detector has a {name} pull of {pull:+.1f}, so these events differ in a way that the "
+        f"pulls do not describe. The expected accuracy is for {possible[name]:+.1f}."
+        for name, pull in pulls.items()
+        if abs(possible[name] - pull) > 0.05
+    ]
 
 
 def _without_verdict(run: Run, events: int, classes: Sequence[str]) -> Result:

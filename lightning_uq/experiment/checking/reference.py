@@ -11,7 +11,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from lightning_uq.data.event import Event, majority_class
+from lightning_uq.data.event import UNKNOWN, Event, majority_class
+from lightning_uq.data.labels import particle_table
 from lightning_uq.data.loading.fingerprint import digest_of
 from lightning_uq.experiment.checking.pulls import Templates
 from lightning_uq.experiment.checking.reducer import Reducer
@@ -29,6 +30,8 @@ _REVISION = 1
 # The most events, and voxels in their files, that each step takes.
 REFERENCE, AT_PULLS, TEMPLATES = (2000, 4_000_000), (2000, 1_600_000), (400, 400_000)
 _FEWEST_BY_VOXELS = 60
+_SEMANTIC = "semantic class"
+_SHAPES = ("shape", _SEMANTIC)
 
 _log = logging.getLogger(__name__)
 
@@ -44,11 +47,13 @@ class Reference:
 
 
 def missing_truth(event: Event, *, is_graph: bool) -> tuple[str, ...]:
-    """Name the columns of `Particles` that an event lacks, and that would change its inputs."""
+    """Name what an event lacks of its particles, and would change its inputs."""
     if event.particle is None:
         return ()
     names = ("start", "end") if is_graph else ("primary",)
     missing = tuple(name for name in names if getattr(event.particles, name, None) is None)
+    if is_graph and event.semantic is None and not (particle_table(event).shape >= 0).any():
+        return (*missing, _SEMANTIC)
     return (*missing, "shape") if event.particles is None else missing
 
 
@@ -154,7 +159,10 @@ class HeldOutEvents:
     def _like_the_files(self, event: Event) -> Event:
         if not self._missing or event.particles is None or event.particle is None:
             return event
-        hidden: dict[str, Any] = {name: None for name in self._missing if name != "shape"}
+        hidden: dict[str, Any] = {name: None for name in self._missing if name not in _SHAPES}
+        if _SEMANTIC in self._missing:
+            hidden["shape"] = np.full_like(event.particles.shape, UNKNOWN)
+            return replace(event, semantic=None, particles=replace(event.particles, **hidden))
         if "shape" in self._missing and event.semantic is not None:
             hidden["shape"] = majority_class(event.particle, event.semantic, len(event.particles))
         return replace(event, particles=replace(event.particles, **hidden))

@@ -10,8 +10,11 @@ from lightning_uq import InputError
 from lightning_uq.cli import main
 from lightning_uq.data import Shift, open_events, sample_path, write_events
 from lightning_uq.detector import Response, load_preset
+from lightning_uq.detector.config import DetectorConfig
 from lightning_uq.experiment import Run, check, fit, load_config
 from lightning_uq.experiment.checking import reference
+from lightning_uq.experiment.checking.check import _impossible
+from lightning_uq.experiment.checking.variations import Variations
 
 HALF = "data.test_fraction=0.5"
 DESIGNED = {"events", "p_value", "compatible", "differences", "pulls", "expected_accuracy"}
@@ -128,3 +131,18 @@ def test_a_run_of_the_last_release_is_checked(write, tmp_path):
     result = check(run, write(), [f"data.path={tmp_path / 'multi.h5'}"])
     assert result["verdict"] == "too_few"
     assert "too few held-out events" in result["notes"][0]
+
+
+@pytest.mark.slow
+def test_files_without_semantic_classes_meet_a_simulation_without_them(trained, write):
+    result = check(trained(HALF), write(lambda event: replace(unlabelled(event), semantic=None)))
+    # With the classes, the simulation would leave out its small delta rays: two items in three.
+    (items,) = (row for row in result["quantities"] if row["name"] == "multiplicity")
+    assert items["data"] == pytest.approx(items["simulation"], rel=0.3)
+    assert result["compatible"]
+
+
+def test_a_pull_that_no_detector_can_have_gets_a_note():
+    variations = Variations(DetectorConfig(preset="icarus"), 768, is_measured=False)
+    (note,) = _impossible({"gain": -9.0, "diffusion": -16.6, "noise": 1e-4}, variations)
+    assert note.startswith("No detector has a diffusion pull of -16.6")
