@@ -93,11 +93,13 @@ class _Round(nn.Module):
         # Their gradients are sums over edges, which half precision would spoil.
         sources = at_least_float32(self.from_source(normed))
         targets = at_least_float32(self.from_target(normed))
-        hidden = add_ends(self.from_edge(edges), sources, targets, edge_index)
-        edges = at_least_float32(self.to_edge(hidden)).add_(edges)
+        # A module that is cast to half precision has no autocast to narrow them again.
+        dtype = normed.dtype
+        hidden = add_ends(self.from_edge(edges.to(dtype)), sources, targets, edge_index)
+        edges = at_least_float32(self.to_edge(hidden.to(dtype))).add_(edges)
         # The maximum keeps one telling neighbour, such as a Michel electron, that a mean dilutes.
         mean, largest, edges = pool_edges(edges, edge_index[1], len(nodes))
-        return torch.cat([normed, mean, largest], dim=-1), edges
+        return torch.cat([normed, mean, largest], dim=-1).to(dtype), edges
 
 
 class Norm(BatchNorm):

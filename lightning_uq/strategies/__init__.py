@@ -1,5 +1,6 @@
 """The uncertainty methods, each a mixin that works with any task, and the way to add one."""
 
+from lightning_uq.data.loading.resumable import resumable
 from lightning_uq.runtime.settings import at_least, between, choice, fraction, positive
 from lightning_uq.strategies.base import Member, Strategy
 from lightning_uq.strategies.deterministic import Deterministic
@@ -34,4 +35,5 @@ __all__ = [
     "fraction",
     "positive",
     "register_strategy",
+    "resumable",
 ]

@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 
 from lightning_uq import InputError
-from lightning_uq.data.loading.resumable import resumable
 from lightning_uq.prediction import Prediction
-from lightning_uq.strategies import Deterministic, between, positive, register_strategy
+from lightning_uq.strategies import Deterministic, between, positive, register_strategy, resumable
 
 _MAX_WEIGHTS = 8192
 _ITERATIONS = 200

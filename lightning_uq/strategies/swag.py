@@ -16,10 +16,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from lightning_uq.data.loading.resumable import resumable
 from lightning_uq.prediction import Prediction
-from lightning_uq.runtime.precision import at_least_float32
-from lightning_uq.strategies import Deterministic, at_least, between, positive, register_strategy
+from lightning_uq.strategies import (
+    Deterministic,
+    at_least,
+    between,
+    positive,
+    register_strategy,
+    resumable,
+)
 
 
 @dataclass
@@ -74,7 +79,8 @@ class SWAG(Deterministic):
         state: dict[str, Any] = {"network": self.networks[0], "optimizer": optimizer, "taken": []}
         for step, batch in resumable(batches, state, interval * settings.snapshots):
             scored = batch.label >= 0
-            logits = at_least_float32(self.logits(self.networks[0], batch))[scored]
+            logits = self.logits(self.networks[0], batch)[scored]
+            logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
             losses = self.item_losses(logits, batch.label[scored], 1.0)
             (losses.sum() / max(len(losses), 1)).backward()
             optimizer.step()

@@ -18,7 +18,7 @@ def test_each_resample_is_the_metric_of_events_repeated():
     logits, label, event = draw(200, seed=0)
     run = run_of(2 * logits, label, event)
     for resample in (0, 1, 299):
-        rows = np.arange(len(event)).repeat(bootstrap._weights()[event, resample + 1].astype(int))
+        rows = np.arange(len(event)).repeat(bootstrap._draws()[event, resample + 1].astype(int))
         expected = reference_metrics(softmax(2 * logits[rows], axis=1), label[rows])
         for metric, value in expected.items():
             moved = run.summary["deviations"][metric][resample]

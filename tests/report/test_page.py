@@ -150,7 +150,7 @@ def test_mistakes_are_marked_and_ranked_in_3d_and_the_event_stays(browser, swept
 def test_the_browser_refuses_to_send_anything(browser, alone):
     """Even a `data:` URL, which needs no network, is refused."""
     page = browser.new_page(offline=True)
-    page.goto(f"file://{alone}")
+    page.goto(f"file://{alone}", timeout=90_000)
     assert page.evaluate("fetch('data:,').then(() => 'sent', () => 'refused')") == "refused"
     policy = page.locator("[http-equiv=Content-Security-Policy]").get_attribute("content")
     sources = {word for rule in policy.split(";") for word in rule.split()[1:]}

@@ -14,7 +14,15 @@ from lightning_uq import InputError
 from lightning_uq.metrics.collection import METRIC_KEYS
 from lightning_uq.report import builder, report
 from lightning_uq.report.comparison import Comparison, Entry, compare
-from lightning_uq.report.figures import FIGURES, calibration, entropy, outcomes
+from lightning_uq.report.figures import (
+    FIGURES,
+    calibration,
+    entropy,
+    nuisances,
+    outcomes,
+    paired,
+    selection,
+)
 from lightning_uq.report.findings.statements import on_methods
 from lightning_uq.report.palette import method_colour
 from lightning_uq.report.tables.results_table import results_table
@@ -128,7 +136,13 @@ def test_the_lines_that_are_drawn_are_the_numbers_that_are_saved(swept, comparis
         assert line.get_color() == curve.get_color() == method_colour(method)
 
 
-@pytest.mark.parametrize("figure", [each for each in FIGURES if not isgeneratorfunction(each)])
+# These draw studies that a plain sweep lacks, and are tested beside those.
+OF_STUDIES = (paired.overlay, nuisances.curves, nuisances.unseen, selection.coverage)
+
+
+@pytest.mark.parametrize(
+    "figure", [each for each in FIGURES if not isgeneratorfunction(each) and each not in OF_STUDIES]
+)
 def test_every_panel_has_content_and_labels_and_is_saved_three_ways(swept, comparison, figure):
     plot = figure(comparison)
     for axes in plot.axes:

@@ -1,7 +1,7 @@
-import csv
 import json
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from scipy.special import ndtr
@@ -30,9 +30,8 @@ def run(trained):
 
 
 def item_rows(run):
-    with (run.path / "studies/duq_items.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    return {name: np.array([row[name] for row in rows], float) for name in rows[0]}
+    table = pandas.read_csv(run.path / "studies/duq_items.csv", float_precision="round_trip")
+    return {name: column.to_numpy(float) for name, column in table.items()}
 
 
 def test_the_json_agrees_with_the_items_and_those_with_the_runs_own(run, capsys):

@@ -122,6 +122,8 @@ class ParticleConverter(VoxelConverter):
     def voxel_items(self, event: Event) -> np.ndarray:
         if not self._is_whole(event):
             return labels.require_grouping(event)
+        if event.particle is None and event.particles is None:
+            return np.zeros(len(event), np.int64)
         return np.full(len(event), np.argmax(np.asarray(labels.particle_table(event).primary)))
 
     def _is_whole(self, event: Event) -> bool:
