@@ -78,6 +78,7 @@ def test_links_lead_to_pages_and_headings_that_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_snippets_run_and_print(page, own_tasks, monkeypatch, capsys):
     monkeypatch.setenv("WANDB_MODE", "disabled")

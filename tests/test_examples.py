@@ -42,6 +42,7 @@ def test_an_example_imports_only_public_names(path):
     assert all(name in import_module(module).__all__ for module, name in ours)
 
 
+@pytest.mark.slow
 def test_digits_are_learnt_and_the_closure_survives_a_rotation_that_calibration_does_not(examples):
     run = fit(load_config("digits", [*QUIET, "method=mc_dropout"]))
     assert run.metrics["accuracy"] > 0.9
@@ -62,6 +63,7 @@ def test_the_weakened_network_stops_at_its_target_and_leaves_most_images_in_doub
     assert duq(run, ["duq.passes=30", "launch.threads=1"])["undecided"] > 0.5
 
 
+@pytest.mark.slow
 def test_mnists_files_keep_their_own_split_packed_or_not(examples, tmp_path):
     digits = load_digits()
     images = np.kron(digits.images * 15, np.ones((3, 3)))
@@ -92,6 +94,7 @@ def test_mnists_files_keep_their_own_split_packed_or_not(examples, tmp_path):
         predict(run, "new", "answers.h5")
 
 
+@pytest.mark.slow
 def test_b_tagging_gives_efficiencies_against_pt_and_says_that_its_jets_are_mock(
     examples, tmp_path
 ):

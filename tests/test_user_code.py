@@ -157,6 +157,7 @@ def test_own_methods_on_an_own_task_get_sweeps_studies_and_the_report(load, plai
         evaluate(focal, ["focal.gamma=1"])
 
 
+@pytest.mark.slow
 def test_an_own_network_for_a_built_in_task(load, quick):
     load()
     finished = fit(load_config("flat_mpv", [*quick, "method=laplace"]))
@@ -263,6 +264,7 @@ def test_a_class_in_a_notebook_goes_by_its_code_and_the_constants_it_reads(own_t
     assert len(set(digests)) == len(digests) - 1
 
 
+@pytest.mark.slow
 def test_networks_stored_without_their_code_are_reused_until_it_changes(
     load, quick, monkeypatch, caplog
 ):

@@ -91,7 +91,7 @@ def display_of(
         "entry": picture.entry,
         "voxels": voxels,
         "coords": picture.coords[shown].T,
-        "row": [row_of.get(each, -1) for each in owner.tolist()],
+        "row": np.array([row_of.get(each, -1) for each in owner.tolist()], int),
         "item": item[used],
         "label": rows.label[used],
         "predicted": rows.predicted[used],

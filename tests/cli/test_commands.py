@@ -42,6 +42,7 @@ def test_a_sweep_of_the_bundled_sample_prints_its_table_and_no_noise(tmp_path):
     assert (tmp_path / "runs/mpv/results.csv").exists()
 
 
+@pytest.mark.slow
 def test_json_is_all_that_evaluate_prints(quick, tmp_path, capsys):
     assert main(["fit", quick[0], "--config", "mpv", *quick[1:]]) == 0
     run = capsys.readouterr().out.split()[-1]
@@ -93,6 +94,7 @@ def test_help_waits_for_no_heavy_import(module):
     assert not imported & {"torch", "scipy", "h5py", "wandb", "matplotlib"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_training_fails_and_saves_no_network(quick, tmp_path, stop):
     endless = [*quick, "trainer.max_epochs=100000", "optim.patience=100000"]

@@ -44,6 +44,7 @@ def test_another_detector_is_named_and_skips_no_event(trained, capsys):
     assert "nothing to score" not in said
 
 
+@pytest.mark.slow
 def test_real_data_must_say_that_it_needs_no_response(trained, multi_events, tmp_path):
     run, events = trained(*ROBUST), multi_events[60:64]
     assert evaluate(run)["nll"] == run.metrics["nll"]

@@ -31,6 +31,7 @@ def training_record(finished):
     return json.loads((finished.path / "members/0/network.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", STRATEGIES)
 def test_metrics_follow_from_the_saved_predictions_and_repeat(quick, tmp_path, small_store, method):
     settings = [*quick, f"method={method}", "ensemble.size=2"]
@@ -51,6 +52,7 @@ def test_metrics_follow_from_the_saved_predictions_and_repeat(quick, tmp_path, s
     assert (again.path / "metrics.json").read_bytes() == (first.path / "metrics.json").read_bytes()
 
 
+@pytest.mark.slow
 def test_it_learns_from_pilarnet_m_files(quiet, multi_events, tmp_path):
     path = write_pilarnet_m(tmp_path / "m.h5", multi_events)
     finished = run(f"data.path={path}", *quiet)
@@ -58,6 +60,7 @@ def test_it_learns_from_pilarnet_m_files(quiet, multi_events, tmp_path):
     assert finished.metrics["auroc"] > 0.85
 
 
+@pytest.mark.slow
 def test_an_ensemble_trains_only_what_it_lacks_and_is_their_mean(quick, trainings):
     members = [run(*quick, "seed=1")]
     ensemble = run(*quick, "method=naive_ensemble", "ensemble.size=3")
@@ -101,6 +104,7 @@ def test_changed_data_under_the_same_name_is_trained_anew(quick, multi_events, t
     assert len(trainings) == 2
 
 
+@pytest.mark.slow
 def test_a_vote_is_another_run_of_the_same_networks(quick, trainings):
     settings = [*quick, "method=mc_dropout", "model.dropout=0.5"]
     mean, vote = run(*settings), run(*settings, "aggregate=vote")
@@ -175,6 +179,7 @@ def test_an_ensemble_of_one_and_an_idle_seed_are_flagged(quick, caplog):
     assert "seed=7 has no effect" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_learning_curve_is_labelled_by_the_events_that_really_trained(quick, caplog):
     few = run(*quick, "data.max_train_events=8")
     assert "there are only" not in caplog.text

@@ -18,6 +18,7 @@ def read_back(path):
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
+@pytest.mark.slow
 def test_each_run_is_logged_once_and_offline(quick, tmp_path):
     settings = [
         *quick,

@@ -111,6 +111,7 @@ def test_items_are_called_what_they_are():
     assert in_task_words("an item", "example") == "an example"
 
 
+@pytest.mark.slow
 def test_every_part_has_its_question_and_every_heading_its_meaning(swept):
     page = (swept / "report.html").read_text(encoding="utf-8")
     assert 'id="mpv-question-other"' not in page

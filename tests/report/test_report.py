@@ -229,6 +229,7 @@ def test_one_network_and_the_ensemble_are_both_scaled_when_compared(swept, compa
     assert "clearly" not in line  # the ensemble is one run
 
 
+@pytest.mark.slow
 def test_another_models_names_stay_text(tmp_path):
     path = tmp_path / "=<b>a_&%.csv"
     rows = "\n".join(f"{n % 3 % 2},{n / 41},{1 - n / 41}" for n in range(1, 41))

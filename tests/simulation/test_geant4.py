@@ -134,6 +134,7 @@ def test_a_killed_simulation_goes_on_to_the_same_events(tmp_path):
         assert_same_event(*pair)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["multi", "single"])
 def test_the_command_makes_the_bundled_sample(tmp_path, capfd, kind):
     output = tmp_path / "new.h5"

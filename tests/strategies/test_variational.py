@@ -114,6 +114,7 @@ def test_every_engine_gives_the_same_draws_and_gradients(engine):
         assert_close_in_scale(found, expected, 1e-3)
 
 
+@pytest.mark.slow
 def test_training_adds_the_kl_once_for_all_the_training_items(quick):
     losses = []
     for weight in (0, 1):

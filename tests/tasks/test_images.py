@@ -24,6 +24,7 @@ def module_and_batch(task, method, settings, members=1):
     return module, lambda: build_data(config).dataset.batch([0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["single", "segmentation"])
 def test_every_method_works_on_the_task(quick_cnn, task):
     settings = ["seed=0", "ensemble.size=2", f"method=[{','.join(STRATEGIES)}]"]
@@ -48,6 +49,7 @@ def test_segmentation_scores_each_voxel_and_class(quick_cnn, multi_events):
         assert ours == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_run_repeats_and_its_weights_serve_any_engine(trained, quick_cnn, tmp_path):
     run = trained(task="segmentation")
     again = fit(

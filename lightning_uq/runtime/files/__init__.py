@@ -134,6 +134,8 @@ def read_json(path: Path) -> Any:
 def to_jsonable(content: Any, digits: int = 7) -> Any:
     """Convert arrays to lists, round floats to `digits`, and replace NaN and infinity by None."""
     match content:
+        case np.ndarray() if content.dtype.kind in "iub":
+            return content.tolist()
         case np.ndarray() | np.generic():
             return to_jsonable(content.tolist(), digits)
         case dict():

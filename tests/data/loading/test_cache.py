@@ -74,6 +74,7 @@ def test_a_purged_cache_is_built_again(small_store, tmp_path):
     np.testing.assert_array_equal(dataset(small_store, tmp_path).batch([3, 55]).x, before)
 
 
+@pytest.mark.slow
 def test_processes_share_the_work_and_change_nothing(multi_events, tmp_path, monkeypatch, built):
     write_events(path := tmp_path / "events.h5", multi_events[:150])
     monkeypatch.setattr(pool, "_MIN_PARALLEL_SECONDS", 0)

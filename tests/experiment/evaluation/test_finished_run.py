@@ -26,6 +26,7 @@ def built(two_runs, monkeypatch):
     return shards
 
 
+@pytest.mark.slow
 def test_a_run_is_tested_again_from_the_cache_that_it_named(two_runs, built, tmp_path):
     kept = {folder.name for folder in (tmp_path / "shared" / "inputs").iterdir()}
     assert kept
@@ -34,6 +35,7 @@ def test_a_run_is_tested_again_from_the_cache_that_it_named(two_runs, built, tmp
         assert not kept & {inputs for inputs, _ in built}, command
 
 
+@pytest.mark.slow
 def test_runs_whose_cache_is_gone_build_their_inputs_once(two_runs, built, tmp_path):
     shutil.rmtree(tmp_path / "shared")
     for command in (ood, calibrate):

@@ -33,6 +33,7 @@ def assert_as_in_the_file(run, events, folder, overrides=()):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "method"),
     [("mpv", "mc_dropout"), ("mpv", "swag"), ("single", "laplace"), ("segmentation", "laplace")],
@@ -44,6 +45,7 @@ def test_a_loaded_run_predicts_as_the_command_does(trained, multi_events, tmp_pa
     assert (found.epistemic > 0).any()
 
 
+@pytest.mark.slow
 def test_a_mixed_ensemble_loads_with_what_its_members_fitted(quick, multi_events, tmp_path):
     runs = [fit(load_config("mpv", [*quick, f"method={m}"])) for m in ("laplace", "edl_br")]
     mixed = combine(runs, ["calibration.scaling=vector"])

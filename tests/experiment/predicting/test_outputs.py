@@ -130,6 +130,7 @@ def test_the_program_with_its_short_start_gives_the_same_file(trained, multi_eve
     )
 
 
+@pytest.mark.slow
 def test_a_file_marks_untrained_kinds_and_carries_its_warnings(trained, multi_events, tmp_path):
     run, output = trained(), tmp_path / "p.h5"
     events = multi_events[100:110]

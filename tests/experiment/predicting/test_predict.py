@@ -56,6 +56,7 @@ def test_labels_order_and_workers_change_no_answer(segmenter, multi_events, tmp_
     np.testing.assert_allclose(unlabelled["probs"][::-1], labelled["probs"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_real_events_get_the_same_answers_from_each_container(segmenter, real_samples, tmp_path):
     names = ["larcv2_2018_written.root", "larcv3_v3.5.0_written.h5", "pilarnet_m_v1_written.h5"]
     results = []

@@ -20,6 +20,7 @@ from tests.factories import read_predictions
 LONGER = ["data.calibration_fraction=0.25", "trainer.max_epochs=8", "data.batch_size=8"]
 
 
+@pytest.mark.slow
 def test_each_fit_sees_only_its_own_events_and_predict_applies_it(
     trained, quick, small_store, tmp_path
 ):
@@ -64,6 +65,7 @@ def test_predict_and_evaluate_choose_among_the_saved_kinds(trained, small_store,
         evaluate(run, ["conformal.level=0.8"])
 
 
+@pytest.mark.slow
 def test_another_level_is_another_run_of_the_same_network(quick, trainings, caplog):
     settings = [*quick, *LONGER]
     runs = [fit(load_config("mpv", [*settings, f"conformal.level={x}"])) for x in (0.9, 0.5, 0.99)]
@@ -73,6 +75,7 @@ def test_another_level_is_another_run_of_the_same_network(quick, trainings, capl
     assert "15 events are too few for sets at a level of 0.99, which need 99" in caplog.text
 
 
+@pytest.mark.slow
 def test_calibrate_takes_new_events_and_refuses_used_ones(quick, multi_events, tmp_path, caplog):
     run = fit(load_config("mpv", [*quick, "data.calibration_fraction=0"]))
     assert not run.metrics["conformal"]["guaranteed"]
@@ -88,6 +91,7 @@ def test_calibrate_takes_new_events_and_refuses_used_ones(quick, multi_events, t
         calibrate(run, [tmp_path / "leaky.h5"])
 
 
+@pytest.mark.slow
 def test_new_events_are_remembered_and_a_test_folder_is_left_for_testing(
     trained, multi_events, tmp_path, caplog
 ):
@@ -109,6 +113,7 @@ def test_other_conditions_carry_no_guarantee(trained, change):
     assert not evaluate(trained(), [change])["conformal"]["guaranteed"]
 
 
+@pytest.mark.slow
 def test_calibrations_are_kept_by_name_and_each_output_names_its_own(
     trained, multi_events, tmp_path
 ):
@@ -156,6 +161,7 @@ def test_a_class_that_was_left_out_is_in_no_set(trained, small_store, tmp_path):
     assert sets.any(axis=0).tolist() == [True, True, True, False, True]
 
 
+@pytest.mark.slow
 def test_another_level_outdates_a_scans_coverage_and_is_not_averaged_in(quick, tmp_path):
     words = [*quick, *LONGER, "method=deterministic", "seed=[0,1]"]
     first = tmp_path / "out" / sweep("mpv", words).rows[0].folders[0]
@@ -171,6 +177,7 @@ def test_another_level_outdates_a_scans_coverage_and_is_not_averaged_in(quick, t
     assert sweep("mpv", words).records()[0]["conformal_coverage"] is None
 
 
+@pytest.mark.slow
 def test_sets_are_also_fitted_above_the_accuracy(quick, multi_events, tmp_path):
     run = fit(load_config("mpv", [*quick, *LONGER]))
     write_events(tmp_path / "new.h5", multi_events[60:100])

@@ -13,6 +13,7 @@ from lightning_uq.metrics.disagreement import Design, disagreement
 from tests.factories import read_predictions
 
 
+@pytest.mark.slow
 def test_unlike_runs_make_a_run_of_their_mean(quick, small_store, tmp_path, trainings, caplog):
     kinds = [["seed=0"], ["seed=1"], ["model.rounds=1", "method=edl_br"]]
     runs = [fit(load_config("mpv", [*quick, *kind])) for kind in kinds]

@@ -97,6 +97,7 @@ def test_passes_in_a_batch_are_distributed_as_passes_one_by_one(quick, architect
     torch.testing.assert_close(together.std(0), alone.std(0), rtol=0.3, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mc_dropout", "variational"])
 def test_voxels_are_a_stated_subset(trained, method):
     run = trained(f"method={method}", "data.test_fraction=0.4", task="segmentation")
@@ -111,6 +112,7 @@ def test_voxels_are_a_stated_subset(trained, method):
     assert (items["high"] > items["low"]).mean() > 0.5
 
 
+@pytest.mark.slow
 def test_the_studies_train_only_what_they_lack(trained, trainings):
     run = trained()
     trainings.clear()

@@ -43,6 +43,7 @@ def test_methods_that_share_a_network_share_its_novelty(trained, multi_events):
     )
 
 
+@pytest.mark.slow
 def test_an_older_run_gets_the_same_novelty_without_training(
     trained, multi_events, small_store, tmp_path
 ):

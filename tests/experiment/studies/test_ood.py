@@ -56,6 +56,7 @@ def test_only_the_unknown_primaries_of_a_set_count(trained, multi_events, small_
     assert everything["unknown_items"] == is_odd.sum() + (odd["label"] >= 0).sum()
 
 
+@pytest.mark.slow
 def test_a_class_left_out_is_never_trained_on_and_is_the_unknown_set(
     trained, quick, multi_events, tmp_path
 ):
@@ -97,6 +98,7 @@ def test_mistakes_are_refused(quick, word, message):
         fit(load_config("mpv", [*quick, word]))
 
 
+@pytest.mark.slow
 def test_a_named_set_is_the_same_whatever_was_left_out(trained, multi_events, tmp_path):
     write_events(tmp_path / "odd.h5", map(without_pions, multi_events[60:80]))
     runs = [trained(), trained("data.leave_out=muon")]

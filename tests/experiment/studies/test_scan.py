@@ -11,6 +11,7 @@ from lightning_uq.experiment.studies.metric_errors import MetricErrors
 from tests.factories import read_predictions
 
 
+@pytest.mark.slow
 def test_a_shift_is_the_same_as_testing_on_shifted_events(quick, multi_events, tmp_path, trainings):
     run = fit(load_config("mpv", quick))
     words = ["shift.noise_mev=0.2", "shift.dead_fraction=0.2", "shift.rotation_deg=20"]
@@ -28,6 +29,7 @@ def test_a_shift_is_the_same_as_testing_on_shifted_events(quick, multi_events, t
         evaluate(run, ["shift.threshold_mev=1e6"])
 
 
+@pytest.mark.slow
 def test_a_scan_is_exact_at_no_strength_and_resumes(quick, tmp_path, monkeypatch):
     settings = ["method=[mc_dropout,edl_br]", "seed=[0,1]", "mc_dropout.passes=3"]
     table = sweep("mpv", [*quick, *settings, "data.cache=null"])

@@ -40,6 +40,7 @@ def assert_same_training(first, second):
     assert first.metrics == second.metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -64,6 +65,7 @@ def test_a_resumed_training_equals_an_unbroken_one(quick, tmp_path, monkeypatch,
     assert not list(tmp_path.glob("out/**/.partial-*"))
 
 
+@pytest.mark.slow
 def test_muon_resumes_with_its_momentum(quick_cnn, tmp_path, monkeypatch):
     settings = [*quick_cnn, "trainer.max_epochs=2"]
     whole = fit(load_config("segmentation", [*settings, f"output={tmp_path / 'whole'}"]))
@@ -82,6 +84,7 @@ def test_a_damaged_checkpoint_starts_the_training_again(quick, tmp_path, monkeyp
     assert "starts again" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "reason"),
     [
@@ -125,6 +128,7 @@ def test_a_dry_run_lists_the_work_and_does_none(quick, tmp_path, trainings):
     assert states["mpv-bootstrap_ensemble"] == ["to", "do", "5", "0"]
 
 
+@pytest.mark.slow
 def test_a_moved_sweep_is_still_whole(quick, tmp_path, trainings):
     quick = [*quick, "data.cache=null"]
     before = sweep("mpv", [*quick, *PAIR])

@@ -20,6 +20,7 @@ def results(table):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_the_whole_grid_takes_25_trainings_and_then_none(quick, trainings):
     table = sweep("mpv", [*quick, "trainer.max_epochs=1"])
     kinds = [(loss, False) for loss in ("deterministic", "edl_mll", "edl_br", "edl_brier")]
@@ -43,6 +44,7 @@ def test_the_whole_grid_takes_25_trainings_and_then_none(quick, trainings):
     assert len(trainings) == 25
 
 
+@pytest.mark.slow
 def test_another_axis_becomes_a_column(quick):
     table = sweep("mpv", [*quick, "method=naive_ensemble", "seed=[7,2,7]", "model.dropout=[0,0.5]"])
     rows = results(table)
@@ -50,6 +52,7 @@ def test_another_axis_becomes_a_column(quick):
     assert rows[0]["nll"] != rows[1]["nll"]
 
 
+@pytest.mark.slow
 def test_an_ensemble_size_outranks_the_seed_axis(quick):
     (row,) = results(
         sweep("mpv", [*quick, "method=naive_ensemble", "seed=[0,1,2]", "ensemble.size=2"])

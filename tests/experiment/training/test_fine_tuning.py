@@ -28,6 +28,7 @@ def test_frozen_parts_keep_their_weights_and_statistics(trained, quick, new_data
     assert evaluate(tuned)["nll"] == tuned.metrics["nll"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", ["[10,20]", "[20,40]"])
 def test_each_member_starts_from_its_own_network(trained, quick, new_data, seeds):
     first = trained("method=naive_ensemble", "ensemble.seeds=[10,20]")
@@ -42,6 +43,7 @@ def test_each_member_starts_from_its_own_network(trained, quick, new_data, seeds
         torch.testing.assert_close(after["head.3.weight"], before["head.3.weight"])
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_config_and_the_first_runs_events_stay_seen(
     trained, new_data, small_store, tmp_path, capsys
 ):

@@ -90,6 +90,7 @@ def slow(*settings):
     return pytest.param(list(settings), marks=pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -131,6 +132,7 @@ def test_resuming_reads_no_batch_that_is_done(quick, monkeypatch):
     assert (jobs, len(read)) == (2, len(set(read)) + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [["method=laplace"], slow("method=swag", "swag.epochs=2", "trainer.limit_train_batches=4")],

@@ -90,6 +90,7 @@ def test_callbacks_and_loggers_run_and_the_run_folder_names_none_of_them(quick, 
     assert not [path for path in stored if b"mine." in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_a_logger_changes_no_network_and_gets_the_history_of_a_reused_one(quick, trainings, mine):
     fit(load_config("mpv", quick))
     logger = ["trainer.logger.class_path=CSVLogger", "trainer.logger.init_args.save_dir=here"]
@@ -182,6 +183,7 @@ def test_early_stopping_counts_validations_inside_an_epoch(quick, setting, last_
     assert record_of(fit(load_config("mpv", [*quick, *words])))["history"][-1]["step"] == last_step
 
 
+@pytest.mark.slow
 def test_a_time_limit_and_a_profiler(quick, tmp_path):
     words = ["trainer.max_time=00:00:00:00", "trainer.max_epochs=1000"]
     assert len(record_of(fit(load_config("mpv", [*quick, *words])))["history"]) == 1
