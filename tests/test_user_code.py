@@ -1,5 +1,6 @@
 """A user's method, network or task on events, in one file outside the package."""
 
+import ast
 import json
 import sys
 from dataclasses import dataclass
@@ -283,8 +284,9 @@ def test_networks_stored_without_their_code_are_reused_until_it_changes(
 @pytest.mark.parametrize("method", ["laplace", "swag"])
 def test_the_two_newest_methods_work_as_a_users_file(own_tasks, quick, monkeypatch, method):
     text = Path(strategies.__file__).with_name(f"{method}.py").read_text()
-    for line in (line.split() for line in text.splitlines() if "from lightning_uq" in line):
-        assert {name.strip(",") for name in line[3:]} <= set(sys.modules[line[1]].__all__)
+    for node in ast.parse(text).body:
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("lightning_uq"):
+            assert {each.name for each in node.names} <= set(sys.modules[node.module].__all__)
     for before in ('"{}"', '"{}.', "config.{}"):
         text = text.replace(before.format(method), before.format("copied"))
     Path("copied.py").write_text(text)

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.known_truth import ONE_SIGMA, Row
 from benchmarks.known_truth._models import CLASSES, Events, Model, entry, population
-from benchmarks.known_truth.report_verdicts import OWN_NOISE, trainings
+from benchmarks.known_truth.report_verdicts import OWN_NOISE, _trainings
 from lightning_uq.report.comparison import Comparison
 from lightning_uq.report.tables.paired import paired_tables
 from lightning_uq.results.failures.bins import ALL
@@ -79,7 +79,7 @@ def sweeps(draws: int) -> Iterator[Row]:
         twins = [events.run(Model(), OWN_NOISE) for _ in range(2)]
         gaps = _paired(twins[:1], twins[1:])
         found["Any † between sweeps of equal networks"].append(any(x["sign"] for x in gaps))
-        runs = trainings(events, np.random.default_rng(seed), Model(1.5, 1.5), range(4))
+        runs = _trainings(events, np.random.default_rng(seed), Model(1.5, 1.5), range(4))
         gaps = _paired(runs[:2], runs[2:])
         found["Any bold between equal sweeps of 2 seeds"].append(any(x["is_clear"] for x in gaps))
     for name, outcomes in found.items():

@@ -30,7 +30,7 @@ def run(trained):
 
 
 def item_rows(run):
-    table = pandas.read_csv(run.path / "studies/duq_items.csv", float_precision="round_trip")
+    table = pandas.read_csv(run.path / "studies/duq_items.csv")
     return {name: column.to_numpy(float) for name, column in table.items()}
 
 
