@@ -21,7 +21,7 @@ from lightning_uq.experiment.launch.rank_group import on_devices
 from lightning_uq.experiment.sweeps.grid import Grid
 from lightning_uq.experiment.sweeps.jobs import Job, reason_for, run_job
 from lightning_uq.experiment.sweeps.launchers import slurm_resources as resources
-from lightning_uq.experiment.sweeps.outcome import conclude
+from lightning_uq.experiment.sweeps.outcome import SweepError, conclude
 from lightning_uq.experiment.sweeps.plan import Failures, Plan
 from lightning_uq.runtime.processes import thread_limits
 from lightning_uq.runtime.processes.slurm_job import SlurmJob, failures
@@ -148,7 +148,12 @@ def _run(job: Job) -> None:
 
 
 def _conclude(grid: Grid, folder: Path) -> None:
-    _log.info(conclude(Plan(grid), failures(folder)))
+    try:
+        _log.info(conclude(Plan(grid), failures(folder)))
+    except SweepError as error:
+        # With `slurm.wait=false`, only this log says which runs failed, and why.
+        _log.info(error.table)
+        raise
 
 
 def _wait(submitted: Sequence[str], total: int) -> None:
