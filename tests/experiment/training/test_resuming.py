@@ -204,7 +204,8 @@ def test_spawned_workers_last_through_the_epochs(quick, tmp_path, monkeypatch):
     # The workers are still forked, which saves the test their imports.
     monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: "spawn")
     run = fit(load_config("mpv", [*settings, "data.num_workers=1"]))
-    # One for each of the training, validation, scaling, calibration and test loaders.
-    assert len(started) == 5
+    # One for each of the training, validation, scaling, calibration and test loaders, and one for
+    # the novelty of each split. None is started again for an epoch.
+    assert len(started) == 5 + 4
     assert not multiprocessing.active_children()
     assert_same_run(run.path, whole.path)
