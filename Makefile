@@ -95,8 +95,8 @@ gpu-check: $(VENV)/.installed-dev triton
 
 sample: geant4
 	rm -rf $(VENV)/sample
-	$(BIN)/python -m lightning_uq simulate multi --events 600 --seed 2302 --output $(VENV)/sample/multi.h5
-	$(BIN)/python -m lightning_uq simulate single --events 1500 --seed 2302 --output $(VENV)/sample/single.h5
+	$(BIN)/python -m lightning_uq simulate multi --events 600 --seed 2302 --labels 1 --output $(VENV)/sample/multi.h5
+	$(BIN)/python -m lightning_uq simulate single --events 1500 --seed 2302 --labels 1 --output $(VENV)/sample/single.h5
 	mv $(VENV)/sample/*.h5 lightning_uq/data/sample/
 
 bench: $(VENV)/.installed-dev

@@ -46,7 +46,7 @@ def _reading(settings: list[str]) -> dict[str, Any]:
 
 
 def simulate(arguments: Namespace) -> str:
-    names = ("events", "seed", "output", "workers", "species")
+    names = ("events", "seed", "output", "workers", "species", "labels")
     simulation.simulate(arguments.kind, **{name: getattr(arguments, name) for name in names})
     return f"Wrote {arguments.events:,} events to {arguments.output}"
 

@@ -199,6 +199,13 @@ def build_parser() -> ArgumentParser:
         choices=["kaon", "deuteron", "pair"],
         help="a particle of none of the five classes: alone in single, and added to multi's vertex",
     )
+    simulate.add_argument(
+        "--labels",
+        type=int,
+        choices=[1, 2],
+        default=2,
+        help="2 (default) labels delta rays as PILArNet-M does, and 1 as the bundled events do",
+    )
 
     workspace = add("workspace", "Save a W&B workspace that compares a sweep's methods.")
     add_sweep_file(workspace)

@@ -12,13 +12,19 @@ from lightning_uq.simulation.generators import PITCH_MM, Primary
 from lightning_uq.simulation.history import History
 from lightning_uq.simulation.lineage import TrackGroup, group_tracks
 
+# Version 1 differs in its delta rays. The bundled events have it.
+LABEL_VERSIONS = (1, 2)
+
 _THRESHOLD_MEV = 0.01
-_SMALLEST_DELTA = 3
+# Supera's DeltaSize in the makers' job for 768 px images. Its default is the 3 of version 1.
+_SMALLEST_DELTA = {1: 3, 2: 10}
 _LARGEST_LOW_ENERGY = 10
 _PRIORITY = (Semantic.TRACK, Semantic.MICHEL, Semantic.SHOWER, Semantic.DELTA, Semantic.LOW_ENERGY)
 
 
-def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> Event:
+def label_image(
+    history: History, primaries: Sequence[Primary], pixels: int, version: int = LABEL_VERSIONS[-1]
+) -> Event:
     """Voxelise the deposits, and give each voxel a semantic class and a particle."""
     groups, group_of = group_tracks(history.tracks, primaries)
     grid = (pixels, pixels, pixels)
@@ -36,7 +42,9 @@ def label_image(history: History, primaries: Sequence[Primary], pixels: int) -> 
     group = np.array([group_of[id] for id in track.tolist()], dtype=np.int64)
     fragment, fragment_size = touching_groups(coords[voxel], within=group)
     own = track == np.array([each.first_track for each in groups])[group]
-    semantic, owner = _classify(groups, group, fragment, fragment_size, own)
+    delta_size = fragment_size if version == 1 else _off_parent(groups, group, fragment, voxel)
+    is_short = delta_size[fragment] < _SMALLEST_DELTA[version]
+    semantic, owner = _classify(groups, group, fragment, fragment_size, own, is_short)
 
     winner = _labelling_deposits(voxel, semantic, owner, history.energy[kept])
     # Runs of one particle compress well.
@@ -101,12 +109,23 @@ def _merge_pair(event: Event, pair: np.ndarray) -> Event:
     return replace(event, particle=renumbered.astype(np.int32), particles=truth)
 
 
+def _off_parent(
+    groups: list[TrackGroup], group: np.ndarray, fragment: np.ndarray, voxel: np.ndarray
+) -> np.ndarray:
+    """Count each fragment's voxels in which its parent left no energy."""
+    parent, voxels = np.array([each.parent for each in groups])[group], voxel.max(initial=0) + 1
+    is_shared = np.isin(parent * voxels + voxel, group * voxels + voxel)
+    apart = np.unique((fragment.astype(np.int64) * voxels + voxel)[~is_shared])
+    return np.bincount(apart // voxels, minlength=fragment.max(initial=0) + 1)
+
+
 def _classify(
     groups: list[TrackGroup],
     group: np.ndarray,
     fragment: np.ndarray,
     fragment_size: np.ndarray,
     own: np.ndarray,
+    is_short: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each deposit's semantic class, and the group that it counts for (−1 if low-energy)."""
     shapes = np.array([each.shape for each in groups])
@@ -119,7 +138,7 @@ def _classify(
         [
             (shape == Semantic.TRACK) & (large | ~faint[group]),
             (shape == Semantic.MICHEL) & trunk,
-            (shape == Semantic.DELTA) & trunk & (size >= _SMALLEST_DELTA),
+            (shape == Semantic.DELTA) & trunk & ~is_short,
             (shape != Semantic.LOW_ENERGY) & large,
         ],
         [Semantic.TRACK, Semantic.MICHEL, Semantic.DELTA, Semantic.SHOWER],
@@ -127,7 +146,7 @@ def _classify(
     )
     owner = np.where(semantic == Semantic.LOW_ENERGY, UNKNOWN, group)
     on_a_track = np.isin(parents[group], group[semantic == Semantic.TRACK])
-    merged = (shape == Semantic.DELTA) & trunk & (size < _SMALLEST_DELTA) & on_a_track
+    merged = (shape == Semantic.DELTA) & trunk & is_short & on_a_track
     return np.where(merged, Semantic.TRACK, semantic), np.where(merged, parents[group], owner)
 
 

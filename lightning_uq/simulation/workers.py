@@ -17,7 +17,7 @@ from lightning_uq.runtime.files import sole_writer
 from lightning_uq.runtime.processes.pool import map_in_workers
 from lightning_uq.runtime.settings import MAX_SEED
 from lightning_uq.simulation.generators import GENERATORS, OOD_SPECIES, PITCH_MM, add_ood_particle
-from lightning_uq.simulation.labelling import label_image
+from lightning_uq.simulation.labelling import LABEL_VERSIONS, label_image
 from lightning_uq.simulation.physics_data import check_installed
 from lightning_uq.simulation.pieces import write_resumably
 
@@ -35,11 +35,12 @@ def simulate(
     output: str | os.PathLike[str],
     workers: int | None = None,
     species: str | None = None,
+    labels: int = LABEL_VERSIONS[-1],
 ) -> None:
     """Write PILArNet-like Geant4 events to a new event store.
 
-    Event n depends only on `kind`, `species`, `seed` and n. If it is stopped, the same call
-    goes on from the events that were saved.
+    Event n depends only on `kind`, `species`, `labels`, `seed` and n. If it is stopped, the same
+    call goes on from the events that were saved.
 
     Args:
         kind: `multi` for 768 px MPV+MPR images, or `single` for 1024 px single particles.
@@ -49,11 +50,15 @@ def simulate(
         workers: Processes to use; by default, one for each available core.
         species: `kaon`, `deuteron` or `pair`, for a particle of none of the five classes. It is
             alone in a `single` event, and joins the vertex of a `multi` one.
+        labels: The version of the labelling rules. With 1, delta rays count from 3 voxels, as in
+            the bundled events and in those of 0.3.0. With 2 they count from 10, as in PILArNet-M.
     """
     if kind not in GENERATORS:
         raise InputError(f"the kind of event must be {' or '.join(GENERATORS)}, not '{kind}'")
     if species not in (None, *OOD_SPECIES):
         raise InputError(f"species must be one of {', '.join(OOD_SPECIES)}, not '{species}'")
+    if labels not in LABEL_VERSIONS:
+        raise InputError(f"labels must be {' or '.join(map(str, LABEL_VERSIONS))}, not {labels}")
     if not 1 <= events <= _MAX_EVENTS:
         raise InputError(f"events must be from 1 to {_MAX_EVENTS:,}, not {events}")
     if not 0 <= seed <= MAX_SEED:
@@ -65,11 +70,11 @@ def simulate(
         raise InputError(f"{output} exists already. Remove it, or choose another output.")
     warn_if_misnamed(path)
     check_installed()
-    provenance: dict[str, str | int] = {"generator": kind, "seed": seed}
+    provenance: dict[str, str | int] = {"generator": kind, "seed": seed, "labels": labels}
     provenance["geant4_pybind"] = version("geant4_pybind")
     if species:
         provenance["species"] = species
-    one = partial(_simulate_event, kind, species, seed)
+    one = partial(_simulate_event, kind, species, labels, seed)
     many = partial(map_in_workers, one, workers=workers or cpu_count())
     with sole_writer(path, before=None):
         write_resumably(path, events, many, provenance)
@@ -84,7 +89,7 @@ def _cube(width_mm: float) -> "ArgonCube":
     return ArgonCube(width_mm)
 
 
-def _simulate_event(kind: str, species: str | None, seed: int, number: int) -> Event:
+def _simulate_event(kind: str, species: str | None, labels: int, seed: int, number: int) -> Event:
     generate, pixels = GENERATORS[kind]
     width = pixels * PITCH_MM
     stream = [OOD_SPECIES.index(species) + 1] if species else []
@@ -92,7 +97,7 @@ def _simulate_event(kind: str, species: str | None, seed: int, number: int) -> E
     while True:
         primaries = generate(rng, width)
         primaries = add_ood_particle(rng, primaries, species) if species else primaries
-        event = label_image(_cube(width).transport(primaries, rng), primaries, pixels)
+        event = label_image(_cube(width).transport(primaries, rng), primaries, pixels, labels)
         # A lone photon can leave without converting, and such an image has nothing to classify.
         truth = particle_table(event)
         is_wanted = (np.asarray(truth.pid) < 0) & np.asarray(truth.primary) if species else True

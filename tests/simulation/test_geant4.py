@@ -138,7 +138,8 @@ def test_a_killed_simulation_goes_on_to_the_same_events(tmp_path):
 @pytest.mark.parametrize("kind", ["multi", "single"])
 def test_the_command_makes_the_bundled_sample(tmp_path, capfd, kind):
     output = tmp_path / "new.h5"
-    assert main(["simulate", kind, "--events", "4", "--seed", "2302", "--output", str(output)]) == 0
+    flags = ["--events", "4", "--seed", "2302", "--labels", "1", "--output", str(output)]
+    assert main(["simulate", kind, *flags]) == 0
     assert capfd.readouterr().out == f"Wrote 4 events to {output}\n"
     # Another processor may round Geant4's steps differently, but the generated particles agree.
     for new, bundled in zip(open_events(output), open_events(sample_path(kind))[:4], strict=True):

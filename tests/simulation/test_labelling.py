@@ -18,7 +18,7 @@ def run(start, count, step=(1, 0, 0)):
     return line(start, step, count)
 
 
-def image(*tracks, energy=None):
+def image(*tracks, energy=None, version=2):
     """Label tracks given as (parent, pdg, process, voxels), whose ids count from 1."""
     cells = np.concatenate([np.reshape(track[3], (-1, 3)) for track in tracks])
     ids = np.repeat(np.arange(1, len(tracks) + 1), [len(track[3]) for track in tracks])
@@ -32,28 +32,38 @@ def image(*tracks, energy=None):
     )
     generated = [track for track in tracks if not track[0]]
     primaries = [Primary(t[1], 0, np.zeros(3), np.zeros(3), n) for n, t in enumerate(generated)]
-    return label_image(history, primaries, 100)
+    return label_image(history, primaries, 100, version)
 
 
 def counts(event):
     return {Semantic(code): n for code, n in enumerate(np.bincount(event.semantic)) if n}
 
 
-def test_a_muon_with_delta_rays_and_a_michel_electron():
+@pytest.mark.parametrize(("version", "short", "long"), [(1, 2, 3), (2, 10, 11)])
+def test_a_muon_with_delta_rays_and_a_michel_electron(version, short, long):
+    # Each delta ray's first voxel is the muon's too.
     event = image(
         (0, -13, "primary", run((29, 0, 0), 30, (-1, 0, 0))),
-        (1, 11, "muIoni", run((10, 0, 0), 2, (0, 1, 0))),
-        (1, 11, "muIoni", run((20, 0, 0), 3, (0, 1, 0))),
+        (1, 11, "muIoni", run((10, 0, 0), short, (0, 1, 0))),
+        (1, 11, "muIoni", run((20, 0, 0), long, (0, 1, 0))),
         (1, -11, "Decay", run((0, 0, 0), 8, (0, 0, 1))),
         (1, 12, "Decay", []),
+        version=version,
     )
-    assert counts(event) == {TRACK: 31, DELTA: 2, MICHEL: 7}
+    assert counts(event) == {TRACK: 30 + short - 1, DELTA: long - 1, MICHEL: 7}
     assert event.particles.shape.tolist() == [TRACK, DELTA, MICHEL]
     assert event.particles.pid.tolist() == [2, 1, 1]
     assert event.particles.primary.tolist() == [True, False, False]
     assert event.particles.start[0].tolist() == [29, 0, 0]
     assert event.particles.end[0].tolist() == [0, 0, 0]
-    assert event.energy.sum() == 43
+    assert event.energy.sum() == 38 + short + long
+
+
+def test_a_long_delta_ray_that_stays_on_its_track_is_part_of_it():
+    along = np.r_[run((5, 0, 0), 15), run((20, 1, 0), 9, (0, 1, 0))]
+    event = image((0, 13, "primary", run((0, 0, 0), 30)), (1, 11, "muIoni", along))
+    assert counts(event) == {TRACK: 39}
+    assert event.particles.end.tolist() == [[29, 0, 0]]
 
 
 @pytest.mark.parametrize(("neutrino", "shape"), [(-12, MICHEL), (14, SHOWER)])
