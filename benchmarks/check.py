@@ -17,7 +17,7 @@ from tabulate import tabulate
 from lightning_uq.experiment import Run
 from lightning_uq.experiment.checking.comparison import compare
 from lightning_uq.experiment.checking.findings import expectation
-from lightning_uq.experiment.checking.pulls import Templates, fit_pulls
+from lightning_uq.experiment.checking.pulls import Templates, fit_pulls, with_pull_errors
 from lightning_uq.experiment.checking.reducer import Reducer
 from lightning_uq.experiment.checking.reference import HeldOutEvents
 from lightning_uq.experiment.checking.sums import Sums
@@ -27,7 +27,13 @@ from lightning_uq.experiment.evaluation.finished_run import retest_config
 SIZE = 200
 # With the σ of `icarus` or of the ideal detector, the first is +5% and the second 10 ms.
 PLANTED = [("gain", 2.5), ("lifetime", -3.0), ("diffusion", 2.0), ("threshold", -2.0)]
-SCANNED = [("gain", -8.0), ("lifetime", -15.0)]
+# The nuisances that move the accuracy, out to where it falls by several points.
+SCANNED = [
+    *(("gain", pull) for pull in (-8.0, -6.0, -3.0, 2.5, 6.0)),
+    *(("lifetime", pull) for pull in (-15.0, -10.0, -6.0, -3.0, 6.0)),
+    *((name, pull) for name in ("recombination", "diffusion", "threshold") for pull in (-6.0, 6.0)),
+]
+_SCANNED_DRAWS = 2
 
 
 class Study:
@@ -128,20 +134,30 @@ def power_and_pulls(study: Study) -> None:
 
 
 def accuracies(study: Study) -> None:
-    """Fit one draw, simulate other events at its pulls, and compare with the labels."""
-    for title, _, _, transform in study.conditions([PLANTED[0], *SCANNED]):
+    """Fit a draw, simulate other events at its pulls, and compare with the labels."""
+    misses, remainders = [], []
+    for title, _, _, transform in study.conditions(SCANNED):
         pool = study.reduced(title, transform, study.moved)
-        ((rows, found),) = study.draws(pool, count=1)
-        pulls = {n: pull for n, (pull, _) in fit_pulls(found, study.templates).items()}
-        moved = study.held_out.at_pulls(study.variations, pulls)
-        after = compare(pool.take(rows).unlabelled(), moved)
-        expected, true = expectation(moved, after.weights), expectation(pool)
-        cells = (
-            f"{name} {expected[name]:.4f} ± {expected[name + '_error']:.4f}, true {true[name]:.4f} "
-            f"± {true[name + '_error']:.4f}"
-            for name in ("accuracy", "coverage")
-        )
-        print(f"{title}: {'; '.join(cells)}; unexplained p {after.p_value:.2g}", flush=True)
+        for rows, found in study.draws(pool, count=_SCANNED_DRAWS):
+            fitted = fit_pulls(found, study.templates)
+            pulls = {name: pull for name, (pull, _) in fitted.items()}
+            moved = study.held_out.at_pulls(study.variations, pulls)
+            plain = compare(pool.take(rows).unlabelled(), moved)
+            after = with_pull_errors(plain, study.templates, fitted)
+            expected, true = expectation(moved, after.weights), expectation(pool)
+            misses.append([abs(expected[name] - true[name]) for name in ("accuracy", "coverage")])
+            remainders.append([each.verdict != "compatible" for each in (after, plain)])
+            cells = (
+                f"{name} {expected[name]:.4f} ± {expected[name + '_error']:.4f}, true "
+                f"{true[name]:.4f} ± {true[name + '_error']:.4f}"
+                for name in ("accuracy", "coverage")
+            )
+            print(f"{title}: {'; '.join(cells)}; unexplained p {after.p_value:.2g}", flush=True)
+    print("Largest miss of the accuracy, and of the coverage:", np.max(misses, axis=0).round(4))
+    print(
+        "False remainders, with the pulls' errors and without:",
+        *map(rate, np.transpose(remainders)),
+    )
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from lightning_uq.experiment.checking.findings import (
     plot_points,
     quantity_rows,
 )
-from lightning_uq.experiment.checking.pulls import fit_pulls
+from lightning_uq.experiment.checking.pulls import fit_pulls, with_pull_errors
 from lightning_uq.experiment.checking.reducer import Reducer
 from lightning_uq.experiment.checking.reference import HeldOutEvents, Reference, missing_truth
 from lightning_uq.experiment.checking.sums import Sums
@@ -122,7 +122,8 @@ def _check(
         except InputError as error:
             result["notes"].append(f"The pulls could not be simulated, since {error}")
         else:
-            after = compare(data, moved)
+            pulls = fit_pulls(found, reference.templates)
+            after = with_pull_errors(compare(data, moved), reference.templates, pulls)
             samples["at_pulls"] = moved, after
             rest = _verdict(after, reference, result["classes"])
             result["unexplained"] = {

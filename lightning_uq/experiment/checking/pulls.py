@@ -1,7 +1,7 @@
 """Fits the detector's pulls to the differences in the quantities of tracks."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -108,3 +108,13 @@ def fit_pulls(comparison: Comparison, templates: Templates) -> dict[str, tuple[f
             return dict(zip(templates.names, pairs, strict=True))
         widths[strains.argmax()] = _FREE_WIDTH
     return {}
+
+
+def with_pull_errors(
+    comparison: Comparison, templates: Templates, pulls: Mapping[str, tuple[float, float]]
+) -> Comparison:
+    """Widen a comparison with the simulation at fitted pulls, by what their errors could move."""
+    values, errors = np.reshape([pulls[name] for name in templates.names], (-1, 2)).T
+    moves = np.zeros((len(comparison.difference), len(errors)))
+    moves[comparison.data.among(DETECTOR)] = templates.at(values.tolist())[1] * errors
+    return replace(comparison, covariance=comparison.covariance + moves @ moves.T)

@@ -9,7 +9,7 @@ from scipy import stats
 from lightning_uq.data import Event
 from lightning_uq.experiment.checking import sums as sums_module
 from lightning_uq.experiment.checking.comparison import compare, hotelling_p
-from lightning_uq.experiment.checking.pulls import Templates, fit_pulls
+from lightning_uq.experiment.checking.pulls import Templates, fit_pulls, with_pull_errors
 from lightning_uq.experiment.checking.quantities import DRIFT, LOG_DEDX, estimate
 from lightning_uq.experiment.checking.segments import RADIUS, find_segments
 from lightning_uq.experiment.checking.sums import Geometry, Sums, voxel_sums
@@ -125,3 +125,17 @@ def test_a_planted_pull_is_found_and_one_that_moves_nothing_keeps_its_constraint
     for name, planted in (("gain", 8), ("lifetime", -9)):
         assert abs(pulls[name][0] - planted) < 3 * pulls[name][1] < 2.5
     assert pulls["noise"] == pytest.approx((0, 1), abs=1e-3)
+
+
+def test_the_error_of_a_fitted_pull_is_no_remainder_but_another_fault_is():
+    def same_events(gain):
+        return toy(np.random.default_rng(5), 300, gain=gain)
+
+    templates = Templates.of(same_events(0), [("gain", 3.0, same_events(0.06))])
+    rng, fitted = np.random.default_rng(7), {"gain": (8.0, 1.0)}
+    at_pulls = toy(rng, 500, gain=0.16)
+    one_error_off = compare(toy(rng, 500, gain=0.18).unlabelled(), at_pulls)
+    assert one_error_off.verdict == "detector"
+    assert with_pull_errors(one_error_off, templates, fitted).verdict == "compatible"
+    sloping = compare(toy(rng, 500, gain=0.16, slope=-0.1).unlabelled(), at_pulls)
+    assert with_pull_errors(sloping, templates, fitted).verdict == "detector"
