@@ -60,10 +60,17 @@ def summarise(
         "reliability": reliability(probability, scored),
         "raw_reliability": reliability(scored.raw, scored),
     }
+    from_truth |= efficiency_and_purity(budget)
+    return result | (from_truth if scored.is_labelled else dict.fromkeys(from_truth))
+
+
+def efficiency_and_purity(budget: Budget) -> dict[str, Any]:
+    """Return each with its total `_error`, and with its `_budget` of errors by source."""
+    found = {}
     for name in ("efficiency", "purity"):
         value, errors = budget.ratio(name)
-        from_truth |= {name: value, f"{name}_error": errors.get(TOTAL), f"{name}_budget": errors}
-    return result | (from_truth if scored.is_labelled else dict.fromkeys(from_truth))
+        found |= {name: value, f"{name}_error": errors.get(TOTAL), f"{name}_budget": errors}
+    return found
 
 
 def fitted(templates: Templates, observed: np.ndarray) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from lightning_uq.runtime.files import to_jsonable
 from lightning_uq.selection.definition import Selection
 from lightning_uq.selection.fitting.budget import Budget
 from lightning_uq.selection.fitting.pseudo_experiments import check_enough_signal, run_experiments
+from lightning_uq.selection.summary import efficiency_and_purity
 
 # Further out, a value such as a threshold or a share of dead channels may turn negative.
 _LARGEST_PULL = 3
@@ -82,12 +83,14 @@ def _study(
         tally = analysis.selector.tally(analysis.scored, analysis.variations)
         shared = {"selection": selection.name, "events": len(tally.weight)}
         shared |= {"experiments": experiments, "detector_draws": len(drawn)}
-        shared |= {name: Budget(tally).ratio(name)[0] for name in ("efficiency", "purity")}
+        ratios = efficiency_and_purity(Budget(tally))
+        budgets = {name: ratios.pop(f"{name}_budget") for name in ("efficiency", "purity")}
         found = run_experiments(tally, drawn or [tally.nominal], experiments, seed=0)
-        own = to_jsonable([shared | row for row in found])
-        earlier = (results_of(run).study(STUDY) or {}).get("rows", [])
-        others = [row for row in earlier if row["selection"] != selection.name]
-        outputs.save_study(run, STUDY, {"rows": others + own})
+        own = to_jsonable([shared | ratios | row for row in found])
+        earlier = results_of(run).study(STUDY) or {}
+        others = [row for row in earlier.get("rows", []) if row["selection"] != selection.name]
+        budgets = earlier.get("budgets", {}) | {selection.name: to_jsonable(budgets)}
+        outputs.save_study(run, STUDY, {"rows": others + own, "budgets": budgets})
         outputs.log_study(run, config, STUDY, {STUDY: (None, own)})
         names = {
             "run": run.path.name,

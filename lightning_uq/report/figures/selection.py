@@ -66,7 +66,7 @@ def _yields_and_budget(result: Result) -> Plot:
     scale = np.outer(errors, errors)
     correlation = np.divide(total, scale, out=np.zeros_like(total), where=scale > 0)
     image = matrix.imshow(correlation, cmap="RdBu_r", vmin=-1, vmax=1, origin="lower")
-    plot.figure.colorbar(image, ax=matrix, shrink=0.7)
+    plot.figure.colorbar(image, ax=matrix, shrink=0.7, label="Correlation between bins")
     if len(yields) <= _MOST_NAMED_BINS:
         matrix.set_xticks(range(len(yields)), bin_titles(result), rotation=45, ha="right")
         matrix.set_yticks(range(len(yields)), bin_titles(result))

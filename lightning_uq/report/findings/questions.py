@@ -180,7 +180,9 @@ def _selection(comparison: Comparison, chosen: Entry) -> Answer:
         entry, study = _preferring(studies, chosen)
         row = study["rows"][-1]
         shares = [
-            f"{name} {row[name]:.1%}" for name in ("efficiency", "purity") if row[name] is not None
+            f"{name} {100 * row[name]:.1f} ± {row[f'{name}_error']:.1%}"
+            for name in ("efficiency", "purity")
+            if row[name] is not None
         ]
         reason = (
             f"That is for {entry.title}. The 68% interval of the signal strength holds the truth "

@@ -123,7 +123,11 @@ def test_a_detector_to_the_fit_the_report_and_wandb(
     rows = pseudo_experiments(run, *named, words, experiments=10, draws=2)
     assert [row["detector_draws"] for row in rows] == [2] * 3
     assert rows[0]["width"] < rows[1]["width"]
-    assert "Does the error bar hold?" in (run.path.parent / "report.html").read_text()
+    page = (run.path.parent / "report.html").read_text()
+    assert "Does the error bar hold?" in page
+    assert f"purity {100 * found['purity']:.1f} ± {found['purity_error']:.1%}" in page
+    saved = json.loads((run.path / "studies/pseudo_experiments.json").read_text())
+    assert saved["budgets"]["mine"]["efficiency"] == pytest.approx(found["efficiency_budget"])
 
 
 def without_truth(events, **more):
