@@ -1,5 +1,6 @@
 # make sweep TASK=mpv|single|segmentation [DATA=path] [ARGS="key=value ..."]
 # make study [SIZE=cpu|paper] [ARGS="key=value ..."]
+# make results [STUDY=folder]
 # make test
 # make install
 # make docs
@@ -12,6 +13,7 @@ TASK := mpv
 DATA :=
 ARGS :=
 SIZE := cpu
+STUDY :=
 TORCH :=
 TORCH_INDEX :=
 
@@ -42,7 +44,7 @@ $(error TORCH and TORCH_INDEX belong to `make torch`. Run that once, and later c
 endif
 endif
 
-.PHONY: install docs torch sweep study test test-slow test-install test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
+.PHONY: install docs torch sweep study results test test-slow test-install test-slurm test-kills lint geant4 triton minkowski sample bench gpu-check
 
 # The path travels in the environment, so the shell never reads it as code or as a glob.
 sweep: export SWEEP_DATA := $(value DATA)
@@ -59,6 +61,10 @@ docs: $(VENV)/.installed-docs
 
 study: geant4
 	@set -f; $(BIN)/python -m scripts.study --size $(SIZE) $(ARGS)
+
+# Writes docs/results.md and the README's table, from a finished study or from docs/results.json.
+results: $(VENV)/.installed
+	$(BIN)/python -m scripts.study.page $(STUDY)
 
 test: $(VENV)/.installed-dev
 	$(PYTEST) -m "not slow and not slurm" $(ARGS)

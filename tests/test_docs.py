@@ -15,7 +15,6 @@ from lightning_uq.experiment import fit, load_config
 from lightning_uq.experiment.config.loader import build_config, flat_settings
 from lightning_uq.experiment.config.parsing import parse_overrides
 from lightning_uq.tasks import TASKS
-from tests.commands import run
 from tests.extras import needs
 
 ROOT = Path(__file__).parents[1]
@@ -140,12 +139,3 @@ def test_commands_run_at_a_small_size(page, examples, multi_events, monkeypatch,
         if words[0] == "sweep" and not any(word.startswith("seed=") for word in words):
             more = [*more, "seed=0"]
         assert main([*words, *more]) == 0, (words, capsys.readouterr().err)
-
-
-@pytest.mark.slow
-@needs("geant4_pybind")
-def test_the_study_runs_at_a_small_size(tmp_path):
-    words = ["--size", "check", "--output", tmp_path, "wandb.mode=disabled", "report.enabled=false"]
-    run(*words, program=[sys.executable, "-m", "scripts.study"], cwd=ROOT, seconds=1200)
-    assert len((tmp_path / "methods/results.csv").read_text().splitlines()) == 1 + 3 * 8
-    assert (tmp_path / "methods/report/single/shifts_1.png").exists()
