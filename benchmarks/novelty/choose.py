@@ -22,7 +22,10 @@ from lightning_uq.experiment import Run, load_config
 
 SETTINGS = ["data.val_fraction=0.25", "data.test_fraction=0.01", "data.calibration_fraction=0"]
 LAYERS = {
-    "mpv": ["round 0", "round 1", "round 2", "last", "round 0 + round 1", "round 1 + last"],
+    "mpv": [
+        *("round 1", "round 2", "last", "calorimetry", "round 1 + last"),
+        *(f"round {n} + calorimetry" for n in (1, 2)),
+    ],
     "single": ["level 0", "level 1", "pooled", "last", "pooled + last"],
 }
 _ITEMS = 1000

@@ -95,6 +95,7 @@ def _layers(model: Any, batch: Any) -> dict[str, Tensor]:
     if model.task == "mpv":
         inputs = model._inputs(network, batch)
         found["inputs"] = network.embed_nodes[0](inputs[0])
+        found["calorimetry"] = model._calorimetry(inputs[0])
         found |= {f"round {n}": network.encode(*inputs, n) for n in range(len(network.rounds) + 1)}
     last = network.head[-1].register_forward_hook(lambda _, x, out: found.update(last=x[0]))
     first = network.head[0].register_forward_hook(lambda _, x, out: found.update(pooled=out))

@@ -20,6 +20,8 @@ from lightning_uq.tasks.config import TaskConfig
 from lightning_uq.tasks.events import EventTask
 
 _LOG_OFFSET = 0.3
+# With it, neighbours lie about as far apart in the calorimetry as in the network's features.
+_CALORIMETRY_WEIGHT = 7
 # Few enough nodes and edges, over all passes, to stay in the processor's cache.
 _ROWS_AT_A_TIME = 2**15
 
@@ -73,7 +75,14 @@ class MultiParticle(EventTask):
     def novelty_features(self, network: Any, batch: Any) -> Tensor:
         if type(network) is not ParticleGNN or type(self).logits is not MultiParticle.logits:
             return super().novelty_features(network, batch)
-        return network.encode(*self._inputs(network, batch), rounds=1)
+        inputs = self._inputs(network, batch)
+        # A network may drop what its classes do not need, such as how far a dE/dx is above a
+        # proton's. So the particle's own calorimetry stands beside what the network makes of it.
+        return torch.cat([network.encode(*inputs, rounds=2), self._calorimetry(inputs[0])], dim=1)
+
+    def _calorimetry(self, nodes: Tensor) -> Tensor:
+        columns = _columns(NODE_LAYOUTS[self.config.graph.features], Kind.MAGNITUDE, nodes)
+        return _CALORIMETRY_WEIGHT * nodes.index_select(1, columns)
 
     def _inputs(self, network: nn.Module, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
         if isinstance(network, MetaGNN):

@@ -82,6 +82,19 @@ def test_a_variational_network_is_read_at_its_means(quick, multi_events):
     torch.testing.assert_close(model.item_features(events), Plain(config).item_features(events))
 
 
+def test_a_particles_calorimetry_counts_whatever_the_network_has_learnt(quick, multi_events):
+    class Model(Deterministic, MultiParticle): ...
+
+    model, event = Model(load_config("mpv", quick)), multi_events[0]
+    model([event])
+    for weight in model.parameters():
+        nn.init.zeros_(weight)
+    change = model.item_features([replace(event, energy=2 * event.energy)])
+    change -= model.item_features([event])
+    assert change.min() >= 0
+    assert change.amax(dim=1).median() == pytest.approx(7 * np.log(2), rel=0.02)
+
+
 def test_the_features_of_a_users_network(quick, multi_events):
     class Network(nn.Sequential):
         def forward(self, nodes, edge_index, edges):
