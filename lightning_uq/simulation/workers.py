@@ -1,5 +1,6 @@
 """Simulate on all cores, with events that do not depend on how the work is shared."""
 
+import logging
 import os
 from functools import cache, partial
 from importlib.metadata import version
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from lightning_uq.simulation.transport import ArgonCube
 
 _MAX_EVENTS = 100_000_000
+
+_log = logging.getLogger(__name__)
 
 
 def simulate(
@@ -70,6 +73,11 @@ def simulate(
         raise InputError(f"{output} exists already. Remove it, or choose another output.")
     warn_if_misnamed(path)
     check_installed()
+    if labels != LABEL_VERSIONS[0]:
+        _log.info(
+            "Delta rays are labelled as in PILArNet-M. For events that go with the bundled ones, "
+            "or with files from 0.3.0, give --labels 1."
+        )
     provenance: dict[str, str | int] = {"generator": kind, "seed": seed, "labels": labels}
     provenance["geant4_pybind"] = version("geant4_pybind")
     if species:

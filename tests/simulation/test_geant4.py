@@ -135,6 +135,12 @@ def test_a_killed_simulation_goes_on_to_the_same_events(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_command_says_when_its_labels_are_not_those_of_the_bundled_events(tmp_path):
+    said = run("simulate", "single", "--events", 1, "--seed", 1, "--output", tmp_path / "a.h5")
+    assert "give --labels 1" in said
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["multi", "single"])
 def test_the_command_makes_the_bundled_sample(tmp_path, capfd, kind):
     output = tmp_path / "new.h5"
