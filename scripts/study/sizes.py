@@ -45,19 +45,19 @@ _PULLS = " ".join(
 
 SIZES = {
     "cpu": Size(
-        events={"multi": 12_000, "single": 20_000},
+        events={"multi": 8_000, "single": 12_000},
         unknown_events=320,
-        scanned_events=600,
+        scanned_events=400,
         settings={
-            "single": f"{_IMAGES} trainer.limit_train_batches=500 data.val_fraction=0.05 "
-            "data.test_fraction=0.15",
-            "segmentation": f"{_IMAGES} trainer.limit_train_batches=600 data.val_fraction=0.02 "
-            "data.test_fraction=0.0833 data.calibration_fraction=0.01",
-            "mpv": "seed=[0,1,2] ensemble.size=5 trainer.max_epochs=6 swag.epochs=1 "
+            "single": f"{_IMAGES} trainer.limit_train_batches=350 data.val_fraction=0.04 "
+            "data.test_fraction=0.2 data.calibration_fraction=0.04",
+            "segmentation": f"{_IMAGES} trainer.limit_train_batches=350 data.val_fraction=0.01 "
+            "data.test_fraction=0.0625 data.calibration_fraction=0.01",
+            "mpv": "seed=[0,1,2] ensemble.size=5 trainer.max_epochs=8 swag.epochs=1 "
             "data.val_fraction=0.05 data.test_batch_size=128",
         },
         seeds={"single": "0", "segmentation": "0", "mpv": "[0,1,2]"},
-        longer={"single": "trainer.max_epochs=24", "segmentation": "trainer.max_epochs=28"},
+        longer={"single": "trainer.max_epochs=22", "segmentation": "trainer.max_epochs=28"},
         shifts=_SHIFTS,
         nuisances=f"{_PULLS} detector.uncorrected_lifetime_ms=[10,3]",
         pseudo_experiments="--experiments 500 --draws 12",
