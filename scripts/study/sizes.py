@@ -15,7 +15,7 @@ class Size:
         unknown_events: The number that are simulated of each unknown species.
         scanned_events: The number that are tested at each point of a scan.
         settings: The overrides for each task.
-        seeds: For each task, those of the methods that train networks of their own.
+        seeds: Those of the methods that train networks of their own, and of the ablations.
         longer: For each image task, the overrides of its long training.
         shifts: The points of the scan on the ideal detector.
         nuisances: The points of the scan on the `icarus` detector. If empty, all are scanned.
@@ -26,7 +26,7 @@ class Size:
     unknown_events: int
     scanned_events: int
     settings: dict[str, str]
-    seeds: dict[str, str]
+    seeds: str
     longer: dict[str, str]
     shifts: str
     nuisances: str
@@ -51,16 +51,16 @@ SIZES = {
         settings={
             "single": f"{_IMAGES} trainer.limit_train_batches=350 data.val_fraction=0.04 "
             "data.test_fraction=0.2 data.calibration_fraction=0.04",
-            "segmentation": f"{_IMAGES} trainer.limit_train_batches=350 data.val_fraction=0.01 "
+            "segmentation": f"{_IMAGES} trainer.limit_train_batches=300 data.val_fraction=0.01 "
             "data.test_fraction=0.0625 data.calibration_fraction=0.01",
             "mpv": "seed=[0,1,2] ensemble.size=5 trainer.max_epochs=8 swag.epochs=1 "
             "data.val_fraction=0.05 data.test_batch_size=128",
         },
-        seeds={"single": "0", "segmentation": "0", "mpv": "[0,1,2]"},
-        longer={"single": "trainer.max_epochs=22", "segmentation": "trainer.max_epochs=28"},
+        seeds="0",
+        longer={"single": "trainer.max_epochs=22", "segmentation": "trainer.max_epochs=30"},
         shifts=_SHIFTS,
         nuisances=f"{_PULLS} detector.uncorrected_lifetime_ms=[10,3]",
-        pseudo_experiments="--experiments 500 --draws 12",
+        pseudo_experiments="--experiments 500 --draws 10",
     ),
     # 80,000 events to train, 2,000 to validate, 18,000 to test, and 2,000 more for prediction sets.
     "paper": Size(
@@ -77,7 +77,7 @@ SIZES = {
                 "mpv": "data.batch_size=128 trainer.max_epochs=40",
             }.items()
         },
-        seeds=dict.fromkeys(KINDS, "[0,1,2,3,4]"),
+        seeds="[0,1,2,3,4]",
         longer={"single": "trainer.max_epochs=120", "segmentation": "trainer.max_epochs=72"},
         shifts="",
         nuisances="",
@@ -94,7 +94,7 @@ SIZES = {
             "mc_dropout.passes=2 variational.passes=2 laplace.passes=2 swag.passes=2 "
             "swag.snapshots=2 swag.epochs=1 launch.parallel=0",
         ),
-        seeds=dict.fromkeys(KINDS, "0"),
+        seeds="0",
         longer=dict.fromkeys(("single", "segmentation"), "trainer.max_steps=3"),
         shifts="shift.energy_scale=0.9",
         nuisances="detector.pull.gain=1",

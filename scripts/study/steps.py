@@ -40,7 +40,7 @@ class Study:
     def _methods(self, task: str) -> None:
         output, size = self.folder / "methods" / task, self.size
         self._sweep(task, output, f"method={SHARED_METHODS}")
-        self._sweep(task, output, f"method={OTHER_METHODS}", f"seed={size.seeds[task]}")
+        self._sweep(task, output, f"method={OTHER_METHODS}", f"seed={size.seeds}")
         if task != "segmentation":
             sets = [self._simulated(task, size.unknown_events, species) for species in SPECIES]
             self._test("ood", output, *sets, "--seeds", 1)
@@ -49,12 +49,12 @@ class Study:
     def _variants(self, task: str) -> None:
         variants = {}
         if task == "mpv":
-            variants["paper_features"] = "graph.features=paper"
-            variants["no_edges"] = f"task={IsolatedParticles.task}"
+            variants["paper_features"] = f"seed={self.size.seeds} graph.features=paper"
+            variants["no_edges"] = f"seed={self.size.seeds} task={IsolatedParticles.task}"
         else:
             variants["longer"] = f"seed=0 {self.size.longer[task]}"
         if task == "segmentation":
-            variants["energy_alone"] = "seed=0 image.context=false"
+            variants["energy_alone"] = f"seed={self.size.seeds} image.context=false"
         for name, changes in variants.items():
             output = self.folder / "variants" / task / name
             self._sweep(task, output, "method=deterministic", *changes.split())

@@ -90,7 +90,7 @@ def test_files_go_through_the_response_only_if_they_are_deposits_or_the_user_ask
     run, icarus = trained(HALF, "detector.preset=icarus"), Response(load_preset("icarus"))
     measured = check(run, write(lambda event: unlabelled(icarus(event)), name="measured.h5"))
     deposits = write(unlabelled, name="deposits.h5")
-    assert measured["compatible"]
+    assert measured["p_values"]["detector"] > 0.05
     assert check(run, deposits, ["detector.apply=true"])["p_value"] == measured["p_value"]
     planted = check(run, deposits, ["detector.apply=true", "detector.pull.lifetime=-9"])
     assert abs(planted["pulls"]["lifetime"] + 9) < 3 * planted["pull_errors"]["lifetime"] < 5
