@@ -50,6 +50,6 @@ def test_the_study_runs_at_a_small_size(tmp_path):
     for row in rows:
         saved = results["tasks"][row["task"]]["methods"][row["method"]]["accuracy"]["value"]
         assert saved == pytest.approx(float(row["accuracy"]), abs=1e-4)
-    assert [each["vary"] for each in results["detector"]] == [0, 2, 0, 2]
+    assert [each["vary"] for each in results["detector"]] == [0, 2]
     assert "| Gain at +1σ |" in (tmp_path / "results.md").read_text("utf-8")
     assert (tmp_path / "methods/report/single/shifts_1.png").exists()

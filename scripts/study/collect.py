@@ -90,6 +90,7 @@ def _row(comparison: Comparison, entry: Entry) -> dict[str, Any]:
         "is_idle": bool(entry.idle_note),
         "floor": error and error.floor,
         "epochs": len(run.networks[0]["history"]),
+        "kept_epoch": run.networks[0]["best_epoch"] + 1,
     }
 
 
@@ -119,7 +120,7 @@ def _detector(comparison: Comparison) -> list[dict[str, Any]]:
         selection = entry.runs[0].study(PSEUDO_EXPERIMENTS)
         found.append(
             _row(replace(comparison, entries=[entry]), entry)
-            | {"method": entry.method, "vary": scan["nominal"]["vary"], "events": scan["events"]}
+            | {"vary": scan["nominal"]["vary"], "events": scan["events"]}
             | {"nominal": _with_errors(scan["nominal"], keys)}
             | {"scan": [_with_errors(row, keys) for row in scan["rows"] if row["strength"]]}
             | {"selection": selection and {key: selection[key] for key in ("rows", "budgets")}}

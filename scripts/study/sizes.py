@@ -60,7 +60,7 @@ SIZES = {
         longer={"single": "trainer.max_epochs=22", "segmentation": "trainer.max_epochs=30"},
         shifts=_SHIFTS,
         nuisances=f"{_PULLS} detector.uncorrected_lifetime_ms=[10,3]",
-        pseudo_experiments="--experiments 500 --draws 10",
+        pseudo_experiments="--experiments 500 --draws 8",
     ),
     # 80,000 events to train, 2,000 to validate, 18,000 to test, and 2,000 more for prediction sets.
     "paper": Size(

@@ -62,7 +62,7 @@ class Study:
     def _detector(self) -> None:
         output, size = self.folder / "detector", self.size
         trainings = "detector.preset=icarus", "detector.vary=[0,2]", "seed=0"
-        self._sweep("mpv", output, "method=[deterministic,mc_dropout]", *trainings)
+        self._sweep("mpv", output, "method=deterministic", *trainings)
         self._test("scan", output, *size.nuisances.split(), "--events", size.scanned_events)
         if size.pseudo_experiments:
             self._test("pseudo-experiments", output, SELECTION, *size.pseudo_experiments.split())
