@@ -38,6 +38,7 @@ from lightning_uq.runtime import ranks
 from lightning_uq.runtime.files import to_jsonable
 
 FEWEST_EVENTS, FEWEST_HELD_OUT = 30, 20
+_MOST_UNSCORED = 0.1
 _EXPECTED = ("accuracy", "accuracy_error", "coverage", "coverage_error")
 
 Result = dict[str, Any]
@@ -139,9 +140,21 @@ def _check(
         ("reference_shares", found.simulated_shares),
     ):
         result[key] = dict(zip(result["classes"], values.tolist(), strict=True))
+    result["notes"] += _unscored(reference.sums["items"])
     if sets := reducer.module.calibration:
         result["set_level"] = sets.level
     return result, _plots(data, samples, reference)
+
+
+def _unscored(items: np.ndarray) -> list[str]:
+    """`items` is `[events, parts]`, and its last part counts those that have no label."""
+    if (share := items[:, -1].sum() / max(items.sum(), 1e-300)) < _MOST_UNSCORED:
+        return []
+    return [
+        f"The run does not score {share:.0%} of the simulation's particles or voxels, and the "
+        "files do not say which those are. The class shares assume that they stay as they are, "
+        "and can be off by several times their errors."
+    ]
 
 
 def _impossible(pulls: dict[str, float], variations: Variations) -> list[str]:

@@ -13,7 +13,7 @@ from lightning_uq.detector import Response, load_preset
 from lightning_uq.detector.config import DetectorConfig
 from lightning_uq.experiment import Run, check, fit, load_config
 from lightning_uq.experiment.checking import reference
-from lightning_uq.experiment.checking.check import _impossible
+from lightning_uq.experiment.checking.check import _impossible, _unscored
 from lightning_uq.experiment.checking.variations import Variations
 
 HALF = "data.test_fraction=0.5"
@@ -61,6 +61,12 @@ def test_like_events_are_compatible_and_a_second_check_needs_no_simulation(
     assert first["expected_accuracy"] == first["reference_accuracy"]
     monkeypatch.setattr(reference, "own_data", None)
     assert check(run, path) == first
+
+
+def test_shares_come_with_a_warning_where_many_items_are_not_scored():
+    assert _unscored(np.array([[10, 9, 1], [10, 10, 0]])) == []
+    (note,) = _unscored(np.array([[10, 0, 6], [0, 20, 4]]))
+    assert "does not score 25%" in note
 
 
 def test_too_few_events_get_no_verdict(trained, write, capsys):
