@@ -66,7 +66,7 @@ def summarise(
 
 def efficiency_and_purity(budget: Budget) -> dict[str, Any]:
     """Return each with its total `_error`, and with its `_budget` of errors by source."""
-    found = {}
+    found: dict[str, Any] = {}
     for name in ("efficiency", "purity"):
         value, errors = budget.ratio(name)
         found |= {name: value, f"{name}_error": errors.get(TOTAL), f"{name}_budget": errors}

@@ -31,7 +31,7 @@ STYLE: dict[Any, Any] = {
 }
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "linestyle": ":", "zorder": 0}
 # The one sign of a calibration gap, in every figure.
-OVERCONFIDENCE = "Overconfidence: confidence − accuracy (%)"
+OVERCONFIDENCE = "Overconfidence (%):\nconfidence − accuracy"
 
 _WIDTH, _NARROWEST_PANEL, _WIDEST_PANEL = 10.0, 2.5, 4.6
 _DASHES = ("-", "--", "-.", ":")
