@@ -28,7 +28,7 @@ def few_events_for_templates(monkeypatch):
 @pytest.fixture
 def write(multi_events, tmp_path):
     def written(change=lambda event: event, count=40, name="new.h5"):
-        write_events(tmp_path / name, map(change, multi_events[100 : 100 + count]))
+        write_events(tmp_path / name, map(change, multi_events[140 : 140 + count]))
         return tmp_path / name
 
     return written
@@ -45,9 +45,7 @@ def test_a_gain_is_found_explained_and_printed_as_json(trained, write, capsys):
     assert result.keys() >= DESIGNED
     assert (result["events"], result["compatible"], result["verdict"]) == (40, False, "detector")
     assert abs(result["pulls"]["gain"] - 5) < 3 * result["pull_errors"]["gain"] < 3
-    # By chance these 40 events look a little unlike the held-out ones, with or without the gain.
-    assert result["unexplained"]["verdict"] in ("compatible", "appearance")
-    assert result["unexplained"]["p_value"] > 0.001
+    assert result["unexplained"]["verdict"] == "compatible"
     assert 0 < result["expected_accuracy"] < 1
     (dedx,) = (row for row in result["differences"] if row["name"] == "dedx")
     assert dedx["data"] / dedx["simulation"] == pytest.approx(1.1, abs=0.03)
@@ -98,7 +96,7 @@ def test_files_go_through_the_response_only_if_they_are_deposits_or_the_user_ask
     run, icarus = trained(HALF, "detector.preset=icarus"), Response(load_preset("icarus"))
     measured = check(run, write(lambda event: unlabelled(icarus(event)), name="measured.h5"))
     deposits = write(unlabelled, name="deposits.h5")
-    assert measured["p_values"]["detector"] > 0.05
+    assert measured["compatible"]
     assert check(run, deposits, ["detector.apply=true"])["p_value"] == measured["p_value"]
     planted = check(run, deposits, ["detector.apply=true", "detector.pull.lifetime=-9"])
     assert abs(planted["pulls"]["lifetime"] + 9) < 3 * planted["pull_errors"]["lifetime"] < 5
