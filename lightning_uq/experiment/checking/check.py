@@ -114,7 +114,8 @@ def _check(
         return _too_few(result, data.effective_events if data else 0), {}
 
     found = compare(data, reference.sums)
-    result |= _verdict(found, reference, result["classes"])
+    pulls = fit_pulls(found, reference.templates)
+    result |= _verdict(found, reference, result["classes"]) | _pulls(pulls, reference.variations)
     samples = {"simulation": (reference.sums, found)}
     if found.verdict == "detector":
         result["notes"] += _impossible(result["pulls"], reference.variations)
@@ -123,7 +124,6 @@ def _check(
         except InputError as error:
             result["notes"].append(f"The pulls could not be simulated, since {error}")
         else:
-            pulls = fit_pulls(found, reference.templates)
             after = with_pull_errors(compare(data, moved), reference.templates, pulls)
             samples["at_pulls"] = moved, after
             rest = _verdict(after, reference, result["classes"])
@@ -195,7 +195,6 @@ def _too_few(result: Result, usable: float) -> Result:
 
 def _verdict(found: Comparison, reference: Reference, classes: Sequence[str]) -> Result:
     rows = quantity_rows(found, reference.variations.geometry, classes)
-    pulls, in_words = fit_pulls(found, reference.templates), reference.variations.in_words
     return {
         "verdict": found.verdict,
         "compatible": found.verdict == "compatible",
@@ -203,6 +202,12 @@ def _verdict(found: Comparison, reference: Reference, classes: Sequence[str]) ->
         "p_values": found.p_values,
         "differences": differences(rows, found),
         "quantities": rows,
+    }
+
+
+def _pulls(pulls: dict[str, tuple[float, float]], variations: Variations) -> Result:
+    in_words = variations.in_words
+    return {
         "pulls": {name: pull for name, (pull, _) in pulls.items()},
         "pull_errors": {name: error for name, (_, error) in pulls.items()},
         "pull_meanings": {name: in_words(name, pull) for name, (pull, _) in pulls.items()},
